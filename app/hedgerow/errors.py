@@ -1,0 +1,50 @@
+"""Every refusal that Hedgerow gives. The server turns these into problem answers, and the client back."""
+
+from typing import Any, ClassVar
+
+
+class HedgerowError(Exception):
+    """`detail` says what to change. `extra` holds the problem answer's further fields."""
+
+    status: ClassVar[int] = 500
+
+    def __init__(self, detail: str, **extra: Any) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.extra = extra
+
+
+class UnauthorizedError(HedgerowError):
+    status = 401
+
+
+class ForbiddenError(HedgerowError):
+    status = 403
+
+
+class NotFoundError(HedgerowError):
+    status = 404
+
+
+class ConflictError(HedgerowError):
+    """The id is taken by other content. `extra["stored"]` holds the stored answer, where there is one."""
+
+    status = 409
+
+
+class TooLargeError(HedgerowError):
+    status = 413
+
+
+class MediaTypeError(HedgerowError):
+    status = 415
+
+
+class InvalidError(HedgerowError):
+    status = 422
+
+
+class UnavailableError(HedgerowError):
+    """The operation may or may not have been committed. Retrying it with the same id is safe."""
+
+    status = 503
