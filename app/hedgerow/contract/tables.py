@@ -1,0 +1,79 @@
+"""How to read a table of past rounds, and how one was read."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hedgerow.contract.base import Answer, Label, TaskName
+
+BLOCK_PATTERN = r"^(row|([1-9][0-9]{0,3})(s|min|h|d|w|mo|q|y))$"
+
+TableFormat = Literal["csv", "tsv", "xlsx", "parquet", "json"]
+
+
+class TableOptions(BaseModel):
+    """These are also query parameters and command options, so values may arrive as text."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    time: str | None = Field(
+        None, description="The column of times. Default: `time`, `date`, `timestamp` or the like."
+    )
+    outcome: str | None = Field(None, description="The column of outcomes. Default: `outcome`.")
+    expert: str | None = Field(
+        None, description="In the long form, the column of experts' names. Default: `expert`."
+    )
+    prediction: str | None = Field(
+        None, description="In the long form, the column of predictions. Default: `prediction`."
+    )
+    series: str | None = Field(
+        None, description="The column that splits the table into separate series. Default: `series`."
+    )
+    ignore: list[str] = Field([], description="Columns to leave out.")
+    block: str | None = Field(
+        None,
+        pattern=BLOCK_PATTERN,
+        description="The rows that were predicted together: those in one period such as `15min`, `1h`, "
+        "`1d`, `1w`, `1mo`, `1q` or `1y`, or `row` for each row alone. Default: rows that share a time.",
+    )
+    delay: int | None = Field(
+        None,
+        ge=0,
+        description="How many further periods open before a period's outcome is known. Default: 0.",
+    )
+    sheet: str | None = Field(
+        None, description="The workbook's sheet. Default: the only one that holds a table."
+    )
+    date_order: Literal["day-first", "month-first"] | None = Field(
+        None, description="How to read dates such as 01/02/2024, where the table itself does not show it."
+    )
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark of numbers such as 1,234, where the table does not show it."
+    )
+    timezone: str | None = Field(
+        None,
+        description="The zone, such as `Europe/Berlin`, whose days `block` follows where times carry an "
+        "offset. Default: the clock that the times are written in.",
+    )
+
+
+class Reading(Answer):
+    """How a table was read. Counts are totals over all series."""
+
+    format: TableFormat
+    form: Literal["wide", "long"]
+    task: TaskName
+    time: str | None = Field(description="The column of times; null where rows were taken in file order.")
+    outcome: str | None = Field(description="The column of outcomes; null for a task that has none.")
+    experts: list[str]
+    labels: list[Label] | None
+    levels: list[float] | None
+    series: int
+    periods: int
+    rows: int
+    open_periods: int = Field(description="The last periods, which have no outcome yet.")
+    block: str | None
+    delay: int
+    skipped: dict[str, int] = Field(description="How many of the file's rows were left out, by reason.")
+    ignored: list[str] = Field(description="The columns that were left out.")
+    resorted: bool = Field(description="Whether rows had to be sorted into time order.")

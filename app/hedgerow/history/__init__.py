@@ -1,0 +1,1 @@
+"""Past rounds: reading tables of them, and backtesting on them."""
