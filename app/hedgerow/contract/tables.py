@@ -9,6 +9,7 @@ from hedgerow.contract.base import Answer, Label, TaskName
 BLOCK_PATTERN = r"^(row|([1-9][0-9]{0,3})(s|min|h|d|w|mo|q|y))$"
 
 TableFormat = Literal["csv", "tsv", "xlsx", "parquet", "json"]
+TimeFormat = Literal["day-first", "month-first", "serial", "number", "text"]
 
 
 class TableOptions(BaseModel):
@@ -44,16 +45,19 @@ class TableOptions(BaseModel):
     sheet: str | None = Field(
         None, description="The workbook's sheet. Default: the only one that holds a table."
     )
-    date_order: Literal["day-first", "month-first"] | None = Field(
-        None, description="How to read dates such as 01/02/2024, where the table itself does not show it."
+    time_format: TimeFormat | None = Field(
+        None,
+        description="How to read times, where the table does not show it: dates such as 01/02/2024 as "
+        "`day-first` or `month-first`, numbers as spreadsheet dates (`serial`) or as just a `number`, "
+        "or any `text` as names of periods that are in order already.",
     )
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark of numbers such as 1,234, where the table does not show it."
     )
     timezone: str | None = Field(
         None,
-        description="The zone, such as `Europe/Berlin`, whose days `block` follows where times carry an "
-        "offset. Default: the clock that the times are written in.",
+        description="The zone, such as `Europe/Berlin`, whose days and clock changes the table follows. "
+        "Default: the clock that the times are written in.",
     )
 
 

@@ -1,0 +1,87 @@
+"""Load CSV and TSV text, below whatever title stands above its header."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hedgerow.contract.tables import TableFormat, TableOptions
+from hedgerow.errors import InvalidError
+from hedgerow.history.tables.columns import count_roles
+from hedgerow.history.tables.grid import Grid, check_shape, tidy
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+HEAD_ROWS = 50
+LONGEST_LINE = 2**23
+
+
+def load_delimited(
+    db: "DuckDBPyConnection", path: Path, lines: int, options: TableOptions, origin: TableFormat | None = None
+) -> Grid:
+    import duckdb
+
+    delimiter, width = _dialect(path)
+    check_shape(lines, width)
+    columns = [f"c{column}" for column in range(width)]
+    try:
+        # An empty cell is read as '', so that null marks only the cells that a short row lacks.
+        db.execute(
+            f"""CREATE TABLE cells AS SELECT row_number() OVER () AS line, * FROM read_csv(
+                ?, delim = ?, columns = ?, nullstr = ?, quote = '"', escape = '"', new_line = '\\n',
+                header = false, auto_detect = false, null_padding = true, allow_quoted_nulls = false,
+                parallel = false, max_line_size = {LONGEST_LINE}, buffer_size = {2 * LONGEST_LINE})""",
+            [str(path), delimiter, dict.fromkeys(columns, "VARCHAR"), "\n"],
+        )
+    except duckdb.InvalidInputException as error:
+        line = re.search(r"Line: (\d+)", str(error))
+        raise InvalidError(
+            f"{f'Row {line[1]}' if line else 'A row'} has more cells than the header, or an unclosed quote. "
+            f"Put cells that contain {delimiter!r} in double quotes."
+        ) from error
+
+    head = db.execute(f"SELECT * EXCLUDE line FROM cells LIMIT {HEAD_ROWS}").fetchall()
+    header, names = _header([[tidy(cell or "") for cell in row] for row in head], options)
+    db.execute(f"DELETE FROM cells WHERE line <= {header} OR trim(concat({', '.join(columns)})) = ''")
+
+    # A row that lacks a cell, or has one too many, would give its values to the wrong experts.
+    named = max(column for column, name in enumerate(names) if name)
+    beyond = "".join(f", {column}" for column in columns[named + 1 :])
+    ragged = (
+        f"SELECT line, c{named} IS NULL FROM cells WHERE c{named} IS NULL OR trim(concat(''{beyond})) != ''"
+    )
+    if found := db.execute(f"{ragged} LIMIT 1").fetchone():
+        raise InvalidError(
+            f"Row {found[0]} has {'fewer' if found[1] else 'more'} cells than the header in row {header} "
+            "has names. Name every column, and give every row a cell for each, even an empty one.",
+            row=found[0],
+        )
+    table_format = origin or ("tsv" if delimiter == "\t" else "csv")
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    return Grid(db, table_format, names[: named + 1], usual_mark=None if delimiter == ";" else "point")
+
+
+def _dialect(path: Path) -> tuple[str, int]:
+    """The delimiter that splits most of the first lines alike, and the most cells that it gives one."""
+    with path.open(encoding="utf-8") as file:
+        head = "".join(file.readline(LONGEST_LINE) for _ in range(HEAD_ROWS))
+    if not head.strip():
+        raise InvalidError("The file is empty.")
+    lines = re.sub(r'"[^"]*"', "", head).split("\n")
+    counts = {mark: Counter(line.count(mark) for line in lines if mark in line) for mark in "\t;|,"}
+    delimiter = max(counts, key=lambda mark: max(counts[mark].values(), default=0))
+    return delimiter if counts[delimiter] else ",", max(counts[delimiter], default=0) + 1
+
+
+def _header(head: list[list[str]], options: TableOptions) -> tuple[int, list[str]]:
+    """The row that names the most known columns, or else the first full one: its number and its cells."""
+    filled = [sum(map(bool, row)) for row in head]
+    if not any(filled):
+        raise InvalidError(f"The first {HEAD_ROWS} rows hold no header.")
+    full = max(max(filled) - 1, min(max(filled), 2))  # An index column may have no name.
+    row = max(range(len(head)), key=lambda row: (count_roles(head[row], options), filled[row] >= full))
+    is_value = re.compile(r"-?\d*[.,]\d+(e[+-]?\d+)?|\d+[-/.]\d+[-/.]\d+.*").fullmatch
+    if not count_roles(head[row], options) and any(map(is_value, head[row])):
+        raise InvalidError(f"Row {row + 1} holds values, not names. Add a header that names the columns.")
+    return row + 1, head[row]

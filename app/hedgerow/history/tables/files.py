@@ -1,0 +1,170 @@
+"""Tell a file's format by its first bytes, and load it as a grid."""
+
+import base64
+import gzip
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hedgerow.contract.tables import TableOptions
+from hedgerow.errors import InvalidError, TooLargeError
+from hedgerow.history.tables.delimited import load_delimited
+from hedgerow.history.tables.grid import Grid, check_bytes, check_shape, tidy
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+FORMATS = "Save the table as CSV or TSV in UTF-8, xlsx, Parquet or JSON."
+JSON_START = re.compile(r'^\s*(\[\s*[\[\]{]|\{\s*["}])', re.MULTILINE)
+JSON_COLUMNS_START = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*([\[{])')
+JSON_FORMS = "JSON must be an array of records, one record a line, or an object of equally long columns."
+CHUNK = 2**20
+
+DUCKDB_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "threads": 1,  # The other cores are for live rounds, and one thread keeps rows in file order.
+    "memory_limit": "4GB",
+    "max_temp_directory_size": "0B",
+}
+
+
+@contextmanager
+def open_grid(path: Path, options: TableOptions) -> Iterator[Grid]:
+    import duckdb
+
+    # DuckDB sees only a file in `folder`, since it would expand `*` or `[` in the user's own path.
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=DUCKDB_SETTINGS) as db:
+        try:
+            db.execute("SET enable_progress_bar = false")
+            grid = _load(db, path, Path(folder) / "table", options)
+            if not len(grid.lines):
+                raise InvalidError("The table has no rows.")
+            yield grid
+        except duckdb.OutOfMemoryException as error:
+            raise TooLargeError("The table needs too much memory. Split it into several files.") from error
+        except (duckdb.Error, gzip.BadGzipFile, zlib.error, EOFError) as error:
+            cause = str(error).replace(f"{folder}/", "").partition("\n")[0]
+            raise InvalidError(f"The file is malformed. {cause:.300}") from error
+
+
+def _load(db: "DuckDBPyConnection", path: Path, copy: Path, options: TableOptions) -> Grid:
+    check_bytes(path.stat().st_size)
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic == b"PK\x03\x04":
+        from hedgerow.history.tables.workbook import copy_sheet
+
+        return load_delimited(db, copy, copy_sheet(path, copy, options), options, "xlsx")
+    if options.sheet is not None:
+        raise InvalidError("`sheet` was given, but the file is not an xlsx workbook.")
+    if magic == b"PAR1":
+        copy.symlink_to(path.resolve())
+        return _load_parquet(db, copy)
+    lines = _copy_text(path, copy, gzipped=magic.startswith(b"\x1f\x8b"))
+    with copy.open(encoding="utf-8") as text:
+        head = text.read(4096)
+    if columns := JSON_COLUMNS_START.match(head):
+        return _load_json_columns(db, copy, indexed=columns[1] == "{")
+    if JSON_START.search(head):
+        return _load_json_records(db, copy)
+    return load_delimited(db, copy, lines, options)
+
+
+def _copy_text(path: Path, copy: Path, gzipped: bool) -> int:
+    """Unpack the text, with one kind of line end, and count its lines."""
+    lines, last = 0, "\n"
+    opener = gzip.open if gzipped else open
+    with opener(path, "rt", encoding="utf-8-sig") as source, copy.open("wb") as target:
+        try:
+            while chunk := source.read(CHUNK):
+                # DuckDB drops empty lines, which would shift row numbers, so each gets a space.
+                text = (last + chunk).replace("\n\n", "\n \n").replace("\n\n", "\n \n")[1:]
+                target.write(text.encode())
+                check_bytes(target.tell())
+                lines, last = lines + chunk.count("\n"), chunk[-1]
+        except UnicodeDecodeError as error:
+            raise InvalidError(f"The file is not UTF-8 text. {FORMATS}") from error
+    return lines + (last != "\n")
+
+
+def _numbered(count: int) -> str:
+    return ", ".join(f"c{column}" for column in range(count))
+
+
+def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
+    def metadata(what: str, kind: str, where: str = "true") -> list[Any]:
+        query = f"SELECT {what} FROM parquet_{kind}(?) WHERE {where}"
+        return [value for (value,) in db.execute(query, [str(path)]).fetchall()]
+
+    relation = db.read_parquet(str(path), hive_partitioning=False)
+    check_shape(metadata("num_rows", "file_metadata")[0], len(relation.columns))
+    check_bytes(metadata("sum(total_uncompressed_size)", "metadata")[0] or 0)
+    relation.create_view("file")
+    columns = _numbered(len(relation.columns))
+    db.execute(f"CREATE VIEW cells AS SELECT row_number() OVER () AS line, * FROM file AS _({columns})")
+
+    # DuckDB renames columns whose names repeat or differ only in case. A flat file's schema has the truth.
+    stored = metadata("name", "schema")[1:]
+    names = stored if len(stored) == len(relation.columns) else relation.columns
+    # Parquet stores instants. pandas and polars leave the zone in an Arrow schema, as a delimited string.
+    schema = b"".join(map(base64.b64decode, metadata("value", "kv_metadata", "key = 'ARROW:schema'")))
+    zones = {zone.decode() for zone in re.findall(rb"\0\0\0(UTC|[A-Z]\w+/[\w/+-]+)\0", schema)} - set(names)
+    return Grid(db, "parquet", list(map(tidy, names)), zone=zones.pop() if len(zones) == 1 else None)
+
+
+def _json_keys(db: "DuckDBPyConnection", path: Path, object_size: int) -> tuple[int, list[str]]:
+    """How many objects the file holds, and their keys in order of appearance."""
+    objects = "read_json_objects(?, format = 'auto', maximum_object_size = ?)"
+    shapes = db.execute(
+        f"""SELECT names, count(*) FROM (SELECT json_keys(json) AS names, row_number() OVER () AS n FROM {objects})
+        GROUP BY names ORDER BY min(n)""",
+        [str(path), object_size],
+    )
+    count, keys = 0, {}
+    while shape := shapes.fetchone():
+        count += shape[1]
+        keys.update(dict.fromkeys(shape[0] or ()))
+        check_shape(count, len(keys))
+    if not keys:
+        raise InvalidError(f"The file holds no records. {JSON_FORMS}")
+    return count, list(keys)
+
+
+def _load_json_records(db: "DuckDBPyConnection", path: Path) -> Grid:
+    _, keys = _json_keys(db, path, 16 * CHUNK)
+    db.execute(
+        f"""CREATE TABLE cells AS SELECT row_number() OVER () AS line, *
+        FROM read_json(?, format = 'auto', records = true, columns = ?) AS _({_numbered(len(keys))})""",
+        [str(path), dict.fromkeys(keys, "VARCHAR")],
+    )
+    return Grid(db, "json", list(map(tidy, keys)))
+
+
+def _load_json_columns(db: "DuckDBPyConnection", path: Path, indexed: bool) -> Grid:
+    """`{"a": [1, 2]}`, or pandas' `{"a": {"0": 1, "1": 2}}`, whose index becomes an unnamed first column."""
+    size = path.stat().st_size + CHUNK
+    count, keys = _json_keys(db, path, size)
+    index, values = ("json_keys(body)", "'$.*'") if indexed else ("json_array_length(body)", "'$[*]'")
+    db.execute(
+        f"""CREATE TABLE lists AS SELECT {index} AS index, body ->> {values} AS list
+        FROM (SELECT unnest(json -> '$.*') AS body FROM read_json_objects(?, maximum_object_size = ?))""",
+        [str(path), size],
+    )
+    [(indexes, rows)] = db.execute("SELECT count(DISTINCT index), max(len(list)) FROM lists").fetchall()
+    if count > 1 or indexes > 1:
+        raise InvalidError(JSON_FORMS)
+    check_shape(rows, len(keys))
+    names = [""] * indexed + keys
+    lists = "[any_value(index)] || list(list ORDER BY rowid)" if indexed else "list(list ORDER BY rowid)"
+    columns = ", ".join(f"unnest(lists[{column + 1}]) AS c{column}" for column in range(len(names)))
+    db.execute(
+        f"""CREATE TABLE cells AS SELECT row_number() OVER () AS line, *
+        FROM (SELECT {columns} FROM (SELECT {lists} AS lists FROM lists))"""
+    )
+    return Grid(db, "json", list(map(tidy, names)))

@@ -1,0 +1,202 @@
+"""A file's cells, held in DuckDB, and the ways to fetch them as arrays."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow import limits
+from hedgerow.contract.tables import TableFormat
+from hedgerow.errors import InvalidError, TooLargeError
+from hedgerow.history.tables.table import Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "null")
+NUMERIC_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT)|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+MOST_COLUMNS = limits.EXPERTS + 100
+MOST_WORDS = 2_000_000
+
+# Each query fetches about this much, which bounds both DuckDB's memory and the time it holds the GIL.
+BATCH_CELLS = 1_000_000
+BATCH_COLUMNS = 500
+
+SPACES = r" \x{a0}\x{202f}’"
+SCIENTIFIC = r"\d\.\d+[eE][+-]?\d+"
+NUMBER_PATTERNS = {
+    mark: rf"[+-]?(([1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+|\d+)([{point}]\d*)?([eE][+-]?\d+)?|{SCIENTIFIC})"
+    for mark, point, group in [("point", ".", ","), ("comma", ",", ".")]
+}
+
+
+def check_bytes(size: int) -> None:
+    if size > limits.UPLOAD_BYTES:
+        raise TooLargeError(
+            f"The file, unpacked, is over the limit of {limits.UPLOAD_BYTES:,} bytes. Split it into several."
+        )
+
+
+def check_shape(rows: int, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise TooLargeError(
+            f"The table has {columns:,} columns, and the limits are {MOST_COLUMNS:,} columns and "
+            f"{limits.EXPERTS:,} experts. Leave some out, or use the long form."
+        )
+    check_cells(rows, columns)
+
+
+def check_cells(rows: int, columns: int) -> None:
+    if rows * columns > limits.TABLE_CELLS:
+        raise TooLargeError(
+            f"The table has {rows:,} rows of {columns:,} cells, and the limit is "
+            f"{limits.TABLE_CELLS:,} cells. Split it into several files."
+        )
+
+
+def check_names(names: Sequence[str], kind: str) -> None:
+    if long := [name for name in names if len(name) > limits.NAME_LENGTH]:
+        raise InvalidError(f"The {kind} {quoted(long[:1])}… is over {limits.NAME_LENGTH} characters long.")
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def quoted(names: Sequence[object], most: int = 12) -> str:
+    return ", ".join(f"{name!r:.80}" for name in names[:most]) + (", …" if len(names) > most else "")
+
+
+@dataclass
+class Grid:
+    """The relation `cells` of `db`: `line`, then `c0`, `c1` and so on, one for each of `names`."""
+
+    db: "DuckDBPyConnection"
+    format: TableFormat
+    names: list[str]
+    usual_mark: str | None = "point"  # None where the format gives no reason to expect one.
+    zone: str | None = None  # The file's own time zone, where it stores one.
+
+    @cached_property
+    def lines(self) -> Ints:
+        return self.fetch("SELECT line FROM cells")
+
+    @cached_property
+    def types(self) -> list[str]:
+        return [str(kind) for kind in self.db.sql("FROM cells").types[1:]]
+
+    def is_numeric(self, column: int) -> bool:
+        return bool(NUMERIC_TYPE.fullmatch(self.types[column]))
+
+    def fetch(self, query: str, *parameters: object) -> NDArray[Any]:
+        (values,) = self.db.execute(query, parameters).fetchnumpy().values()
+        return np.asarray(values)
+
+    def text(self, row: int, column: int) -> str:
+        return str(self.fetch(f"SELECT cell FROM ({stack([column])}) WHERE line = {self.lines[row]}")[0])
+
+    def fault(self, row: int, column: int, problem: str) -> InvalidError:
+        line, name, text = int(self.lines[row]), self.names[column], self.text(row, column)
+        cell = quoted([text]) if text else "an empty cell"
+        return InvalidError(f"Row {line}, column {quoted([name])}: {cell} {problem}", row=line, column=name)
+
+    def refuse(self, bad: Mask, columns: Sequence[int], problem: str) -> None:
+        """Report the file's first bad cell, if there is one. `bad` is [columns, rows]."""
+        if bad.any():
+            bad = bad.reshape(len(columns), -1)
+            row = int(bad.any(axis=0).argmax())
+            raise self.fault(row, columns[bad[:, row].argmax()], problem)
+
+    def select(self, columns: Sequence[int], of_text: str, of_number: str | None = None) -> Floats:
+        """An SQL expression of each `cell`, as [columns, rows]. Typed numbers may have their own."""
+        values = np.empty((len(columns), len(self.lines)))
+        done = 0
+        for typed, run in groupby(columns, lambda column: bool(of_number) and self.is_numeric(column)):
+            for batch in self._batches(list(run)):
+                query = f"SELECT {of_number if typed else of_text} FROM ({stack(batch, typed)})"
+                values[done : done + len(batch)] = self.fetch(query).reshape(-1, len(batch)).T
+                done += len(batch)
+        return values
+
+    def numbers(self, columns: Sequence[int], mark: str | None) -> Floats:
+        """[columns, rows], with NaN for a missing value and infinity for anything but a usable number."""
+        mark = mark or self._decimal_mark(columns)
+        groups = ("," if mark == "point" else ".") + SPACES
+        number = f"""CASE
+            WHEN {mark == "point"} AND try_cast(cell AS DOUBLE) NOT NULL AND '_' NOT IN cell
+                THEN try_cast(cell AS DOUBLE)
+            WHEN regexp_full_match(cell, '[+-]?{SCIENTIFIC}') THEN try_cast(cell AS DOUBLE)
+            WHEN {_spelled_with(mark)}
+                THEN try_cast(replace(regexp_replace(cell, '[{groups}]', '', 'g'), ',', '.') AS DOUBLE)
+            END"""
+        # DuckDB sorts NaN above every number, so `least` turns a spelled NaN, like a null, into infinity.
+        of_text = f"if(lower(cell) IN {MISSING}, 'nan', least({number}, 'inf'::DOUBLE))"
+        values = self.select(columns, of_text, "coalesce(cell, 'nan')")
+        for cells in values:
+            cells[np.abs(cells) > limits.MAGNITUDE] = np.inf
+        return values
+
+    def words(self, columns: Sequence[int]) -> tuple[Ints, list[str]]:
+        """The distinct texts, sorted, and each cell's index among them as [columns, rows]."""
+        self.db.execute("CREATE OR REPLACE TABLE words (word VARCHAR PRIMARY KEY)")
+        for batch in self._batches(columns):
+            self.db.execute(f"INSERT OR IGNORE INTO words SELECT DISTINCT cell FROM ({stack(batch)})")
+        if self.fetch(f"SELECT count(*) > {MOST_WORDS} FROM words")[0]:
+            names = quoted([self.names[column] for column in columns])
+            raise TooLargeError(f"There are more than {MOST_WORDS:,} different names or labels in {names}.")
+        self.db.execute("CREATE OR REPLACE TYPE word AS ENUM (FROM words ORDER BY word)")
+        found = [tidy(word) for word in self.fetch("FROM words ORDER BY word")]
+        index = {word: code for code, word in enumerate(sorted(set(found)))}
+        codes = self.select(columns, "enum_code(cell::word)").astype(np.int64)
+        return np.array([index[word] for word in found])[codes], list(index)
+
+    def refuse_respellings(self, columns: Sequence[int], codes: Ints, words: list[str]) -> None:
+        """`gam`, `GAM` and `gam.` are far more likely to be one name mistyped than three names."""
+        counts = np.bincount(codes.ravel(), minlength=len(words))
+        usual: dict[str, int] = {}
+        for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+            first = usual.setdefault(unicodedata.normalize("NFKC", words[code]).casefold().rstrip("."), code)
+            if words[first] != words[code]:
+                problem = f"is spelled {quoted([words[first]])} elsewhere. Use one spelling, or rename one."
+                self.refuse(codes == code, columns, problem)
+
+    def _batches(self, columns: Sequence[int]) -> Iterator[Sequence[int]]:
+        size = min(max(1, BATCH_CELLS // len(self.lines)), BATCH_COLUMNS)
+        return (columns[start : start + size] for start in range(0, len(columns), size))
+
+    def _decimal_mark(self, columns: Sequence[int]) -> str:
+        """The mark that the first cells show. A later cell that disagrees with it is a bad cell."""
+        votes, doubtful = 0, None
+        for batch in self._batches([column for column in columns if not self.is_numeric(column)]):
+            marked = f"FROM ({stack(batch)}) WHERE '.' IN cell OR ',' IN cell LIMIT 2000"
+            query = f"SELECT cell, {_spelled_with('point')}, {_spelled_with('comma')} FROM ({marked})"
+            for cell, point, comma in self.db.execute(query).fetchall():
+                votes += point - comma
+                either = point and comma and "e" not in cell.lower()
+                if either and not doubtful and ("," in cell or not self.usual_mark):
+                    doubtful = cell
+        if doubtful and not votes:
+            self.refuse(
+                self.select(columns, f"cell = '{doubtful}'") > 0,  # It matched a number's pattern.
+                columns,
+                "may have a decimal mark or a thousands separator. Set `decimal` to `point` or `comma`.",
+            )
+        return "comma" if votes < 0 else "point"
+
+
+def _spelled_with(mark: str) -> str:
+    return f"regexp_full_match(cell, '{NUMBER_PATTERNS[mark]}')"
+
+
+def stack(columns: Sequence[int], typed: bool = False) -> str:
+    """A query for the columns' cells, row by row, in one column: an expression is then planned only once."""
+    cells = ", ".join(f"c{column}::{'DOUBLE' if typed else 'VARCHAR'}" for column in columns)
+    query = f"SELECT line, {cells if len(columns) == 1 else f'unnest([{cells}])'} AS raw FROM cells"
+    cell = "raw" if typed else "trim(coalesce(raw, ''))"
+    return f"SELECT line, {cell} AS cell FROM ({query})"
