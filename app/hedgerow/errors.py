@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from pydantic import ValidationError
+
 
 class HedgerowError(Exception):
     """`detail` says what to change. `extra` holds the problem answer's further fields."""
@@ -48,3 +50,16 @@ class UnavailableError(HedgerowError):
     """The operation may or may not have been committed. Retrying it with the same id is safe."""
 
     status = 503
+
+
+def explain(error: ValidationError, field: str = "") -> str:
+    """Names the first few faults. It never echoes the input, which may be NaN or huge."""
+    faults = error.errors(include_url=False, include_context=False, include_input=False)
+    sentences = []
+    for fault in faults[:3]:
+        where = ".".join(str(part)[:300] for part in (field, *fault["loc"]) if part != "") or "body"
+        sentences.append(f"{where}: {_WORDING.get(fault['type'], fault['msg'])}.")
+    return " ".join(sentences) + (f" There are {len(faults) - 3} more faults." if len(faults) > 3 else "")
+
+
+_WORDING = {"extra_forbidden": "there is no such field; remove it or check its spelling"}

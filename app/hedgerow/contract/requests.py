@@ -1,0 +1,158 @@
+"""The bodies of requests."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from hedgerow import limits
+from hedgerow.contract.base import Id, Label, Name, Number, Request, TaskName
+
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+Range = Annotated[list[Number], Field(min_length=2, max_length=2)]
+Weight = Annotated[float, Field(ge=1 / limits.MAGNITUDE, le=limits.MAGNITUDE)]
+Experts = Annotated[list[Name], Field(min_length=1, max_length=limits.EXPERTS, fail_fast=True)]
+
+
+def _example(**body: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [body]})
+
+
+class LearnerOptions(Request):
+    """How a learner is set up, apart from its task and its experts."""
+
+    algorithm: Name | None = Field(None, description="The task's default if absent.")
+    params: dict[str, Any] | None = Field(None, description="The algorithm's parameters.")
+    seed: int | None = Field(
+        None, ge=0, lt=2**63, description="Fixes every random draw. Generated if absent."
+    )
+    prior: dict[Name, Weight] | None = Field(None, description="Each expert's starting weight, above 0.")
+    labels: list[Label] | None = Field(
+        None,
+        min_length=2,
+        max_length=limits.LABELS,
+        description="For vote and probability; [0, 1] if absent.",
+    )
+    levels: list[Fraction] | None = Field(
+        None, max_length=limits.LEVELS, description="For quantiles, rising."
+    )
+    loss: Literal["square", "absolute", "percentage", "pinball", "brier", "log"] | None = None
+    level: Fraction | None = Field(None, description="The level of a forecast's pinball loss.")
+    coverage: Fraction | None = Field(None, description="Asks a forecast for an interval, such as 0.9.")
+    loss_range: Range | None = Field(None, description="For algorithms that need one; [0, 1] if absent.")
+    gain_range: Range | None = Field(None, description="loss_range, for a choice that is settled with gains.")
+    fee: float | None = Field(
+        None, ge=0, lt=0.5, description="A portfolio's cost, a fraction of value traded."
+    )
+    max_share: float | None = Field(
+        None, gt=0, le=1, description="The most that a portfolio puts in one asset."
+    )
+    inertia: float | None = Field(
+        None, ge=0, le=1, description="The fraction of each trade that is not made."
+    )
+
+
+class LearnerSpec(LearnerOptions):
+    task: TaskName
+    experts: Experts
+
+
+class NewSession(LearnerSpec):
+    model_config = _example(id="rain", task="vote", experts=["ann", "bob", "cy"], labels=[0, 1])
+
+    id: Id | None = Field(None, description="Generated if absent. With one, a retry is safe.")
+    new_experts: Literal["refuse", "add"] | None = Field(None, description="What an unknown name meets.")
+    expire_after: int | None = Field(
+        None, ge=1, le=10**9, description="Voids a round that is still open this many openings later."
+    )
+
+
+class Predictions(Request):
+    model_config = _example(predictions={"ann": 1, "bob": 1, "cy": 0})
+
+    predictions: dict[str, Any] | None = Field(
+        None, description="By expert, in the task's shape. An expert that is left out or null is asleep."
+    )
+    awake: list[Name] | None = Field(
+        None, fail_fast=True, description="For choice, bandit and portfolio. Everyone if absent."
+    )
+
+
+class Opening(Predictions):
+    model_config = _example(id="2027-01-02", predictions={"ann": 1, "bob": 1, "cy": 0})
+
+    id: Id | None = Field(None, description="Generated if absent. With one, a retry is safe.")
+
+
+class Settlement(Request):
+    model_config = _example(outcome=0)
+
+    outcome: Any = Field(None, description="A label, a number, a block of these, or price relatives by name.")
+    losses: dict[str, Any] | None = Field(None, description="For choice, by expert.")
+    gains: dict[str, Any] | None = Field(None, description="For choice, in place of losses.")
+    loss: Number | None = Field(None, description="For bandit: the chosen expert's.")
+    confirm: bool = Field(False, description="Accepts price relatives that look like returns or prices.")
+
+    def sent(self) -> list[str]:
+        fields = self.__dict__
+        return [name for name in ("outcome", "losses", "gains", "loss") if fields[name] is not None]
+
+
+class PartialSettlement(Settlement):
+    model_config = _example(outcome=0, final=True)
+
+    final: bool = Field(False, description="Settles the round although some outcomes are still unknown.")
+
+
+class Correction(Settlement):
+    model_config = _example(outcome=1, revision=1)
+
+    revision: int = Field(1, ge=1, description="The revision that this replaces. The original is 1.")
+
+
+class NewExpert(Request):
+    model_config = _example(name="dee")
+
+    name: Name
+
+
+class CreateOperation(NewSession):
+    op: Literal["create"]
+    session: Id | None = Field(None, description="The same as id.")
+
+
+class OpenOperation(Opening):
+    op: Literal["open"]
+    session: Id
+    round: Id | None = Field(None, description="The same as id.")
+
+
+class SettleOperation(Settlement):
+    op: Literal["settle"]
+    session: Id
+    round: Id
+
+
+class CorrectOperation(Correction):
+    op: Literal["correct"]
+    session: Id
+    round: Id
+
+
+Operation = Annotated[
+    CreateOperation | OpenOperation | SettleOperation | CorrectOperation, Field(discriminator="op")
+]
+
+
+class Batch(Request):
+    model_config = _example(
+        operations=[
+            {"op": "open", "session": "rain", "round": "2027-01-03", "predictions": {"ann": 1, "cy": 0}},
+            {"op": "settle", "session": "rain", "round": "2027-01-03", "outcome": 1},
+        ]
+    )
+
+    # Each is checked alone, so that a malformed one does not stop the rest.
+    operations: list[Any] = Field(
+        max_length=limits.BATCH_OPERATIONS,
+        description='Each has "op" (create, open, settle or correct), "session", "round", and that call\'s body.',
+    )

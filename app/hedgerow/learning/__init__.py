@@ -1,0 +1,1 @@
+"""Pure numerics: tasks, algorithms and the kernel that plays them. No I/O."""

@@ -1,0 +1,47 @@
+"""What `choice`, `bandit` and `portfolio` share: experts predict nothing, and are only awake or asleep."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from hedgerow.contract.base import Number
+from hedgerow.contract.requests import Predictions
+from hedgerow.errors import InvalidError
+from hedgerow.learning.jit import Array
+from hedgerow.learning.numerics import awake
+from hedgerow.learning.roster import Roster
+from hedgerow.learning.task import EVERYONE, RowError, Task, parse
+
+_BY_NAME = TypeAdapter(dict[str, Number | None])
+
+
+class Picking(Task):
+    outcome_per_expert = True
+
+    def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
+        if request.predictions is not None:
+            raise InvalidError(f"A {self.name} round takes no 'predictions'. It may list who is 'awake'.")
+        listed = roster.active if request.awake is None else request.awake
+        if not listed:
+            raise InvalidError("awake: nobody is awake. List at least one expert, or leave the field out.")
+        presence = roster.align(dict.fromkeys(listed, 0.0))
+        return np.array(presence, np.float64, ndmin=3), EVERYONE * (request.awake is None)
+
+    def write_predictions(self, predictions: Array, form: int, names: Sequence[str]) -> dict[str, Any]:
+        return {"awake": list(by_name(names, predictions[0, 0]))}
+
+    def read_by_name(self, given: Any, field: str, predictions: Array, roster: Roster) -> Array:
+        """One number an expert. Each expert that was awake needs one."""
+        values = roster.align(parse(_BY_NAME, given, field, "Send a number for each expert's name."))
+        if None in values:
+            for place, (value, presence) in enumerate(zip(values, predictions[0, 0].tolist(), strict=True)):
+                if value is None and not math.isnan(presence):
+                    raise RowError("was awake in this round, so it needs a value", 0, place)
+        return np.array(values, np.float64, ndmin=2)
+
+
+def by_name(names: Sequence[str], values: Array) -> dict[str, float]:
+    return {name: value for name, value in zip(names, values.tolist(), strict=False) if awake(value)}
