@@ -53,8 +53,8 @@ class Moves(NamedTuple):
 
 Kernel = Callable[..., int]
 _SIGNATURE = (
-    "i8(i8[::1], i8[::1], f8[:,:,::1], f8[:,::1], f8[:,:,::1], f8[:,:,::1], b1,"
-    " i8, f8[::1], f8[::1], f8[::1], f8[:,:,::1], f8[:,:,::1], f8[:,::1], f8[::1],"
+    "i8(i8[::1], i8[::1], f8[:,:,::1], f8[:,::1], f8[:,:,::1], f8[:,:,::1], b1, f8[:,::1],"
+    " i8, f8[::1], f8[::1], f8[::1], f8[:,:,::1], f8[:,:,::1], f8[:,::1],"
     " f8[::1], f8[::1], f8[:,::1], f8[:,:,::1], f8[::1], f8[:,::1], f8[:,::1], f8[:,::1])"
 )
 compiled: dict[tuple[str, str], Kernel] = {}
@@ -67,9 +67,7 @@ def kernel_for(task: str, moves: Moves, algorithm: Algorithm) -> Kernel:
     if pairing not in compiled:
         with _compiling:
             if pairing not in compiled:
-                compiled[pairing] = compile_kernel(
-                    _specialise(moves, algorithm), "_".join(pairing), _SIGNATURE
-                )
+                compiled[pairing] = compile_kernel(_specialise(moves, algorithm), "_".join(pairing), _SIGNATURE)
     return compiled[pairing]
 
 
@@ -121,16 +119,16 @@ def _specialise(moves: Moves, algorithm: Algorithm) -> Kernel:
 
     def play(
         events: Indexes, starts: Indexes, predictions: Array, outcomes: Array, served: Array,
-        replayed: Array, uploaded: bool,
+        replayed: Array, uploaded: bool, scores: Array,
         seed: int, settings: Array, levels: Array, params: Array, everyone: Array, spare: Array,
-        work: Array, latest: Array,
+        work: Array,
         clock: Array, prior: Array, shared: Array, cells: Array, book: Array, totals: Array,
         measures: Array, tallies: Array,
     ) -> int:  # fmt: skip
         """Gives -1, or the row at which it stopped because a loss is outside the range.
 
         Openings are written to `replayed` and learned from there; losses are counted from `served`. The two
-        are one array except when a correction is replayed.
+        are one array except when a correction is replayed. Each round's totals go to its row of `scores`.
         """
         lanes = len(levels)
         width = predictions.shape[1] // lanes
@@ -139,7 +137,7 @@ def _specialise(moves: Moves, algorithm: Algorithm) -> Kernel:
             index, kind = events[e] // KINDS, events[e] % KINDS
             first = starts[index]
             size = 1 if kind == STAND else starts[index + 1] - first
-            settling = kind == SETTLE or kind == SCORE  # noqa: PLR1714, RUF100, SIM109
+            settling = kind == SETTLE or kind == SCORE
             loss_sum = expected_sum = baseline_sum = rows = 0.0
             for position in range(size):
                 r = first + position
@@ -155,12 +153,8 @@ def _specialise(moves: Moves, algorithm: Algorithm) -> Kernel:
                         sheets[lane, NUMBER], sheets[lane, SEEN] = clock[OPENED], clock[SETTLED]
                         sheets[lane, UPLOADED] = uploaded
                     state = State(params, prior, shared[lane], cells[lane], clock[OPENED], clock[SETTLED])
-                    row = _view(
-                        part, outcome, sheets[lane], work, settings, level, notes, memo, position, size
-                    )
-                    told = _view(
-                        part, outcome, served[r, lane], work, settings, level, notes, memo, position, size
-                    )
+                    row = _view(part, outcome, sheets[lane], work, settings, level, notes, memo, position, size)
+                    told = _view(part, outcome, served[r, lane], work, settings, level, notes, memo, position, size)
                     if kind == OPEN or afresh:
                         weigh(state, row)
                         if kind == STAND:
@@ -194,6 +188,7 @@ def _specialise(moves: Moves, algorithm: Algorithm) -> Kernel:
             if kind == OPEN:
                 clock[OPENED] += 1
             elif settling:
+                latest = scores[min(index, len(scores) - 1)]
                 latest[ROUNDS], latest[ROWS], latest[LOSS] = 1, rows, loss_sum / lanes
                 latest[EXPECTED], latest[BASELINE] = expected_sum / lanes, baseline_sum / lanes
                 for total in range(TOTALS):

@@ -11,12 +11,14 @@ from hedgerow.learning import kernel
 from hedgerow.learning.jit import Array, Indexes
 from hedgerow.learning.rule import WORK_ROWS, State
 from hedgerow.learning.setup import Setup
-from hedgerow.learning.tape import Tape
+from hedgerow.learning.tape import Tape, resize
 from hedgerow.learning.task import RowError
 
 _ONE_ROW = np.array([0, 1])
 _OPEN = np.array([kernel.OPEN])
 _SETTLE = np.array([kernel.SETTLE, kernel.STAND])
+_JUDGE = np.array([kernel.SCORE, kernel.STAND])
+_ACCOUNT = np.array([kernel.ACCOUNT])
 _STAND = np.array([kernel.STAND])
 _NO_OUTCOME = np.full((1, 1), np.nan)
 
@@ -55,19 +57,24 @@ class Learner:
     def state(self, lane: int) -> State:
         memory = self.memory
         opened, settled = memory.clock[kernel.OPENED], memory.clock[kernel.SETTLED]
-        return State(
-            self.setup.params, memory.prior, memory.shared[lane], memory.cells[lane], opened, settled
-        )
+        return State(self.setup.params, memory.prior, memory.shared[lane], memory.cells[lane], opened, settled)
 
     def tape(self, starts: Indexes, predictions: Array, outcomes: Array) -> Tape:
         """A tape of rounds that are still to be served."""
         served = np.zeros((len(predictions), *self._spare.shape[1:]))
         return Tape(starts, predictions, outcomes, served, served)
 
-    def play(self, events: Indexes, tape: Sequence[Array | Indexes], uploaded: bool = False) -> None:
-        """Plays the events on a `Tape`. If one is refused, none has happened."""
+    def play(
+        self, events: Indexes, tape: Sequence[Array | Indexes], uploaded: bool = False, scores: Array | None = None
+    ) -> None:
+        """Plays the events on a `Tape`. If one is refused, none has happened.
+
+        `scores`, shaped `[round, kernel.TOTALS]`, receives each settled round's own totals.
+        """
         before = self._flat.copy() if self.algorithm.bounded else self._flat
-        refused = self.setup.kernel(events, *tape, uploaded, *self._arguments)
+        refused = self.setup.kernel(
+            events, *tape, uploaded, self._latest if scores is None else scores, *self._arguments
+        )
         if refused >= 0:
             self._flat[:] = before
             low, high = self.task.loss_range
@@ -85,17 +92,29 @@ class Learner:
         """Serves one round, and gives what it was served with."""
         served = np.zeros((len(predictions), *self._spare.shape[1:]))
         self.setup.kernel(
-            _OPEN, _starts(served), predictions, _NO_OUTCOME, served, served, False, *self._arguments
+            _OPEN, _starts(served), predictions, _NO_OUTCOME, served, served, False, self._latest, *self._arguments
         )
         return served
 
     def settle(self, predictions: Array, outcomes: Array, served: Array, replayed: Array) -> list[float]:
         """Learns from one round. Gives its loss, its expected loss, the rule's notices and the new weights."""
         self.play(_SETTLE, (_starts(served), predictions, outcomes, served, replayed))
-        return self.verdict()
+        return self._verdict()
 
-    def verdict(self) -> list[float]:
-        """What `settle` gives, once a round has been scored and the experts weighed."""
+    def judge(self, predictions: Array, outcomes: Array, served: Array) -> list[float]:
+        """What `settle` gives, for a round that is scored but neither learned from nor counted."""
+        scratch = self.copy()
+        scratch.play(_JUDGE, (_starts(served), predictions, outcomes, served, served))
+        return scratch._verdict()
+
+    def account(self, predictions: Array, outcomes: Array, served: Array) -> None:
+        self.play(_ACCOUNT, (_ONE_ROW, predictions, outcomes, served, served))
+
+    def fit(self, served: Array, experts: int) -> Array:
+        """What was served to `experts` experts, laid out for as many as there now are."""
+        return resize_served(self.setup, served, experts, self.experts)
+
+    def _verdict(self) -> list[float]:
         losses: list[float] = self._losses.tolist()
         return losses + self._notices.tolist() + self._standing()  # type: ignore[no-any-return]
 
@@ -165,14 +184,24 @@ class Learner:
             self._everyone[..., memory.prior == 0] = np.nan
         self._spare = np.zeros((1, lanes, self.setup.head + task.action_size(experts) + experts))
         self._work = np.zeros((2 + WORK_ROWS, experts))
-        latest = np.zeros(kernel.TOTALS)
-        self._losses = latest[kernel.LOSS : kernel.EXPECTED + 1]
+        self._latest = np.zeros((1, kernel.TOTALS))
+        self._losses = self._latest[0, kernel.LOSS : kernel.EXPECTED + 1]
         self._notices = memory.shared[0, : len(algorithm.notices)]
         self._weights = self._spare[0, :, -experts:]
         self._arguments = (
             self.setup.seed, task.settings, task.levels, self.setup.params,
-            self._everyone, self._spare, self._work, latest, *memory,
+            self._everyone, self._spare, self._work, *memory,
         )  # fmt: skip
+
+
+def resize_served(setup: Setup, served: Array, experts: int, wanted: int) -> Array:
+    if experts == wanted:
+        return served
+    # Only a portfolio's action has a part for each expert, as the weights do.
+    parts = 1 + setup.task.action_size(1) - setup.task.action_size(0)
+    head = served.shape[2] - parts * experts
+    tails = [resize(part, wanted, 0.0) for part in np.split(served[:, :, head:], parts, axis=2)]
+    return np.concatenate([served[:, :, :head], *tails], axis=2)
 
 
 def _starts(rows: Array) -> Indexes:

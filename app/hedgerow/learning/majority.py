@@ -24,9 +24,7 @@ def elect(row: Row, prior: Array, scores: Array, beta: float) -> None:
         label, weight = following, 0.0
         for i in range(len(votes)):
             weight += row.weights[i] if votes[i] == label else 0.0
-        if weight > most + _CLOSE or (
-            weight > most - _CLOSE and _outweighs(votes, prior, scores, beta, label, winner)
-        ):
+        if weight > most + _CLOSE or (weight > most - _CLOSE and _outweighs(votes, prior, scores, beta, label, winner)):
             winner, most = label, weight
     row.action[0] = winner
 
@@ -49,7 +47,7 @@ def _outweighs(votes: Array, prior: Array, scores: Array, beta: float, label: fl
             lead *= beta ** (following - level)
         level, magnitude = following, 0.0
         for i in range(len(votes)):
-            if scores[i] == level and (votes[i] == label or votes[i] == rival):  # noqa: SIM109
+            if scores[i] == level and (votes[i] == label or votes[i] == rival):
                 lead += prior[i] if votes[i] == label else -prior[i]
                 magnitude += prior[i]
         if abs(lead) <= 1e-12 * magnitude:

@@ -34,3 +34,12 @@ def schedule(periods: Indexes, known: int, delay: int) -> Indexes:
     events[opens] = np.arange(OPEN, rounds * KINDS, KINDS)
     events[settles_at] = np.arange(SETTLE, settled * KINDS, KINDS)
     return events
+
+
+def resize(values: Array, experts: int, filler: float = np.nan) -> Array:
+    """Pads or cuts the last axis to a number of experts. Those who joined later were asleep before."""
+    if values.shape[-1] == experts:
+        return values
+    resized = np.full((*values.shape[:-1], experts), filler)
+    resized[..., : values.shape[-1]] = values[..., :experts]
+    return resized

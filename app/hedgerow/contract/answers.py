@@ -1,0 +1,208 @@
+"""The bodies of answers. The server builds plain dicts of these shapes, and the client reads them back."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from hedgerow.contract.base import Answer, Label, TaskName
+from hedgerow.contract.tables import Reading
+
+Status = Literal["open", "settled", "void"]
+
+
+class Problem(Answer):
+    """An RFC 9457 problem."""
+
+    type: str
+    title: str
+    status: int
+    detail: str = Field(description="What went wrong, and what to change.")
+    stored: dict[str, Any] | None = Field(None, description="In a conflict, the answer that was given before.")
+
+
+class Session(Answer):
+    id: str
+    task: TaskName
+    experts: list[str] = Field(description="Those that are not retired.")
+    retired: list[str]
+    algorithm: str
+    params: dict[str, float | None]
+    seed: int
+    prior: dict[str, float] | None
+    new_experts: Literal["refuse", "add"]
+    expire_after: int | None
+    labels: list[Label] | None = None
+    levels: list[float] | None = None
+    loss: str | None = None
+    level: float | None = None
+    coverage: float | None = None
+    loss_range: list[float] | None = None
+    gain_range: list[float] | None = None
+    fee: float | None = None
+    max_share: float | None = None
+    inertia: float | None = None
+    weights: dict[str, float]
+    rounds_settled: int
+    rounds_open: int
+    rounds_void: int
+    created_at: datetime
+    updated_at: datetime
+
+
+class SessionSummary(Answer):
+    id: str
+    task: TaskName
+    algorithm: str
+    experts: int
+    rounds_settled: int
+    rounds_open: int
+    leader: str = Field(description="The expert with the most weight.")
+    unit: str
+    score: float | None
+    baseline: str
+    baseline_score: float | None
+    updated_at: datetime
+
+
+class SessionPage(Answer):
+    sessions: list[SessionSummary]
+    next_cursor: str | None
+
+
+class Action(Answer):
+    action: Any = Field(description="In the task's shape.")
+    weights: dict[str, float] = Field(description="Those behind the action, over the experts awake in it.")
+    interval: list[float] | list[list[float]] | None = None
+    offset: Any = Field(None, description="What auto and ridge add to the weighted mix.")
+    probability: float | None = Field(None, description="That with which a bandit drew its action.")
+    period: str | None = Field(None, description="What a portfolio's allocation is for.")
+
+
+class Opened(Action):
+    id: str
+
+
+class Settled(Answer):
+    id: str
+    status: Literal["settled"]
+    loss: float
+    expected_loss: float
+    weights: dict[str, float] = Field(description="The session's, after the update.")
+    revision: int
+    restarted: bool | None = Field(None, description="Whether halving brought every expert back.")
+
+
+class Pending(Answer):
+    """A block that still waits for some of its outcomes."""
+
+    id: str
+    status: Literal["open"]
+    outcome: list[Any]
+    missing: int
+
+
+class Round(Opened):
+    number: int = Field(description="Its place in the order of opening, from 1.")
+    status: Status
+    uploaded: bool
+    opened_at: datetime
+    closed_at: datetime | None
+    predictions: dict[str, Any] | None = None
+    awake: list[str] | None = None
+    outcome: Any = None
+    losses: dict[str, float] | None = None
+    gains: dict[str, float] | None = None
+    loss: float | None = None
+    expected_loss: float | None = None
+    revision: int | None = None
+    earlier_outcomes: list[dict[str, Any]] = Field([], description="Those that corrections replaced.")
+    expired: bool = False
+
+
+class RoundPage(Answer):
+    rounds: list[Round]
+    next_cursor: str | None
+
+
+class Guarantee(Answer):
+    applies: bool
+    bound: float | None = Field(description="The theorem's bound on expected_loss for the rounds so far.")
+    holds: bool | None
+    reason: str | None = Field(description="Why it does not apply.")
+    statement: str
+
+
+class Totals(Answer):
+    rounds: int
+    rows: int
+    loss: float
+    expected_loss: float
+    baseline_loss: float
+    score: float | None = Field(description="The learner's mean loss, in the report's unit.")
+    baseline_score: float | None
+
+
+class ExpertReport(Answer):
+    """Over the rows in which the expert was awake."""
+
+    name: str
+    weight: float
+    rows: float
+    loss: float
+    regret: float
+    score: float | None
+    learner_score: float | None
+
+
+class Report(Totals):
+    unit: str
+    baseline: str
+    expert_losses: dict[str, float]
+    best_expert: str | None
+    regret: float = Field(description="expected_loss less the best expert's, over the rows it was awake in.")
+    average_regret: float
+    estimated: bool = Field(description="Whether the experts' losses are a bandit's estimates.")
+    guarantee: Guarantee
+    metrics: dict[str, Any] = Field(description="The task's own figures.")
+    experts: list[ExpertReport]
+    live: Totals
+    uploaded: Totals
+
+
+class Result(Answer):
+    status: int
+    body: dict[str, Any]
+
+
+class BatchResults(Answer):
+    failed: int
+    results: list[Result]
+
+
+class Uploaded(Answer):
+    id: str = Field(description="The session's.")
+    rounds_settled: int = Field(description="Those that the table added.")
+    rounds_open: int
+    weights: dict[str, float]
+    table: Reading
+
+
+class AlgorithmInfo(Answer):
+    name: str
+    tasks: list[TaskName]
+    default_for: list[TaskName]
+    summary: str
+    params: dict[str, Any] = Field(description="A JSON schema for each.")
+    guarantee: str
+    source: str
+    most_experts: int
+
+
+class Algorithms(Answer):
+    algorithms: list[AlgorithmInfo]
+
+
+class Health(Answer):
+    status: Literal["ok"]
+    version: str
