@@ -9,7 +9,7 @@ from hedgerow.contract.base import Answer, Label, TaskName
 BLOCK_PATTERN = r"^(row|([1-9][0-9]{0,3})(s|min|h|d|w|mo|q|y))$"
 
 TableFormat = Literal["csv", "tsv", "xlsx", "parquet", "json"]
-TimeFormat = Literal["day-first", "month-first", "serial", "number", "text"]
+TimeFormat = Literal["day-first", "month-first", "year-first", "serial", "number", "text"]
 
 
 class TableOptions(BaseModel):
@@ -17,13 +17,9 @@ class TableOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
-    time: str | None = Field(
-        None, description="The column of times. Default: `time`, `date`, `timestamp` or the like."
-    )
+    time: str | None = Field(None, description="The column of times. Default: `time`, `date`, `timestamp` or the like.")
     outcome: str | None = Field(None, description="The column of outcomes. Default: `outcome`.")
-    expert: str | None = Field(
-        None, description="In the long form, the column of experts' names. Default: `expert`."
-    )
+    expert: str | None = Field(None, description="In the long form, the column of experts' names. Default: `expert`.")
     prediction: str | None = Field(
         None, description="In the long form, the column of predictions. Default: `prediction`."
     )
@@ -42,14 +38,12 @@ class TableOptions(BaseModel):
         ge=0,
         description="How many further periods open before a period's outcome is known. Default: 0.",
     )
-    sheet: str | None = Field(
-        None, description="The workbook's sheet. Default: the only one that holds a table."
-    )
+    sheet: str | None = Field(None, description="The workbook's sheet. Default: the only one that holds a table.")
     time_format: TimeFormat | None = Field(
         None,
-        description="How to read times, where the table does not show it: dates such as 01/02/2024 as "
-        "`day-first` or `month-first`, numbers as spreadsheet dates (`serial`) or as just a `number`, "
-        "or any `text` as names of periods that are in order already.",
+        description="How to read times, where the table does not show it: dates such as 01/02/03 as "
+        "`day-first`, `month-first` or `year-first`; numbers as spreadsheet dates (`serial`) or as just a "
+        "`number`; or any `text` as names of periods that are in order already.",
     )
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark of numbers such as 1,234, where the table does not show it."

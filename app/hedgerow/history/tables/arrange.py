@@ -10,7 +10,7 @@ from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import Roles
 from hedgerow.history.tables.grid import Grid, check_cells, check_names, quoted
 from hedgerow.history.tables.periods import changes, count_within, unfold
-from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.history.tables.table import Floats, Ints, Mask
 from hedgerow.history.tables.times import Times, read_times
 from hedgerow.history.tables.values import Values
 
@@ -31,13 +31,10 @@ class Rows:
 
 
 def arrange(grid: Grid, roles: Roles, values: Values, options: TableOptions) -> Rows:
-    filled = ~np.isnan(values.cells).all(axis=0)
+    filled = np.asarray(~np.isnan(values.cells).all(axis=0))
     if not filled.any():
         raise InvalidError("No expert has a value in any row.")
-    experts = sorted({expert for expert, _ in values.slots})
-    if len(experts) > limits.EXPERTS:
-        raise TooLargeError(f"The table has {len(experts):,} experts; the limit is {limits.EXPERTS:,}.")
-    check_names(experts, "expert")
+    experts, depth, slots = _layout(values)
 
     # In the long form, a time's outcome may stand in a row that has no prediction.
     outcome_only = values.codes is not None and values.outcomes is not None and ~np.isnan(values.outcomes)
@@ -46,10 +43,10 @@ def arrange(grid: Grid, roles: Roles, values: Values, options: TableOptions) -> 
     if roles.time is None:
         times = Times("number", rows, rows)
     else:
-        times = read_times(grid, roles.time, rows, options)
         streams = series
         if values.codes is not None:
             streams = series * (len(values.names) + 1) + np.where(filled[rows], values.codes[rows] + 1, 0)
+        times = read_times(grid, roles.time, rows, options)
         times = unfold(grid, times, streams, grid.lines[rows], options.timezone)
 
     order = np.lexsort((times.order, series))
@@ -59,26 +56,17 @@ def arrange(grid: Grid, roles: Roles, values: Values, options: TableOptions) -> 
         numbers = count_within(changes(series))
         times = Times("number", numbers, numbers)
 
-    index = {expert: column for column, expert in enumerate(experts)}
-    depth = len(values.levels or values.labels or [0]) if values.task != "vote" else 1
-    slots = np.array([level * len(experts) + index[expert] for expert, level in values.slots])
     if values.codes is None:
-        predictions = _empty(len(rows), depth * len(experts))
-        for start in range(0, len(rows), 2**12):  # In pieces, so that no third copy of the table is made.
-            predictions[start : start + 2**12, slots] = values.cells[:, rows[start : start + 2**12]].T
+        predictions = _gather(values, rows, slots, depth * len(experts))
         outcomes = None if values.outcomes is None else values.outcomes[rows]
         used = len(rows)
     else:
         # Each time of a series is a group. Those in which some expert has a value become rows.
         groups = np.cumsum(changes(series, times.order)) - 1
         given = np.flatnonzero(filled[rows])
-        firsts = given[changes(groups[given])]
-        predictions = _empty(len(firsts), depth * len(experts))
-        places = (np.cumsum(changes(groups[given])) - 1) * predictions.shape[1]
-        places += slots[values.codes[rows[given]]]
-        predictions.ravel()[places] = values.cells[0, rows[given]]
-        if np.count_nonzero(~np.isnan(predictions)) < len(given):
-            raise _duplicate(grid, roles, rows[given], places)
+        opens = changes(groups[given])
+        predictions = _pivot(grid, roles, values, rows[given], opens, slots, depth * len(experts))
+        firsts = given[opens]
         outcomes = _agreed_outcomes(grid, roles, values, rows, groups)
         outcomes = None if outcomes is None else outcomes[groups[firsts]]
         used = int(np.bincount(groups)[groups[firsts]].sum())
@@ -97,6 +85,17 @@ def arrange(grid: Grid, roles: Roles, values: Values, options: TableOptions) -> 
     return Rows(experts, series_names, series, times, predictions, outcomes, lines, skipped, resorted)
 
 
+def _layout(values: Values) -> tuple[list[str], int, Ints]:
+    """The experts, how many numbers each gives, and each name's place in a flat row of predictions."""
+    experts = sorted({expert for expert, _ in values.slots})
+    if len(experts) > limits.EXPERTS:
+        raise TooLargeError(f"The table has {len(experts):,} experts; the limit is {limits.EXPERTS:,}.")
+    check_names(experts, "expert")
+    index = {expert: column for column, expert in enumerate(experts)}
+    depth = 1 if values.task == "vote" else len(values.levels or values.labels or [0])
+    return experts, depth, np.array([level * len(experts) + index[expert] for expert, level in values.slots])
+
+
 def _read_series(grid: Grid, roles: Roles, rows: Ints) -> tuple[Ints, list[str] | None]:
     if roles.series is None:
         return np.zeros(len(rows), dtype=np.int64), None
@@ -109,21 +108,33 @@ def _read_series(grid: Grid, roles: Roles, rows: Ints) -> tuple[Ints, list[str] 
     return series, names
 
 
-def _empty(rows: int, width: int) -> Floats:
-    check_cells(rows, width)
-    return np.full((rows, width), np.nan)
+def _gather(values: Values, rows: Ints, slots: Ints, width: int) -> Floats:
+    check_cells(len(rows), width)
+    predictions = np.full((len(rows), width), np.nan)
+    for start in range(0, len(rows), 2**12):  # In pieces, so that no third copy of the table is made.
+        piece = slice(start, start + 2**12)
+        predictions[piece, slots] = values.cells[:, rows[piece]].T
+    return predictions
 
 
-def _duplicate(grid: Grid, roles: Roles, rows: Ints, places: Ints) -> InvalidError:
+def _pivot(grid: Grid, roles: Roles, values: Values, rows: Ints, opens: Mask, slots: Ints, width: int) -> Floats:
+    """The long form's `rows` as wide ones. `opens` marks the first row of each time."""
+    assert values.codes is not None
     assert roles.expert is not None
-    order = np.argsort(places, kind="stable")
-    repeat = changes(places[order]).argmin()
-    return grid.fault(
-        rows[order[repeat]],
-        roles.expert,
-        f"already has a value for this time, in row {grid.lines[rows[order[repeat - 1]]]}. Remove one, "
-        "or name the column that tells them apart as `series`.",
-    )
+    check_cells(int(opens.sum()), width)
+    predictions = np.full((opens.sum(), width), np.nan)
+    places = (np.cumsum(opens) - 1) * width + slots[values.codes[rows]]
+    predictions.ravel()[places] = values.cells[0, rows]
+    if np.count_nonzero(~np.isnan(predictions)) < len(rows):
+        order = np.argsort(places, kind="stable")
+        repeat = changes(places[order]).argmin()
+        raise grid.fault(
+            rows[order[repeat]],
+            roles.expert,
+            f"already has a value for this time, in row {grid.lines[rows[order[repeat - 1]]]}. Remove one, "
+            "or name the column that tells them apart as `series`.",
+        )
+    return predictions
 
 
 def _agreed_outcomes(grid: Grid, roles: Roles, values: Values, rows: Ints, groups: Ints) -> Floats | None:

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.grid import Grid, quoted, tidy
@@ -15,9 +17,9 @@ USUAL_NAMES = {
     "outcome": ("outcome",),
     "expert": ("expert",),
     "prediction": ("prediction",),
-    "series": ("series",),
+    "series": ("series", "series_id", "unique_id"),
 }
-INDEX_NAME = re.compile(r"|#|id|.*[ _]id|index|row|unnamed: \d+|__index_level_\d+__|level_0", re.IGNORECASE)
+INDEX_NAME = re.compile(r"|#|id|index|row|unnamed: \d+|__index_level_\d+__|level_0", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,26 +50,26 @@ def assign_roles(grid: Grid, options: TableOptions) -> Roles:
     found: dict[str, int] = {}
     # Named columns first, so that a default never takes one of them.
     for role in sorted(USUAL_NAMES, key=lambda role: getattr(options, role) is None):
-        if (column := _find(grid, role, options, free)) is not None:
-            found[role] = column
-            free.remove(column)
-
-    if "time" not in found:
-        for column in (column for column in free if column == 0 or column in indexes):
-            if holds_dates(grid, column, epochs=column in indexes):
-                found["time"] = column
-                free.remove(column)
-                break
+        if (match := _find(grid, role, options, free)) is not None:
+            found[role] = match
+            free.remove(match)
+    if "time" not in found and (match := _find_unnamed_time(grid, free, indexes)) is not None:
+        found["time"] = match
+        free.remove(match)
     time, outcome, series = (found.get(role) for role in ("time", "outcome", "series"))
 
     if "expert" in found and "prediction" in found:
         if time is None:
             raise InvalidError("The long form needs a column of times. Name it as `time`.")
         return Roles(time, outcome, series, found["expert"], [found["prediction"]])
-    if options.expert is not None or options.prediction is not None:
-        raise InvalidError("The long form needs both `expert` and `prediction`. Name the other column too.")
+    if "prediction" in found or options.expert is not None:
+        raise InvalidError(
+            "The long form needs a column of experts' names and one of predictions, and only one was found. "
+            "Name them as `expert` and `prediction`. If the table is wide, rename the column 'prediction'."
+        )
 
-    free = sorted(free + [found[role] for role in ("expert", "prediction") if role in found])
+    if "expert" in found:  # Just an expert's name.
+        free = sorted([*free, found["expert"]])
     if nameless := [column for column in free if column in unnamed and column > 0]:
         problem = "is in a column without a name. Name it, or list it in `ignore`."
         grid.refuse(grid.select(nameless, "cell != ''") > 0, nameless, problem)
@@ -92,6 +94,21 @@ def _find(grid: Grid, role: str, options: TableOptions, free: list[int]) -> int 
             return matches[0]
         if named:
             raise InvalidError(f"The column {quoted([name])} is named as `{role}` and in another option.")
+    return None
+
+
+def _find_unnamed_time(grid: Grid, free: list[int], indexes: set[int]) -> int | None:
+    """Dates in the first column or an index. An index of numbers is no time, but must not run backwards."""
+    for column in free:
+        if (column == 0 or column in indexes) and holds_dates(grid, column, epochs=column in indexes):
+            return column
+    for column in indexes.intersection(free):
+        numbers = grid.numbers([column], "point")[0]
+        if (np.diff(numbers[np.isfinite(numbers)]) < 0).any():
+            raise InvalidError(
+                f"There is no column of times, and {quoted([grid.names[column]])} is out of order. "
+                "Name it as `time` to sort by it, or list it in `ignore` to keep the file's order."
+            )
     return None
 
 

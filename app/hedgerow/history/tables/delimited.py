@@ -15,16 +15,42 @@ if TYPE_CHECKING:
 
 HEAD_ROWS = 50
 LONGEST_LINE = 2**23
+END = "\x04"
 
 
 def load_delimited(
     db: "DuckDBPyConnection", path: Path, lines: int, options: TableOptions, origin: TableFormat | None = None
 ) -> Grid:
-    import duckdb
-
     delimiter, width = _dialect(path)
     check_shape(lines, width)
     columns = [f"c{column}" for column in range(width)]
+    _load_rows(db, path, delimiter, columns)
+
+    head = db.execute(f"SELECT * EXCLUDE line FROM cells LIMIT {HEAD_ROWS}").fetchall()
+    header, names = _header([[tidy(cell or "") for cell in row] for row in head], options)
+    db.execute(f"DELETE FROM cells WHERE line <= {header} OR trim(concat({', '.join(columns)})) = ''")
+
+    # A row that lacks a cell, or has one too many, would give its values to the wrong experts.
+    named = max(column for column, name in enumerate(names) if name)
+    beyond = "".join(f", {column}" for column in columns[named + 1 :])
+    ragged = f"SELECT line, c{named} IS NULL FROM cells WHERE c{named} IS NULL OR trim(concat(''{beyond})) != ''"
+    if found := db.execute(f"{ragged} LIMIT 1").fetchone():
+        raise InvalidError(
+            f"Row {found[0]} has {'fewer' if found[1] else 'more'} cells than the header in row {header} "
+            "has names. Name every column, and give every row a cell for each, even an empty one.",
+            row=found[0],
+        )
+    table_format = origin or ("tsv" if delimiter == "\t" else "csv")
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    return Grid(db, table_format, names[: named + 1], usual_mark=None if delimiter == ";" else "point")
+
+
+def _load_rows(db: "DuckDBPyConnection", path: Path, delimiter: str, columns: list[str]) -> None:
+    import duckdb
+
+    # DuckDB silently drops all that follows an unclosed quote. A last row of our own shows if it did.
+    with path.open("a") as file:
+        file.write(f"\n{END}\n")
     try:
         # An empty cell is read as '', so that null marks only the cells that a short row lacks.
         db.execute(
@@ -37,29 +63,13 @@ def load_delimited(
     except duckdb.InvalidInputException as error:
         line = re.search(r"Line: (\d+)", str(error))
         raise InvalidError(
-            f"{f'Row {line[1]}' if line else 'A row'} has more cells than the header, or an unclosed quote. "
+            f"{f'Row {line[1]}' if line else 'A row'} has more cells than the header, or a stray quote. "
             f"Put cells that contain {delimiter!r} in double quotes."
         ) from error
-
-    head = db.execute(f"SELECT * EXCLUDE line FROM cells LIMIT {HEAD_ROWS}").fetchall()
-    header, names = _header([[tidy(cell or "") for cell in row] for row in head], options)
-    db.execute(f"DELETE FROM cells WHERE line <= {header} OR trim(concat({', '.join(columns)})) = ''")
-
-    # A row that lacks a cell, or has one too many, would give its values to the wrong experts.
-    named = max(column for column, name in enumerate(names) if name)
-    beyond = "".join(f", {column}" for column in columns[named + 1 :])
-    ragged = (
-        f"SELECT line, c{named} IS NULL FROM cells WHERE c{named} IS NULL OR trim(concat(''{beyond})) != ''"
-    )
-    if found := db.execute(f"{ragged} LIMIT 1").fetchone():
-        raise InvalidError(
-            f"Row {found[0]} has {'fewer' if found[1] else 'more'} cells than the header in row {header} "
-            "has names. Name every column, and give every row a cell for each, even an empty one.",
-            row=found[0],
-        )
-    table_format = origin or ("tsv" if delimiter == "\t" else "csv")
-    # Semicolons are what spreadsheets write where the comma is the decimal mark.
-    return Grid(db, table_format, names[: named + 1], usual_mark=None if delimiter == ";" else "point")
+    [(last, mark)] = db.execute("SELECT count(*), last(c0 ORDER BY line) FROM cells").fetchall()
+    if mark != END:
+        raise InvalidError(f"Row {last} or the next opens a double quote that is never closed. Close it.")
+    db.execute(f"DELETE FROM cells WHERE line = {last}")
 
 
 def _dialect(path: Path) -> tuple[str, int]:

@@ -1,6 +1,6 @@
 """Tell a file's format by its first bytes, and load it as a grid."""
 
-import base64
+import binascii
 import gzip
 import re
 import tempfile
@@ -48,9 +48,9 @@ def open_grid(path: Path, options: TableOptions) -> Iterator[Grid]:
             yield grid
         except duckdb.OutOfMemoryException as error:
             raise TooLargeError("The table needs too much memory. Split it into several files.") from error
-        except (duckdb.Error, gzip.BadGzipFile, zlib.error, EOFError) as error:
-            cause = str(error).replace(f"{folder}/", "").partition("\n")[0]
-            raise InvalidError(f"The file is malformed. {cause:.300}") from error
+        except (duckdb.Error, gzip.BadGzipFile, zlib.error, EOFError, binascii.Error) as error:
+            cause = re.sub(r"^[\w ]+ Error: | in file \S+|\n.*", "", str(error)).replace(f"{folder}/", "")
+            raise InvalidError(f"The file cannot be read. {cause:.300}") from error
 
 
 def _load(db: "DuckDBPyConnection", path: Path, copy: Path, options: TableOptions) -> Grid:
@@ -102,7 +102,10 @@ def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
         query = f"SELECT {what} FROM parquet_{kind}(?) WHERE {where}"
         return [value for (value,) in db.execute(query, [str(path)]).fetchall()]
 
-    relation = db.read_parquet(str(path), hive_partitioning=False)
+    try:
+        relation = db.read_parquet(str(path), hive_partitioning=False)
+    except RuntimeError as error:
+        raise InvalidError("The Parquet file is damaged: its column names are not text.") from error
     check_shape(metadata("num_rows", "file_metadata")[0], len(relation.columns))
     check_bytes(metadata("sum(total_uncompressed_size)", "metadata")[0] or 0)
     relation.create_view("file")
@@ -113,7 +116,7 @@ def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
     stored = metadata("name", "schema")[1:]
     names = stored if len(stored) == len(relation.columns) else relation.columns
     # Parquet stores instants. pandas and polars leave the zone in an Arrow schema, as a delimited string.
-    schema = b"".join(map(base64.b64decode, metadata("value", "kv_metadata", "key = 'ARROW:schema'")))
+    schema = b"".join(map(binascii.a2b_base64, metadata("value", "kv_metadata", "key = 'ARROW:schema'")))
     zones = {zone.decode() for zone in re.findall(rb"\0\0\0(UTC|[A-Z]\w+/[\w/+-]+)\0", schema)} - set(names)
     return Grid(db, "parquet", list(map(tidy, names)), zone=zones.pop() if len(zones) == 1 else None)
 
@@ -122,7 +125,8 @@ def _json_keys(db: "DuckDBPyConnection", path: Path, object_size: int) -> tuple[
     """How many objects the file holds, and their keys in order of appearance."""
     objects = "read_json_objects(?, format = 'auto', maximum_object_size = ?)"
     shapes = db.execute(
-        f"""SELECT names, count(*) FROM (SELECT json_keys(json) AS names, row_number() OVER () AS n FROM {objects})
+        f"""SELECT names, count(*)
+        FROM (SELECT json_keys(json) AS names, row_number() OVER () AS n FROM {objects})
         GROUP BY names ORDER BY min(n)""",
         [str(path), object_size],
     )

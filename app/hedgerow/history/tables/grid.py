@@ -28,10 +28,11 @@ MOST_WORDS = 2_000_000
 BATCH_CELLS = 1_000_000
 BATCH_COLUMNS = 500
 
+# What may stand between thousands, besides the mark that is not the decimal one.
 SPACES = r" \x{a0}\x{202f}’"
-SCIENTIFIC = r"\d\.\d+[eE][+-]?\d+"
+SCIENTIFIC = r"\d\.\d+[eE][+-]?\d+"  # Its point can only be a decimal mark.
 NUMBER_PATTERNS = {
-    mark: rf"[+-]?(([1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+|\d+)([{point}]\d*)?([eE][+-]?\d+)?|{SCIENTIFIC})"
+    mark: rf"[+-]?(([1-9]\d?\d?([{group}{SPACES}]\d\d\d)+|\d+)([{point}]\d*)?([eE][+-]?\d+)?|{SCIENTIFIC})"
     for mark, point, group in [("point", ".", ","), ("comma", ",", ".")]
 }
 
@@ -98,8 +99,15 @@ class Grid:
         (values,) = self.db.execute(query, parameters).fetchnumpy().values()
         return np.asarray(values)
 
+    def stack(self, columns: Sequence[int], typed: bool = False) -> str:
+        """A query for the cells, row by row, in one column: an expression on them is planned only once."""
+        cells = ", ".join(f"c{column}::DOUBLE" if typed else self._as_text(column) for column in columns)
+        query = f"SELECT line, {cells if len(columns) == 1 else f'unnest([{cells}])'} AS raw FROM cells"
+        cell = "raw" if typed else "trim(coalesce(raw, ''))"
+        return f"SELECT line, {cell} AS cell FROM ({query})"
+
     def text(self, row: int, column: int) -> str:
-        return str(self.fetch(f"SELECT cell FROM ({stack([column])}) WHERE line = {self.lines[row]}")[0])
+        return str(self.fetch(f"SELECT cell FROM ({self.stack([column])}) WHERE line = {self.lines[row]}")[0])
 
     def fault(self, row: int, column: int, problem: str) -> InvalidError:
         line, name, text = int(self.lines[row]), self.names[column], self.text(row, column)
@@ -111,7 +119,7 @@ class Grid:
         if bad.any():
             bad = bad.reshape(len(columns), -1)
             row = int(bad.any(axis=0).argmax())
-            raise self.fault(row, columns[bad[:, row].argmax()], problem)
+            raise self.fault(row, columns[int(bad[:, row].argmax())], problem)
 
     def select(self, columns: Sequence[int], of_text: str, of_number: str | None = None) -> Floats:
         """An SQL expression of each `cell`, as [columns, rows]. Typed numbers may have their own."""
@@ -119,7 +127,7 @@ class Grid:
         done = 0
         for typed, run in groupby(columns, lambda column: bool(of_number) and self.is_numeric(column)):
             for batch in self._batches(list(run)):
-                query = f"SELECT {of_number if typed else of_text} FROM ({stack(batch, typed)})"
+                query = f"SELECT {of_number if typed else of_text} FROM ({self.stack(batch, typed)})"
                 values[done : done + len(batch)] = self.fetch(query).reshape(-1, len(batch)).T
                 done += len(batch)
         return values
@@ -146,7 +154,7 @@ class Grid:
         """The distinct texts, sorted, and each cell's index among them as [columns, rows]."""
         self.db.execute("CREATE OR REPLACE TABLE words (word VARCHAR PRIMARY KEY)")
         for batch in self._batches(columns):
-            self.db.execute(f"INSERT OR IGNORE INTO words SELECT DISTINCT cell FROM ({stack(batch)})")
+            self.db.execute(f"INSERT OR IGNORE INTO words SELECT DISTINCT cell FROM ({self.stack(batch)})")
         if self.fetch(f"SELECT count(*) > {MOST_WORDS} FROM words")[0]:
             names = quoted([self.names[column] for column in columns])
             raise TooLargeError(f"There are more than {MOST_WORDS:,} different names or labels in {names}.")
@@ -161,10 +169,16 @@ class Grid:
         counts = np.bincount(codes.ravel(), minlength=len(words))
         usual: dict[str, int] = {}
         for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
-            first = usual.setdefault(unicodedata.normalize("NFKC", words[code]).casefold().rstrip("."), code)
+            gist = unicodedata.normalize("NFKC", words[code]).casefold().rstrip(".\0")
+            first = usual.setdefault(gist, code)
             if words[first] != words[code]:
                 problem = f"is spelled {quoted([words[first]])} elsewhere. Use one spelling, or rename one."
                 self.refuse(codes == code, columns, problem)
+
+    def _as_text(self, column: int) -> str:
+        # A stored NaN is how a column of floats marks a gap, unlike a NaN that is spelled out in text.
+        floats = self.types[column] in ("FLOAT", "DOUBLE")
+        return f"nullif(c{column}, 'nan')::VARCHAR" if floats else f"c{column}::VARCHAR"
 
     def _batches(self, columns: Sequence[int]) -> Iterator[Sequence[int]]:
         size = min(max(1, BATCH_CELLS // len(self.lines)), BATCH_COLUMNS)
@@ -174,7 +188,7 @@ class Grid:
         """The mark that the first cells show. A later cell that disagrees with it is a bad cell."""
         votes, doubtful = 0, None
         for batch in self._batches([column for column in columns if not self.is_numeric(column)]):
-            marked = f"FROM ({stack(batch)}) WHERE '.' IN cell OR ',' IN cell LIMIT 2000"
+            marked = f"FROM ({self.stack(batch)}) WHERE '.' IN cell OR ',' IN cell LIMIT 2000"
             query = f"SELECT cell, {_spelled_with('point')}, {_spelled_with('comma')} FROM ({marked})"
             for cell, point, comma in self.db.execute(query).fetchall():
                 votes += point - comma
@@ -192,11 +206,3 @@ class Grid:
 
 def _spelled_with(mark: str) -> str:
     return f"regexp_full_match(cell, '{NUMBER_PATTERNS[mark]}')"
-
-
-def stack(columns: Sequence[int], typed: bool = False) -> str:
-    """A query for the columns' cells, row by row, in one column: an expression is then planned only once."""
-    cells = ", ".join(f"c{column}::{'DOUBLE' if typed else 'VARCHAR'}" for column in columns)
-    query = f"SELECT line, {cells if len(columns) == 1 else f'unnest([{cells}])'} AS raw FROM cells"
-    cell = "raw" if typed else "trim(coalesce(raw, ''))"
-    return f"SELECT line, {cell} AS cell FROM ({query})"

@@ -83,9 +83,7 @@ def split_periods(times: Times, series: Ints, options: TableOptions) -> tuple[In
         periods, unit = _floor(times, block)
         starts = np.flatnonzero(changes(series, periods.order))
         if (np.diff(periods.order) < 0)[~changes(series)[1:]].any():
-            raise InvalidError(
-                "The times are written on several clocks. Set `timezone` for `block` to follow."
-            )
+            raise InvalidError("The times are written on several clocks. Set `timezone` for `block` to follow.")
 
     in_utc = periods.absolute and unit == "s"
     stamps = (periods.order if in_utc else periods.clock)[starts]
@@ -104,7 +102,7 @@ def _refuse_hours(times: Times, series: Ints) -> None:
 
 
 def _floor(times: Times, block: str) -> tuple[Times, str]:
-    """The start of each row's block by the wall clock, so a day may have 23 or 25 hours; and its id's unit."""
+    """Where each row's block starts, and the unit of its id. By the wall clock, a day has 23 to 25 hours."""
     if not times.dated:
         raise InvalidError(f"`block` {block} needs dates. Name a column of them as `time`.")
     _, count, unit = re.findall(BLOCK_PATTERN, block)[0]

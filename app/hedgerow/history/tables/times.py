@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.grid import Grid, quoted, stack
+from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.table import Floats, Ints, Mask
 
 SECOND = 10**6
@@ -32,27 +32,26 @@ def _matching(pattern: str, sql: str) -> str:
     return f"CASE WHEN regexp_full_match(cell, '{pattern}') THEN {sql} END"
 
 
-def _slashed(order: str) -> str:
-    parsed = _strptime(f"{order}/%y", f"{order}/%Y", text=r"regexp_replace(cell, '^(\d+).(\d+).', '\1/\2/')")
-    return _matching(r"\d\d?[./-]\d\d?[./-]\d\d.*", parsed)
+def _numerals(pattern: str, *dates: str) -> str:
+    """Three numbers between slashes, points or dashes."""
+    return _matching(pattern, _strptime(*dates, text=r"regexp_replace(cell, '^(\d+).(\d+).', '\1/\2/')"))
 
 
-_QUARTER = (
-    r"make_date(regexp_extract(cell, '\d{4}')::INT, 3 * regexp_extract(cell, '[Qq](\d)', 1)::INT - 2, 1)"
-)
+_QUARTER = r"make_date(regexp_extract(cell, '\d{4}')::INT, 3 * regexp_extract(cell, '[Qq](\d)', 1)::INT - 2, 1)"
 _NAMED_MONTHS = [form.replace("%b", month) for month in ("%b", "%B") for form in ("%d %b", "%b %d,", "%b %d")]
 
 # Each spelling is SQL that turns `cell`, less any offset, into a timestamp or null.
 SPELLINGS: dict[str, tuple[Kind, str]] = {
     "iso": ("datetime", _matching(r"\d{4}-\d\d?-\d\d?([T ][\d:.]+)?", "try_cast(cell AS TIMESTAMP)")),
-    "year-first": ("datetime", _strptime("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d")),
-    "day-first": ("datetime", _slashed("%d/%m")),
-    "month-first": ("datetime", _slashed("%m/%d")),
+    "year-first": ("datetime", _numerals(r"\d+[./-]\d+[./-].*", "%y/%m/%d", "%Y/%m/%d")),
+    "day-first": ("datetime", _numerals(r"\d+[./-]\d+[./-]\d\d.*", "%d/%m/%y", "%d/%m/%Y")),
+    "month-first": ("datetime", _numerals(r"\d+[./-]\d+[./-]\d\d.*", "%m/%d/%y", "%m/%d/%Y")),
     "named": ("datetime", _strptime(*(f"{day} %Y" for day in _NAMED_MONTHS), "%d-%b-%y", "%d-%b-%Y")),
     "week": ("datetime", _strptime("%G-W%V-%u", "%GW%V-%u", clocks=("",), text="cell || '-1'")),
     "month": ("month", _strptime("%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%b %Y", "%B %Y", clocks=("",))),
     "quarter": ("quarter", _matching(r"(?i)\d{4}[ -]?Q[1-4]|Q[1-4][ -]?\d{4}", _QUARTER)),
 }
+RIVALS = ("year-first", "day-first", "month-first")
 COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -76,7 +75,7 @@ class Times:
 
 
 def holds_dates(grid: Grid, column: int, epochs: bool) -> bool:
-    first = grid.fetch(f"SELECT cell FROM ({stack([column])}) WHERE cell != '' LIMIT 1")
+    first = grid.fetch(f"SELECT cell FROM ({grid.stack([column])}) WHERE cell != '' LIMIT 1")
     if not len(first):
         return False
     if re.fullmatch(r"-?\d+", first[0]):
@@ -88,12 +87,8 @@ def holds_dates(grid: Grid, column: int, epochs: bool) -> bool:
 def read_times(grid: Grid, column: int, rows: Ints, options: TableOptions) -> Times:
     """The times of `rows`. Other rows' cells may hold anything."""
     reader = _Reader(grid, column, rows, options)
-    if options.timezone and not len(
-        grid.fetch("SELECT 1 FROM pg_timezone_names() WHERE name = ?", options.timezone)
-    ):
-        raise InvalidError(
-            f"`timezone` {quoted([options.timezone])} is unknown. Give one like Europe/Berlin."
-        )
+    if options.timezone and not len(grid.fetch("SELECT 1 FROM pg_timezone_names() WHERE name = ?", options.timezone)):
+        raise InvalidError(f"`timezone` {quoted([options.timezone])} is unknown. Give one like Europe/Berlin.")
     if options.time_format == "text":
         return reader.words()
     if grid.types[column] == "TIMESTAMP WITH TIME ZONE":
@@ -112,14 +107,12 @@ def _without_offset(query: str) -> str:
 
 
 def _spellings(grid: Grid, text: str) -> list[str]:
-    """Those that fit `text`: just one, unless its day and month could be either way round."""
+    """Those that fit `text`: just one, unless its numbers could stand in several orders."""
     fitting = []
     for name, (_, sql) in SPELLINGS.items():
-        if grid.fetch(
-            f"SELECT year({sql}) >= 1000 IS TRUE FROM ({_without_offset('SELECT ? AS cell')})", text
-        )[0]:
+        if grid.fetch(f"SELECT year({sql}) >= 1000 IS TRUE FROM ({_without_offset('SELECT ? AS cell')})", text)[0]:
             fitting.append(name)
-        if fitting and name != "day-first":
+        if fitting and name not in RIVALS[:-1]:
             break
     return fitting
 
@@ -135,12 +128,14 @@ class _Reader:
         if bad.any():
             raise self.grid.fault(self.rows[bad.argmax()], self.column, problem)
 
-    def micros(self, timestamp: str, source: str, *parameters: object) -> Ints:
+    def micros(self, timestamp: str, source: str) -> Ints:
         micros = f"CASE WHEN year({timestamp}) BETWEEN 1000 AND 9999 THEN epoch_us({timestamp}) END"
-        return self.grid.fetch(f"SELECT coalesce({micros}, {NO_TIME}) FROM {source}", *parameters)[self.rows]
+        return self.grid.fetch(f"SELECT coalesce({micros}, {NO_TIME}) FROM {source}")[self.rows]
 
     def parse(self, sql: str, cells: str) -> Ints:
-        return self.micros("stamp", f"(SELECT {sql} AS stamp FROM ({cells}))")
+        # A year such as `68` would be taken for 2068, and sorted after `69`.
+        stamp = "CASE WHEN year(stamp) < 2050 OR year(stamp)::VARCHAR IN cell THEN stamp END"
+        return self.micros("stamp", f"(SELECT {stamp} AS stamp FROM (SELECT cell, {sql} AS stamp FROM ({cells})))")
 
     def in_zone(self, utc: Ints, zone: str | None, written: Ints) -> Times:
         if zone in (None, "UTC"):
@@ -160,9 +155,9 @@ class _Reader:
         return self.in_zone(utc, zone, utc)
 
     def dates(self) -> Times:
-        cells = stack([self.column])
+        cells = self.grid.stack([self.column])
         names = _spellings(self.grid, self.grid.text(self.rows[0], self.column)) or ["iso"]
-        if self.options.time_format in SPELLINGS and {"day-first", "month-first"} & set(names):
+        if self.options.time_format in RIVALS and names[0] in RIVALS:
             names = [self.options.time_format]
         readings = [self.parse(SPELLINGS[name][1], _without_offset(cells)) for name in names]
         clock, *others = sorted(readings, key=lambda reading: np.sum(reading == NO_TIME))
@@ -173,7 +168,7 @@ class _Reader:
         )
         for other in others:
             if NO_TIME not in other:
-                problem = "reads two ways. Set `time_format` to `day-first` or `month-first`."
+                problem = f"reads in several ways. Set `time_format` to one of {quoted(names)}."
                 self.refuse(other != clock, problem)
 
         suffix = rf"regexp_extract(cell, '{OFFSET}', 2)"
@@ -188,14 +183,10 @@ class _Reader:
 
     def numbers(self) -> Times:
         values = self.grid.numbers([self.column], self.options.decimal)[0, self.rows]
-        self.refuse(
-            ~np.isfinite(values), "is not a number, as the other times are. Correct or remove the row."
-        )
+        self.refuse(~np.isfinite(values), "is not a number, as the other times are. Correct or remove the row.")
         if self.options.time_format != "number" and (times := self._numbered_dates(values)):
             return times
-        self.refuse(
-            np.abs(values) >= 2**53, "is too large to tell from its neighbours. Set `time_format` to `text`."
-        )
+        self.refuse(np.abs(values) >= 2**53, "is too large to tell from its neighbours. Set `time_format` to `text`.")
         return Times("number", values, values)
 
     def _numbered_dates(self, values: Floats) -> Times | None:

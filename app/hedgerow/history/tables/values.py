@@ -13,12 +13,13 @@ from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import Roles
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.labels import as_label, infer_labels, label_finder, labels_in, read_labels
-from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.history.tables.table import Floats, Ints, Mask
 
 LOSS_TASKS = ("choice", "bandit", "portfolio")
 NOT_A_NUMBER = f"is not a number within ±{limits.MAGNITUDE:g}. Correct it, or empty it if it is missing."
 COUNTER_NAME = re.compile(
-    r"t|time|timestamp|date|round|step|period|year|quarter|month|week|weekday|day|hour|minute|horizon|lead",
+    r"t|time|timestamp|date|round|step|period|year|quarter|month|week|weekday|day|hour|minute|horizon|lead"
+    r"|.*[ _]id",
     re.IGNORECASE,
 )
 
@@ -38,9 +39,10 @@ class Values:
     slots: list[tuple[str, int]] = field(default_factory=list)  # Each name's expert, and label or level.
     complement: bool = False  # Whether only the second of two labels' probabilities is given.
 
-    def keep(self, columns: Sequence[bool]) -> None:
-        if self.codes is None and not all(columns):
-            kept = np.flatnonzero(columns)
+    def drop(self, columns: Mask | bool = False) -> None:
+        """Leave out these columns of a wide table, and those that are empty."""
+        kept = np.flatnonzero(~(np.isnan(self.cells).all(axis=1) | columns))
+        if self.codes is None and len(kept) < len(self.columns):
             self.columns, self.names = [self.columns[i] for i in kept], [self.names[i] for i in kept]
             self.cells = self.cells[kept]
         if not self.columns:
@@ -62,15 +64,14 @@ def read_values(
         )
     if roles.outcome is not None and task in LOSS_TASKS:
         name = quoted([grid.names[roles.outcome]])
-        raise InvalidError(
-            f"A {task} table has no outcome column. List {name} in `ignore`, or change `task`."
-        )
+        raise InvalidError(f"A {task} table has no outcome column. List {name} in `ignore`, or change `task`.")
 
     values = _read_numbers(grid, roles, options)
     outcome = [] if roles.outcome is None else [roles.outcome]
     values.task = task or _infer_task(grid, values, outcome)
     if values.task == "vote":
         _read_votes(grid, values, outcome, labels)
+        values.drop()
     else:
         _drop_text_columns(grid, values)
         hint = " If the column is no expert's, name it as `time` or list it in `ignore`."
@@ -104,27 +105,27 @@ def _read_numbers(grid: Grid, roles: Roles, options: TableOptions) -> Values:
         counts = counts and (np.diff(row) == 1).all()
         if counts or (COUNTER_NAME.fullmatch(name) and np.isfinite(row[0]) and (row == np.round(row)).all()):
             raise InvalidError(
-                f"The column {quoted([name])} looks like a time or a counter. Name it as `time`, "
+                f"The column {quoted([name])} looks like a time or an id. Name it as `time` or `series`, "
                 "list it in `ignore`, or, if it is an expert's, rename it and add a column of times."
             )
     return values
 
 
-def _holds_text(grid: Grid, columns: list[int], cells: Floats) -> list[bool]:
+def _holds_text(grid: Grid, columns: list[int], cells: Floats) -> Mask:
     """Whether each column holds words, as opposed to numbers, even spoiled ones such as `12 MW`."""
-    text = np.isinf(cells).any(axis=1) & ~np.isfinite(cells).any(axis=1)
+    text = np.asarray(np.isinf(cells).any(axis=1) & ~np.isfinite(cells).any(axis=1))
     suspects = np.flatnonzero(text)
     numeral = r"regexp_matches(cell, '(?i)(^|[^\pL\d_])\d|^[+-]?(nan|inf|infinity)$|^#')"
     numerals = grid.select([columns[i] for i in suspects], numeral).sum(axis=1)
     text[suspects] = 2 * numerals <= np.isinf(cells[suspects]).sum(axis=1)
-    return list(text)
+    return text
 
 
 def _drop_text_columns(grid: Grid, values: Values) -> None:
-    """Remarks and empty columns are no experts."""
+    """A column of remarks is no expert."""
     text = _holds_text(grid, values.columns, values.cells)
     dropped = [grid.names[column] for column, is_text in zip(values.columns, text, strict=True) if is_text]
-    values.keep(list(~(np.array(text) | np.isnan(values.cells).all(axis=1))))
+    values.drop(text)
     names_experts = {"expert", "model", "forecaster"} & {name.casefold() for name in dropped}
     if values.codes is None and dropped and (len(values.columns) == 1 or names_experts):
         raise InvalidError(
@@ -153,9 +154,7 @@ def _infer_task(grid: Grid, values: Values, outcome: list[int]) -> TaskName:
     if not len(known):
         raise InvalidError("No row has an outcome, so the table does not show its task. Set `task`.")
     if any(map(_is_level, suffixes)):
-        raise InvalidError(
-            "Only some experts are named like `expert:level`. Set `task`, or `ignore` the rest."
-        )
+        raise InvalidError("Only some experts are named like `expert:level`. Set `task`, or `ignore` the rest.")
 
     worded = _holds_text(grid, outcome, values.outcomes[None])[0]
     binary = np.isin(known, (0, 1)).all()
@@ -169,31 +168,23 @@ def _infer_task(grid: Grid, values: Values, outcome: list[int]) -> TaskName:
         return "probability" if fractions else "vote"
     if np.isin(numbers, (0, 1)).all():
         return "vote"
-    if not fractions:
-        problem = (
-            "is no probability, though every outcome is 0 or 1. Correct it, or set `task` to `forecast`."
-        )
-        grid.refuse(
-            np.isfinite(values.cells) & ((values.cells < 0) | (values.cells > 1)), values.columns, problem
-        )
-    return "probability"
+    return "probability" if fractions else "forecast"
 
 
 def _read_votes(grid: Grid, values: Values, outcome: list[int], labels: Sequence[Label] | None) -> None:
-    if values.codes is None and (possible := list(labels or labels_in(grid, outcome))):
-        # A column that never holds a possible outcome is one of remarks.
-        codes, words = grid.words(values.columns)
-        is_label = np.array([index is not None for index in map(label_finder(possible), words)])
-        values.keep(list(is_label[codes].any(axis=1)))
     columns = values.columns + outcome
     values.labels = list(labels or infer_labels(labels_in(grid, columns)))
     indexes = read_labels(grid, columns, values.labels)
     values.cells, values.outcomes = indexes[:-1], indexes[-1]
+    if labels is None and len(values.labels) > 2 and values.codes is None:
+        # Remarks would become labels. They show as a column that shares no label with any other.
+        used = np.array([np.isin(range(len(values.labels)), cells) for cells in indexes])
+        shared = (used & (used.sum(axis=0) > 1)).any(axis=1)
+        problem = "is like no other column's votes. Use the same labels, or list the column in `ignore`."
+        grid.refuse(~shared[:-1, None] & ~np.isnan(values.cells), values.columns, problem)
 
 
-def _place_probabilities(
-    grid: Grid, values: Values, outcome: list[int], labels: Sequence[Label] | None
-) -> None:
+def _place_probabilities(grid: Grid, values: Values, outcome: list[int], labels: Sequence[Label] | None) -> None:
     possible = list(labels or labels_in(grid, outcome))
     suffixes = [name.rpartition(":")[2].strip() for name in values.names if _suffix(name) is not None]
     if any(not possible or index is not None for index in map(label_finder(possible), suffixes)):

@@ -26,11 +26,12 @@ def copy_sheet(path: Path, copy: Path, options: TableOptions) -> int:
             sheet = _choose_sheet(book, options)
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise InvalidError(f"The workbook is malformed: {error}") from error
+    size = 0
     with copy.open("w", encoding="utf-8", newline="") as target:
         writer = csv.writer(target, lineterminator="\n", quoting=csv.QUOTE_ALL)
         for row in sheet.iter_rows(preserve_errors=True):
-            writer.writerow(map(_text, row))
-            check_bytes(target.buffer.tell())  # One stored text can fill any number of cells.
+            size += writer.writerow(map(_text, row))
+            check_bytes(size)  # One stored text can fill any number of cells.
     return sheet.total_height + 1
 
 
@@ -38,9 +39,7 @@ def _check_size(path: Path) -> None:
     """calamine allocates a sheet's whole rectangle, so one stray far cell could exhaust the memory."""
     with zipfile.ZipFile(path) as archive:
         if "xl/workbook.xml" not in archive.namelist():
-            raise InvalidError(
-                "The file is a zip archive but no xlsx workbook. Unzip it, or save it as xlsx."
-            )
+            raise InvalidError("The file is a zip archive but no xlsx workbook. Unzip it, or save it as xlsx.")
         check_bytes(sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
             rows, columns, tail = 0, 0, b""
