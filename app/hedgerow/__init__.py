@@ -1,1 +1,19 @@
-"""Prediction with expert advice."""
+"""Prediction with expert advice: a client for the service, and the same learner in process."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hedgerow.client import AsyncClient, Client
+    from hedgerow.sessions.local import Learner
+
+__all__ = ["AsyncClient", "Client", "Learner"]
+
+# Loaded on first use, so that a pipeline which only calls the service never imports numba.
+_HOMES = {"AsyncClient": "hedgerow.client", "Client": "hedgerow.client", "Learner": "hedgerow.sessions.local"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hedgerow' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -52,6 +52,10 @@ class UnavailableError(HedgerowError):
     status = 503
 
 
+class StartError(HedgerowError):
+    """A setting or the stored data keeps the server, or a command, from starting."""
+
+
 def explain(error: ValidationError, field: str = "") -> str:
     """Names the first few faults. It never echoes the input, which may be NaN or huge."""
     faults = error.errors(include_url=False, include_context=False, include_input=False)

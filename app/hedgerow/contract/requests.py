@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from hedgerow import limits
 from hedgerow.contract.base import Id, Label, Name, Number, Request, TaskName
@@ -22,9 +22,7 @@ class LearnerOptions(Request):
 
     algorithm: Name | None = Field(None, description="The task's default if absent.")
     params: dict[str, Any] | None = Field(None, description="The algorithm's parameters.")
-    seed: int | None = Field(
-        None, ge=0, lt=2**63, description="Fixes every random draw. Generated if absent."
-    )
+    seed: int | None = Field(None, ge=0, lt=2**63, description="Fixes every random draw. Generated if absent.")
     prior: dict[Name, Weight] | None = Field(None, description="Each expert's starting weight, above 0.")
     labels: list[Label] | None = Field(
         None,
@@ -32,23 +30,15 @@ class LearnerOptions(Request):
         max_length=limits.LABELS,
         description="For vote and probability; [0, 1] if absent.",
     )
-    levels: list[Fraction] | None = Field(
-        None, max_length=limits.LEVELS, description="For quantiles, rising."
-    )
+    levels: list[Fraction] | None = Field(None, max_length=limits.LEVELS, description="For quantiles, rising.")
     loss: Literal["square", "absolute", "percentage", "pinball", "brier", "log"] | None = None
     level: Fraction | None = Field(None, description="The level of a forecast's pinball loss.")
     coverage: Fraction | None = Field(None, description="Asks a forecast for an interval, such as 0.9.")
     loss_range: Range | None = Field(None, description="For algorithms that need one; [0, 1] if absent.")
     gain_range: Range | None = Field(None, description="loss_range, for a choice that is settled with gains.")
-    fee: float | None = Field(
-        None, ge=0, lt=0.5, description="A portfolio's cost, a fraction of value traded."
-    )
-    max_share: float | None = Field(
-        None, gt=0, le=1, description="The most that a portfolio puts in one asset."
-    )
-    inertia: float | None = Field(
-        None, ge=0, le=1, description="The fraction of each trade that is not made."
-    )
+    fee: float | None = Field(None, ge=0, lt=0.5, description="A portfolio's cost, a fraction of value traded.")
+    max_share: float | None = Field(None, gt=0, le=1, description="The most that a portfolio puts in one asset.")
+    inertia: float | None = Field(None, ge=0, le=1, description="The fraction of each trade that is not made.")
 
 
 class LearnerSpec(LearnerOptions):
@@ -138,9 +128,7 @@ class CorrectOperation(Correction):
     round: Id
 
 
-Operation = Annotated[
-    CreateOperation | OpenOperation | SettleOperation | CorrectOperation, Field(discriminator="op")
-]
+Operation = Annotated[CreateOperation | OpenOperation | SettleOperation | CorrectOperation, Field(discriminator="op")]
 
 
 class Batch(Request):
@@ -156,3 +144,27 @@ class Batch(Request):
         max_length=limits.BATCH_OPERATIONS,
         description='Each has "op" (create, open, settle or correct), "session", "round", and that call\'s body.',
     )
+
+
+class Query(BaseModel):
+    """Query parameters, which arrive as text."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class SessionQuery(Query):
+    limit: int = Field(100, ge=1, le=limits.PAGE)
+    cursor: Id | None = Field(None, description="The previous page's next_cursor.")
+    search: str = Field("", pattern=r"^[^\x00]{0,128}$", description="Text that the id must hold, in any case.")
+
+
+class RoundQuery(Query):
+    limit: int = Field(100, ge=1, le=limits.PAGE)
+    cursor: int | None = Field(None, ge=0, le=2**32, description="The previous page's next_cursor.")
+    status: Literal["open", "settled", "void"] | None = None
+    order: Literal["oldest", "newest"] = Field("oldest", description="Which rounds come first.")
+
+
+class ReportQuery(Query):
+    last: int | None = Field(None, ge=1, le=2**32, description="Covers only the rounds that were settled last.")
+    hindsight: bool = Field(False, description="Finds the best rebalanced portfolio however long the history.")

@@ -14,6 +14,9 @@ from hedgerow.learning.setup import Setup
 from hedgerow.learning.tape import Tape, resize
 from hedgerow.learning.task import RowError
 
+SNAPSHOT_VERSION = 1
+"""Goes up when a snapshot's layout or meaning changes, with a migration that replays the stored ones."""
+
 _ONE_ROW = np.array([0, 1])
 _OPEN = np.array([kernel.OPEN])
 _SETTLE = np.array([kernel.SETTLE, kernel.STAND])
@@ -125,6 +128,8 @@ class Learner:
 
     def admit(self, count: int) -> None:
         """Makes room for new experts, each with the mean prior."""
+        if not count:
+            return
         most = self.algorithm.most_experts
         if self.experts + count > most:
             raise InvalidError(f"{self.algorithm.name} takes at most {most:,} experts, the retired included.")

@@ -23,11 +23,13 @@ class Roster:
             raise self.unknown(next(name for name in by_name if name not in self.places))
         return list(map(by_name.get, self.names))
 
-    def unknown(self, name: str) -> InvalidError:
-        # Letter case is the commonest slip, and the cut keeps a hostile name from costing seconds.
+    def nearest(self, name: str) -> str:
+        # Letter case is the commonest slip, and the cut keeps long names from costing seconds.
         folded = {known[:40].casefold(): known for known in self.active}
-        nearest = folded[get_close_matches(name[:40].casefold(), folded, n=1, cutoff=0)[0]]
+        return folded[get_close_matches(name[:40].casefold(), folded, n=1, cutoff=0)[0]]
+
+    def unknown(self, name: str) -> InvalidError:
         return InvalidError(
-            f"Unknown expert {name[:300]!r}; the nearest known one is {nearest!r}. Fix the name, add the "
+            f"Unknown expert {name[:300]!r}; the nearest known one is {self.nearest(name)!r}. Fix the name, add the "
             'expert, or create the session with "new_experts": "add".'
         )

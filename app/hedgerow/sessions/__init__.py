@@ -1,0 +1,1 @@
+"""The use cases: open, settle, correct, report, upload, export."""

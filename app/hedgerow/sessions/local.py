@@ -1,0 +1,116 @@
+"""A session in this process, with no server and no database: for notebooks and simulations."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from hedgerow.contract import answers, requests
+from hedgerow.contract.plain import plain
+from hedgerow.errors import InvalidError, explain
+from hedgerow.sessions import correcting, opening, settling, views
+from hedgerow.sessions.reporting import session_report
+from hedgerow.sessions.round import SETTLED, Checkpoint, Round
+from hedgerow.sessions.session import Session
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+class Learner:
+    """Takes the fields of `POST /v1/sessions`, and gives the answers that a server would."""
+
+    def __init__(self, task: str, experts: Sequence[str], **fields: Any) -> None:
+        request = _parse(requests.NewSession, task=task, experts=list(experts), **fields)
+        self._session = Session.create(request.id or "local", request, MemoryRecord())
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return views.standing(self._session.learner, self._session.roster)
+
+    def describe(self) -> answers.Session:
+        return answers.Session(**views.session_view(self._session))
+
+    def open(self, predictions: Any = None, *, id: str | None = None, awake: Any = None) -> answers.Opened:
+        request = _parse(requests.Opening, id=id, predictions=predictions, awake=awake)
+        return answers.Opened(**opening.open_round(self._session, id, request)[1])
+
+    def predict(self, predictions: Any = None, *, awake: Any = None) -> answers.Action:
+        request = _parse(requests.Predictions, predictions=predictions, awake=awake)
+        return answers.Action(**opening.predict(self._session, request))
+
+    def settle(self, round: str, outcome: Any = None, **fields: Any) -> answers.Settled:
+        """`fields` are `losses`, `gains` or `loss`, for the tasks that are settled with those."""
+        request = _parse(requests.Settlement, outcome=outcome, **fields)
+        return answers.Settled(**settling.settle(self._session, round, request)[1])
+
+    def settle_in_part(
+        self, round: str, outcome: Any = None, *, final: bool = False
+    ) -> answers.Settled | answers.Pending:
+        request = _parse(requests.PartialSettlement, outcome=outcome, final=final)
+        answer = settling.settle_in_part(self._session, round, request)[1]
+        return answers.Pending(**answer) if answer["status"] == "open" else answers.Settled(**answer)
+
+    def correct(self, round: str, outcome: Any = None, **fields: Any) -> answers.Settled:
+        request = _parse(requests.Correction, outcome=outcome, **fields)
+        return answers.Settled(**correcting.correct(self._session, round, request)[1])
+
+    def void(self, round: str) -> answers.Round:
+        return answers.Round(**correcting.withdraw(self._session, round, None)[1])
+
+    def round(self, round: str) -> answers.Round:
+        return answers.Round(**views.round_view(self._session, self._session.round(round)))
+
+    def add_expert(self, name: str) -> answers.Session:
+        return answers.Session(**opening.add_expert(self._session, None, _parse(requests.NewExpert, name=name).name)[1])
+
+    def retire_expert(self, name: str) -> answers.Session:
+        return answers.Session(**opening.retire_expert(self._session, None, name)[1])
+
+    def report(self, *, last: int | None = None, hindsight: bool = False) -> answers.Report:
+        query = _parse(requests.ReportQuery, last=last, hindsight=hindsight)
+        return answers.Report(**session_report(self._session, query.last, query.hindsight))
+
+
+class MemoryRecord:
+    def __init__(self) -> None:
+        self._rounds: list[Round] = []
+        self._by_id: dict[str, Round] = {}
+        self._by_closing: dict[int, dict[int, Round]] = {}
+        self._checkpoints: dict[int, Checkpoint] = {}
+
+    def find(self, round_id: str) -> Round | None:
+        return self._by_id.get(round_id)
+
+    def at(self, number: int) -> Round:
+        return self._rounds[number]
+
+    def keep(self, round: Round) -> None:
+        if round.number == len(self._rounds):
+            self._rounds.append(round)
+            self._by_id[round.id] = round
+        if round.closing is not None:
+            self._by_closing.setdefault(round.closing, {})[round.number] = round
+
+    def opened(self, first: int, stop: int) -> Iterator[Round]:
+        return iter(self._rounds[first:stop])
+
+    def closed(self, start: int, stop: int, opened_before: int) -> Iterator[Round]:
+        for position in range(start, stop):
+            yield from (round for round in self._by_closing.get(position, {}).values() if round.opening < opened_before)
+
+    def latest_closings(self, before: int, count: int) -> Sequence[int]:
+        closings = (round.closing or 0 for round in self._rounds if round.status == SETTLED)
+        return sorted((closing for closing in closings if closing < before), reverse=True)[:count]
+
+    def checkpoint(self, position: int) -> Checkpoint:
+        return self._checkpoints[position]
+
+    def keep_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._checkpoints[checkpoint.position] = checkpoint
+
+
+def _parse(model: type[Body], **fields: Any) -> Body:
+    try:
+        return model.model_validate(plain(fields))
+    except ValidationError as error:
+        raise InvalidError(explain(error)) from None

@@ -1,0 +1,164 @@
+"""Every query, within one transaction. Rows go in and out as tuples in their table's order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import ClauseElement, ColumnElement, Connection, Dialect, Table, bindparam, column, select, values
+
+from hedgerow.storage.tables import SPAN, checkpoints, rounds, sessions, uploads
+
+Row = Sequence[Any]
+SESSION_PROGRESS = "version", "updated_at", "position", "opened", "pending", "booked", "corrections", "snapshot"
+ROUND_PROGRESS = "status", "form", "closing", "closed_at", "outcomes", "verdict", "amendments", "replayed"
+_MOST_AT_ONCE = 512
+
+
+class Store:
+    def __init__(self, connection: Connection, exclusive: bool) -> None:
+        self.connection, self.exclusive = connection, exclusive
+
+    # Sessions
+
+    def lock_sessions(self, ids: Sequence[str]) -> Iterator[Row]:
+        """Locks in the order of ids, so that replicas cannot deadlock. Gives each id, key and version."""
+        return self._select_each(_lock_sessions, [(name,) for name in sorted(ids)])
+
+    def sessions(self, ids: Sequence[str]) -> Iterator[Row]:
+        return self._select_each(_sessions, [(name,) for name in ids])
+
+    def session(self, key: int) -> Row | None:
+        return self.connection.execute(select(sessions).where(sessions.c.key == key)).first()
+
+    def session_page(self, after: str, search: str, limit: int) -> Iterator[Row]:
+        # The ids are searched in their index, so that the rows which do not match are never read.
+        ids = select(sessions.c.id).where(sessions.c.id > after).order_by(sessions.c.id).limit(limit)
+        if search:
+            ids = ids.where(sessions.c.id.icontains(search, autoescape=True))
+        return iter(self.connection.execute(select(sessions).where(sessions.c.id.in_(ids)).order_by(sessions.c.id)))
+
+    def add_session(self, **fields: Any) -> int:
+        return int(self.connection.scalar(sessions.insert().returning(sessions.c.key), fields) or 0)
+
+    def advance_sessions(self, rows: list[Row]) -> None:
+        """Each row is SESSION_PROGRESS, then the key."""
+        self._run(_advance, (sessions, SESSION_PROGRESS), rows)
+
+    def change_session(self, key: int, *conditions: ColumnElement[bool], **fields: Any) -> bool:
+        change = sessions.update().where(sessions.c.key == key, *conditions).values(**fields)
+        return self.connection.execute(change).rowcount > 0
+
+    def remove_session(self, key: int) -> None:
+        self.connection.execute(uploads.delete().where(uploads.c.session == key))
+        self.connection.execute(sessions.delete().where(sessions.c.key == key))
+
+    def held_sessions(self, before: float) -> Sequence[int]:
+        return self.connection.scalars(select(sessions.c.key).where(sessions.c.held_until < before)).all()
+
+    # Rounds
+
+    def rounds_by_id(self, wanted: Sequence[tuple[int, str]]) -> Iterator[Row]:
+        return self._select_each(_rounds_by_id, wanted)
+
+    def rounds(
+        self, session: int, first: int, stop: int, *conditions: ColumnElement[bool], limit: int
+    ) -> Iterator[Row]:
+        """Those numbered from `first` up to `stop`, in order."""
+        query = select(rounds).where(_among(rounds, session, first, stop), *conditions).order_by(rounds.c.key)
+        return iter(self.connection.execute(query.limit(limit)))
+
+    def rounds_closed(self, session: int, start: int, stop: int, opened_before: int) -> Iterator[Row]:
+        """Those closed at the log positions from `start` up to `stop`."""
+        closed = rounds.c.session == session, rounds.c.closing >= start, rounds.c.closing < stop
+        return iter(self.connection.execute(select(rounds).where(*closed, rounds.c.opening < opened_before)))
+
+    def latest_closings(self, session: int, status: int, before: int, limit: int) -> Sequence[int]:
+        closed = rounds.c.session == session, rounds.c.closing < before, rounds.c.status == status
+        query = select(rounds.c.closing).where(*closed).order_by(rounds.c.closing.desc()).limit(limit)
+        return self.connection.scalars(query).all()
+
+    def add_rounds(self, rows: list[Row]) -> None:
+        self._run(_insert, (rounds,), rows)
+
+    def advance_rounds(self, rows: list[Row]) -> None:
+        """Each row is ROUND_PROGRESS, then the key."""
+        self._run(_advance, (rounds, ROUND_PROGRESS), rows)
+
+    # Checkpoints and uploads
+
+    def checkpoint(self, session: int, position: int) -> Row:
+        return next(self._select_each(_checkpoints, [(session * SPAN + position,)]))
+
+    def add_checkpoints(self, rows: list[Row]) -> None:
+        self._run(_insert, (checkpoints,), rows)
+
+    def uploads(self, session: int) -> dict[str, bytes]:
+        query = select(uploads.c.digest, uploads.c.answer).where(uploads.c.session == session)
+        return {digest: answer for digest, answer in self.connection.execute(query)}
+
+    def add_uploads(self, session: int, answers: dict[str, bytes]) -> None:
+        self._run(_insert, (uploads,), [(session, *upload) for upload in answers.items()])
+
+    def erase(self, table: Table, session: int, first: int, limit: int = SPAN) -> int:
+        """Deletes up to `limit` of a session's rounds or checkpoints from `first` on, and says how many."""
+        doomed = select(table.c.key).where(_among(table, session, first, SPAN)).limit(limit)
+        return self.connection.execute(table.delete().where(table.c.key.in_(doomed))).rowcount
+
+    # The statements of a live round are compiled once, since building their parameters by name would cost more
+    # than running them.
+
+    def _run(self, build: Callable[..., ClauseElement], shape: tuple[Any, ...], rows: list[Row]) -> None:
+        if rows:
+            self.connection.exec_driver_sql(_compiled(self.connection.dialect, build, *shape), rows)
+
+    def _select_each(self, build: Callable[[int], ClauseElement], wanted: Sequence[tuple[Any, ...]]) -> Iterator[Row]:
+        for start in range(0, len(wanted), _MOST_AT_ONCE):
+            some = wanted[start : start + _MOST_AT_ONCE]
+            # Padded to a power of two, so that few statements are ever compiled.
+            size = 1 << (len(some) - 1).bit_length()
+            parameters = [value for item in some for value in item] + [None] * (len(some[0]) * (size - len(some)))
+            sql = _compiled(self.connection.dialect, build, size)
+            yield from self.connection.exec_driver_sql(sql, tuple(parameters)).all()
+
+
+def _among(table: Table, session: int, first: int, stop: int) -> ColumnElement[bool]:
+    return table.c.key.between(session * SPAN + first, session * SPAN + stop - 1)
+
+
+@cache
+def _compiled(dialect: Dialect, build: Callable[..., ClauseElement], *shape: Any) -> str:
+    return str(build(*shape).compile(dialect=dialect))
+
+
+def _slots(name: str, like: ColumnElement[Any], size: int) -> list[Any]:
+    return [bindparam(f"{name}{place}", type_=like.type) for place in range(size)]
+
+
+def _insert(table: Table) -> ClauseElement:
+    return table.insert()
+
+
+def _advance(table: Table, fields: Sequence[str]) -> ClauseElement:
+    change = table.update().ordered_values(*((field, bindparam(field)) for field in fields))
+    return change.where(table.c.key == bindparam("wanted"))
+
+
+def _sessions(size: int) -> ClauseElement:
+    return select(sessions).where(sessions.c.id.in_(_slots("id", sessions.c.id, size)))
+
+
+def _lock_sessions(size: int) -> ClauseElement:
+    query = select(sessions.c.id, sessions.c.key, sessions.c.version).order_by(sessions.c.id).with_for_update()
+    return query.where(sessions.c.id.in_(_slots("id", sessions.c.id, size)))
+
+
+def _checkpoints(size: int) -> ClauseElement:
+    return select(checkpoints).where(checkpoints.c.key.in_(_slots("key", checkpoints.c.key, size)))
+
+
+def _rounds_by_id(size: int) -> ClauseElement:
+    pairs = zip(_slots("session", rounds.c.session, size), _slots("id", rounds.c.id, size), strict=True)
+    wanted = values(column("session"), column("id"), name="wanted").data(list(pairs)).cte("wanted")
+    return select(rounds).join_from(
+        wanted, rounds, (rounds.c.session == wanted.c.session) & (rounds.c.id == wanted.c.id)
+    )

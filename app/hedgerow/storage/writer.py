@@ -1,0 +1,99 @@
+"""Group commit: one thread takes all the jobs that are queued, commits them once, and only then answers."""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from hedgerow import limits
+from hedgerow.errors import UnavailableError
+from hedgerow.storage.database import Database, RaceError
+from hedgerow.storage.store import Store
+
+STUCK_AFTER = 10.0
+"""Seconds in one transaction after which those who wait are told to retry."""
+GROUP_WEIGHT = 1_000
+"""Operations in one commit, so that small jobs never wait long behind large ones."""
+_RACE_TRIES = 5
+
+
+class Worker(Protocol):
+    def apply(self, store: Store, jobs: Sequence[Any]) -> list[Any]:
+        """Gives each job's result or error. It may be called again with the same jobs."""
+
+    def forget(self) -> None:
+        """Drops what it remembers, since the transaction failed."""
+
+
+class Writer:
+    def __init__(self, database: Database, worker: Worker) -> None:
+        self._database, self._worker = database, worker
+        self._loop = asyncio.get_running_loop()
+        self._queue: queue.SimpleQueue[tuple[Any, int, asyncio.Future[Any]] | None] = queue.SimpleQueue()
+        self.waiting: set[asyncio.Future[Any]] = set()
+        self._busy_since: float | None = None
+        self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
+        self._thread.start()
+        self._watch()
+
+    def submit(self, job: Any, weight: int = 1) -> asyncio.Future[Any]:
+        """The future is done once the job's transaction is on disk."""
+        if len(self.waiting) >= limits.QUEUE or self._stuck:
+            raise UnavailableError("The server is overloaded. Retry shortly with the same ids.")
+        future = self._loop.create_future()
+        self.waiting.add(future)
+        self._queue.put((job, weight, future))
+        return future
+
+    async def close(self) -> None:
+        """Finishes what was accepted."""
+        self._timer.cancel()
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join, STUCK_AFTER)
+
+    def _watch(self) -> None:
+        self._stuck = time.monotonic() - (self._busy_since or time.monotonic()) > STUCK_AFTER
+        if self._stuck:
+            error = UnavailableError("The database is not answering. Retry with the same ids.")
+            self._answer(list(self.waiting), [error] * len(self.waiting))
+        self._timer = self._loop.call_later(0.5, self._watch)
+
+    def _run(self) -> None:
+        while item := self._queue.get():
+            group, weight = [item], item[1]
+            while weight < GROUP_WEIGHT and not self._queue.empty():
+                if (item := self._queue.get()) is None:
+                    self._queue.put(None)
+                    break
+                group.append(item)
+                weight += item[1]
+            jobs, _, futures = zip(*group, strict=True)
+            self._busy_since = time.monotonic()
+            results = self._commit(jobs)
+            self._busy_since = None
+            self._loop.call_soon_threadsafe(self._answer, futures, results)
+
+    def _commit(self, jobs: Sequence[Any], tries: int = _RACE_TRIES) -> list[Any]:
+        try:
+            with self._database.writing() as store:
+                return self._worker.apply(store, jobs)
+        except Exception as error:
+            self._worker.forget()
+            if isinstance(error, RaceError) and tries > 1:
+                return self._commit(jobs, tries - 1)
+            if isinstance(error, UnavailableError) or len(jobs) == 1:
+                return [error] * len(jobs)
+            # One job broke the transaction. Alone, it harms no other.
+            return [result for job in jobs for result in self._commit([job])]
+
+    def _answer(self, futures: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> None:
+        self.waiting.difference_update(futures)
+        for future, result in zip(futures, results, strict=True):
+            if future.done():
+                continue
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
+                future.set_result(result)
