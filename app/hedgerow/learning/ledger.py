@@ -4,15 +4,19 @@ The book is a few numbers for each strategy, then four for each asset, so that a
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from hedgerow.learning.jit import Array, exact, inline
+import numpy as np
+
+from hedgerow.learning.jit import Array, compile_kernel, exact, inline
 from hedgerow.learning.numerics import awake
 from hedgerow.learning.rule import Row
 
 STRATEGIES = ("learner", "even_rebalancing", "buy_and_hold")
 LEARNER, EVEN, BOUGHT = range(3)
-LOG_WEALTH, PEAK, DRAWDOWN, TURNOVER, MEAN_RETURN, SPREAD, FIGURES = range(7)
+LOG_WEALTH, PEAK, DRAWDOWN, TURNOVER, MEAN_RETURN, SPREAD, GROWTH, FIGURES = range(8)
 PERIODS, LATEST, ASSETS = range(3 * FIGURES, 3 * FIGURES + 3)
 SERVED, STRIDE = 3, 4
 """An asset has each strategy's booked share, then its share in the latest action that was served."""
@@ -29,9 +33,9 @@ def _at(asset: int, column: int) -> int:
 
 
 @inline
-def relative(row: Row, asset: int) -> float:
+def relative(outcome: Array, asset: int) -> float:
     """A suspended asset with no price is taken not to have moved."""
-    return row.outcome[asset] if awake(row.outcome[asset]) else 1.0
+    return outcome[asset] if awake(outcome[asset]) else 1.0
 
 
 @inline
@@ -51,60 +55,64 @@ def hold(book: Array, row: Row) -> None:
 @inline
 def drift(book: Array, row: Row) -> None:
     if row.number == book[LATEST]:
-        _grow(book, SERVED, row.action, row)
+        _grow(book, SERVED, row.action, row.outcome)
 
 
 @inline
 def account(fee: float, book: Array, row: Row) -> None:
     """Books a closed round. A voided one has no outcome, and leaves no trace."""
-    presence, shares = row.predictions[0], row.work[0]
-    count = priced = 0
-    frozen = 0.0
-    for i in range(len(shares)):
-        count += awake(presence[i])
+    priced = 0
+    for i in range(len(row.action)):
         priced += awake(row.outcome[i])
-        frozen += 0.0 if awake(presence[i]) else book[_at(i, EVEN)]
-    if priced == 0:
-        if row.number == book[LATEST]:
-            for i in range(len(shares)):
-                book[_at(i, SERVED)] = book[_at(i, LEARNER)]
-        return
-    book[PERIODS] += 1
-    for strategy in range(len(STRATEGIES)):
-        for i in range(len(shares)):
-            held = book[_at(i, strategy)]
-            if strategy == LEARNER:
-                shares[i] = row.action[i]
-            elif awake(presence[i]) and (strategy == EVEN or book[PERIODS] == 1):
-                shares[i] = (1 - frozen) / count
-            else:
-                shares[i] = held
-        _trade(fee, book, strategy, shares, row)
+    if priced:
+        _book(fee, book, row.action, row.predictions[0], row.outcome, row.work[0])
+    elif row.number == book[LATEST]:
+        for i in range(len(row.action)):
+            book[_at(i, SERVED)] = book[_at(i, LEARNER)]
 
 
 @inline
-def _trade(fee: float, book: Array, strategy: int, shares: Array, row: Row) -> None:
+def _book(fee: float, book: Array, action: Array, presence: Array, outcome: Array, shares: Array) -> None:
+    count, frozen = 0, 0.0
+    for i in range(len(shares)):
+        count += awake(presence[i])
+        frozen += 0.0 if awake(presence[i]) else book[_at(i, EVEN)]
+    book[PERIODS] += 1
+    for strategy in range(len(STRATEGIES)):
+        for i in range(len(shares)):
+            if strategy == LEARNER:
+                shares[i] = action[i]
+            elif awake(presence[i]) and (strategy == EVEN or book[PERIODS] == 1):
+                shares[i] = max(1 - frozen, 0.0) / count
+            else:
+                shares[i] = book[_at(i, strategy)]
+        _trade(fee, book, strategy, shares, outcome)
+
+
+@inline
+def _trade(fee: float, book: Array, strategy: int, shares: Array, outcome: Array) -> None:
     traded = 0.0
     if book[PERIODS] > 1:  # The first allocation is where the holdings start, not a trade.
         for i in range(len(shares)):
             traded += abs(shares[i] - book[_at(i, strategy)])
-    growth = max(1 - fee * traded, 0.0) * _grow(book, strategy, shares, row)
+    growth = max(1 - fee * traded, 0.0) * _grow(book, strategy, shares, outcome)
     _record(book[strategy * FIGURES :], growth, traded, book[PERIODS])
 
 
 @inline
-def _grow(book: Array, column: int, shares: Array, row: Row) -> float:
+def _grow(book: Array, column: int, shares: Array, outcome: Array) -> float:
     """Lets `shares` drift with prices into a column of the book, and gives their growth."""
     growth = 0.0
     for i in range(len(shares)):
-        growth += shares[i] * relative(row, i)
+        growth += shares[i] * relative(outcome, i)
     for i in range(len(shares)):
-        book[_at(i, column)] = shares[i] * relative(row, i) / growth if growth > 0 else shares[i]
+        book[_at(i, column)] = shares[i] * relative(outcome, i) / growth if growth > 0 else shares[i]
     return growth
 
 
 @exact
 def _record(figures: Array, growth: float, traded: float, periods: float) -> None:
+    figures[GROWTH] = growth
     figures[LOG_WEALTH] += math.log(growth) if growth > 0 else -math.inf
     figures[PEAK] = max(figures[PEAK], figures[LOG_WEALTH])
     figures[DRAWDOWN] = max(figures[DRAWDOWN], figures[PEAK] - figures[LOG_WEALTH])
@@ -113,6 +121,30 @@ def _record(figures: Array, growth: float, traded: float, periods: float) -> Non
     surprise = growth - 1 - figures[MEAN_RETURN]
     figures[MEAN_RETURN] += surprise / periods
     figures[SPREAD] += surprise * (growth - 1 - figures[MEAN_RETURN])
+
+
+def growths(fee: float, actions: Array, presence: Array, outcomes: Array) -> Array:
+    """Each strategy's growth after fees, as `[period, strategy]`, from three arrays `[period, asset]`."""
+    periods, assets = outcomes.shape
+    found = np.empty((periods, len(STRATEGIES)))
+    arrays = map(np.ascontiguousarray, (actions, presence, outcomes))
+    _growths_kernel()(fee, *arrays, np.zeros(size(assets)), np.empty(assets), found)
+    return found
+
+
+def _book_all(
+    fee: float, actions: Array, presence: Array, outcomes: Array, book: Array, work: Array, found: Array
+) -> None:
+    for period in range(len(found)):
+        _book(fee, book, actions[period], presence[period], outcomes[period], work)
+        for strategy in range(len(STRATEGIES)):
+            found[period, strategy] = book[strategy * FIGURES + GROWTH]
+
+
+@cache
+def _growths_kernel() -> Callable[..., None]:
+    signature = "void(f8, f8[:,::1], f8[:,::1], f8[:,::1], f8[::1], f8[::1], f8[:,::1])"
+    return compile_kernel(_book_all, "growths", signature)
 
 
 def wealth(log_wealth: float) -> float:

@@ -83,7 +83,7 @@ def _cap(shares: Array, presence: Array, free: float, most: float) -> None:
 def score(row: Row, measures: Array) -> tuple[float, float, float]:
     growth = even = count = 0.0
     for i in range(len(row.losses)):
-        relative = ledger.relative(row, i)
+        relative = ledger.relative(row.outcome, i)
         growth += row.action[i] * relative
         row.losses[i] = row.predictions[0, i] - math.log(max(relative, FLOOR))  # NaN for a sleeper
         even += relative if awake(row.predictions[0, i]) else 0.0
@@ -106,7 +106,7 @@ def observe(settings: Array, book: Array, learned: Row, served: Row) -> None:
 
 
 @inline
-def account(settings: Array, book: Array, row: Row) -> None:
+def keep_books(settings: Array, book: Array, row: Row) -> None:
     ledger.account(settings[FEE], book, row)
 
 
@@ -115,7 +115,7 @@ class Portfolio(Picking):
     default_algorithm = "online_newton_step"
     baseline = "even rebalancing"
     keeps_ledger = True
-    moves = Moves(act, score, linearise, finish, ledger.hold, observe, account)
+    moves = Moves(act, score, linearise, finish, ledger.hold, observe, keep_books)
 
     def __init__(self, spec: LearnerSpec) -> None:
         fields = {"fee": spec.fee or 0.0, "max_share": spec.max_share or 1.0, "inertia": spec.inertia or 0.0}

@@ -1,0 +1,108 @@
+"""How to run a backtest, and what it found."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from hedgerow.contract.answers import Opened
+from hedgerow.contract.base import Answer, TaskName
+from hedgerow.contract.tables import Reading, TableOptions
+
+MOST_SWITCHES = 1_000
+MOST_ACTION_CELLS = 1_000_000
+"""With `actions`, the most rows × (experts + labels or levels) × algorithms."""
+MOST_SERIES_EXPERTS = 500_000
+"""The most series × experts."""
+
+
+class BacktestOptions(TableOptions):
+    """The task's own fields are checked as those of a new session are."""
+
+    task: TaskName | None = Field(None, description="Default: inferred from the table.")
+    algorithm: list[str] = Field([], description="The algorithms to run. Default: every one that fits.")
+    params: str | None = Field(None, description='The parameters of a single algorithm, as JSON: `{"eta": 0.1}`.')
+    seed: int = Field(0, description="Fixes every random draw.")
+    loss: str | None = Field(None, description="`square`, `absolute`, `percentage`, `pinball`, `brier` or `log`.")
+    level: float | None = Field(None, description="The level of a forecast's pinball loss.")
+    coverage: float | None = Field(None, description="Asks a forecast for an interval, such as 0.9.")
+    loss_range: list[float] | None = Field(None, description="`low,high`, for algorithms that need one.")
+    gain_range: list[float] | None = Field(None, description="loss_range, for a table of gains.")
+    fee: float | None = Field(None, description="A portfolio's cost, a fraction of the value traded.")
+    max_share: float | None = Field(None, description="The most that a portfolio puts in one asset.")
+    inertia: float | None = Field(None, description="The fraction of each trade that is not made.")
+    gains: bool = Field(False, description="The table is a choice's, and holds gains in place of losses.")
+    confirm: bool = Field(False, description="Accepts price relatives that look like returns or prices.")
+    switches: int | None = Field(
+        None, ge=0, le=MOST_SWITCHES, description="Adds the best sequence of experts with so many switches at most."
+    )
+    actions: bool = Field(False, description="Includes each round's action and weights in the answer.")
+
+    @field_validator("loss_range", "gain_range", mode="before")
+    @classmethod
+    def _split(cls, given: Any) -> Any:
+        """A range comes as two values, or as one text with a comma."""
+        parts = [given] if isinstance(given, str) else given
+        if isinstance(parts, list | tuple) and len(parts) == 1 and isinstance(parts[0], str):
+            return parts[0].strip("[] ").split(",")
+        return parts or None
+
+
+class Significance(Answer):
+    """The Diebold-Mariano test of an algorithm's losses against the baseline's."""
+
+    gain: float = Field(description="The baseline's mean_loss less the algorithm's.")
+    statistic: float | None = Field(description="Positive where the algorithm did better.")
+    p_value: float | None = Field(description="Two-sided. Null where the table is too short for a test.")
+    verdict: Literal["better", "worse", "noise", "too short"] = Field(description="At the 5% level.")
+
+
+class Ranked(Answer):
+    rank: int = Field(description="Its place among results and benchmarks together, from 1.")
+    mean_loss: float = Field(description="The mean over rows. A portfolio's is after fees.")
+    score: float = Field(description="The same, in the backtest's unit.")
+
+
+class BacktestRound(Opened):
+    loss: float | None = Field(description="Null while the round is open.")
+
+
+class AlgorithmResult(Ranked):
+    algorithm: str
+    expected_mean_loss: float = Field(description="mean_loss with the luck of each draw averaged out.")
+    versus_baseline: Significance
+    spec: dict[str, Any] | None = Field(None, description="The body that creates the same session. Not in a series.")
+    weights: dict[str, float] | None = Field(None, description="The last ones. With several series, see each.")
+    metrics: dict[str, Any] | None = Field(None, description="As in a report. With several series, see each.")
+    rounds: list[BacktestRound] | None = Field(None, description="With `actions`. With several series, see each.")
+
+
+class Benchmark(Ranked):
+    name: str = Field(description="Such as mean, median, best_expert, best_mix or best_switching.")
+    hindsight: bool = Field(description="Whether it is an oracle, chosen with all outcomes known.")
+    expert: str | None = Field(None, description="The best expert or asset.")
+    weights: dict[str, float] | None = Field(None, description="The best mix, over the experts that are in it.")
+
+
+class LeftOut(Answer):
+    name: str = Field(description="An algorithm or an oracle.")
+    reason: str
+
+
+class SeriesResult(Answer):
+    series: str
+    rows: int = Field(description="Those that were scored. Without any, the lists are empty.")
+    results: list[AlgorithmResult]
+    benchmarks: list[Benchmark]
+
+
+class Backtest(Answer):
+    table: Reading
+    task: TaskName
+    unit: str = Field(description="What a score is, such as RMSE or wealth.")
+    higher_is_better: bool = Field(description="True of wealth and of gains.")
+    baseline: str = Field(description="The benchmark that each algorithm is tested against.")
+    rows: int = Field(description="Those that were scored.")
+    results: list[AlgorithmResult] = Field(description="The best first.")
+    benchmarks: list[Benchmark] = Field(description="The best first.")
+    left_out: list[LeftOut]
+    series: list[SeriesResult] = Field(description="Empty unless the table has several series.")

@@ -1,0 +1,167 @@
+"""What could have been had with hindsight: the best fixed mix of experts, and the best sequence of them.
+
+Every mix is found by one method, Newton's with a logarithmic barrier on the simplex.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from hedgerow.learning.jit import Array, compile_kernel
+from hedgerow.learning.losses import FLOOR
+
+Objective = Callable[[Array, float], float]
+Derivatives = Callable[[Array, float], tuple[Array, Array]]
+"""Both take the weights and a width, by which a loss that has a kink is smoothed."""
+
+_PRECISION = 1e-10
+_FIRST_ASSETS = 8
+_BATCH_CELLS = 2**17
+
+
+def best_square_mix(errors: Array) -> Array:
+    """The weights with the least squared error, for `errors[row, expert]`."""
+    products = errors.T @ errors / len(errors)
+    return _minimise(
+        lambda weights, _: float(weights @ products @ weights),
+        lambda weights, _: (2 * products @ weights, 2 * products),
+        _start(products.diagonal()),
+    )
+
+
+def best_pinball_mix(errors: Array, level: float) -> Array:
+    """The weights with the least pinball loss. At the level ½ they have the least absolute error."""
+
+    def objective(weights: Array, width: float) -> float:
+        error = errors @ weights
+        return float((0.5 - level) * error.mean() + np.sqrt(error**2 + width**2).mean() / 2)
+
+    def derivatives(weights: Array, width: float) -> tuple[Array, Array]:
+        error = errors @ weights
+        size = np.sqrt(error**2 + width**2)
+        slopes, bends = 0.5 - level + error / size / 2, (width / size) ** 2 / size / 2
+        return slopes @ errors / len(errors), _products(errors, bends)
+
+    return _minimise(objective, derivatives, _start(np.einsum("ti,ti->i", errors, errors)))
+
+
+def best_log_mix(values: Array) -> Array:
+    """The weights with the greatest mean of ln(values @ weights), for `values[row, expert]` above 0."""
+    # Few experts are ever in it, so it is solved over those that promise most until no other would add.
+    weights, promise = np.zeros(values.shape[1]), values.sum(axis=0)
+    chosen = np.argsort(-promise)[:_FIRST_ASSETS]
+    while True:
+        weights[chosen] = _best_log_mix(values[:, chosen])
+        promise = (1 / (values @ weights)) @ values / len(values)
+        promise[chosen] = 0
+        joining = np.argsort(-promise)[: min(len(chosen), np.count_nonzero(promise > 1 + _PRECISION))]
+        if not len(joining):
+            return weights
+        chosen = np.concatenate([chosen, joining])
+
+
+def best_rebalanced(relatives: Array) -> tuple[float, Array]:
+    """The log-wealth, before fees, and the weights of the best constant rebalanced portfolio.
+
+    `relatives[period, asset]` is NaN for a suspended asset, which is taken not to have moved.
+    """
+    if not len(relatives):
+        return 0.0, np.full(relatives.shape[1], 1 / relatives.shape[1])
+    values = np.where(np.isnan(relatives), 1.0, np.maximum(relatives, FLOOR))
+    weights = best_log_mix(values)
+    return float(np.log(values @ weights).sum()), weights
+
+
+def best_switching(losses: Array, switches: int, cost: float = 0.0) -> float:
+    """The least total of `losses[round, expert]` with so many switches at most, each of which costs `cost`."""
+    totals = np.zeros((min(switches, len(losses)) + 1, losses.shape[1]))
+    _switching_kernel()(np.ascontiguousarray(losses), cost, totals)
+    return float(totals.min())
+
+
+def _switch(losses: Array, cost: float, totals: Array) -> None:
+    """`totals[k, i]` is the least loss of a sequence that has k switches at most and ends with expert i."""
+    for t in range(len(losses)):
+        fewer = np.inf
+        for k in range(len(totals)):
+            least = np.inf
+            for i in range(losses.shape[1]):
+                least = min(least, totals[k, i])
+                totals[k, i] = min(totals[k, i], fewer + cost) + losses[t, i]
+            fewer = least
+
+
+@cache
+def _switching_kernel() -> Callable[[Array, float, Array], None]:
+    return compile_kernel(_switch, "switching", "void(f8[:,::1], f8, f8[:,::1])")
+
+
+def _best_log_mix(values: Array) -> Array:
+    def derivatives(weights: Array, _: float) -> tuple[Array, Array]:
+        slopes = 1 / (values @ weights)
+        return -slopes @ values / len(values), _products(values, slopes**2)
+
+    even = np.full(values.shape[1], 1 / values.shape[1])
+    return _minimise(lambda weights, _: -float(np.log(values @ weights).mean()), derivatives, even, scale=1e-3)
+
+
+def _products(values: Array, factors: Array) -> Array:
+    """The mean over rows of factor · row rowᵀ, in batches so that the table is never copied whole."""
+    total, rows = np.zeros((values.shape[1],) * 2), max(_BATCH_CELLS // values.shape[1], values.shape[1])
+    for start in range(0, len(values), rows):
+        batch = values[start : start + rows]
+        total += (batch.T * factors[start : start + rows]) @ batch
+    return total / len(values)
+
+
+def _start(squares: Array) -> Array:
+    """Weights under which no expert, however wild, makes most of the error. A perfect one has them all."""
+    weights = 1 / np.sqrt(squares) if squares.all() else (squares == 0).astype(np.float64)
+    return np.asarray(weights / weights.sum())
+
+
+def _minimise(objective: Objective, derivatives: Derivatives, weights: Array, scale: float | None = None) -> Array:
+    """Follows the barrier's path until the objective is within `_PRECISION × scale` of its least value.
+
+    Without a `scale`, the objective is never negative and is its own scale.
+    """
+    count, first = len(weights), scale or objective(weights, 0.0)
+    if count == 1 or not first > 0:
+        return weights
+    width = before = first
+    while True:
+        for _ in range(50):
+            weights, gain = _newton(objective, derivatives, weights, width, before)
+            if gain < width / count / 10 and before == width:
+                break
+            before = width
+        # Where the experts can be mixed without error, rounding sets the limit.
+        if width <= _PRECISION * (scale or max(objective(weights, 0.0), first * 1e-4)):
+            return weights
+        before, width = width, width / 20
+
+
+def _newton(
+    objective: Objective, derivatives: Derivatives, weights: Array, width: float, before: float
+) -> tuple[Array, float]:
+    """One damped step, and the gain that it promised. Taking the curvature at the width `before` makes the
+    first step at a new width follow the path."""
+    barrier = width / len(weights)
+    gradient, hessian = derivatives(weights, width)
+    # Steps are relative to each weight, which keeps the system well scaled as weights go to 0.
+    slopes = weights * (gradient - gradient @ weights) - barrier + width * weights
+    system = hessian * np.outer(weights, weights)
+    system[np.diag_indices(len(weights))] += before / len(weights) + 1e-14 * system.diagonal()
+    free, balance = np.linalg.solve(system, np.stack([-slopes, weights], axis=1)).T
+    step = free - balance * (weights @ free) / (weights @ balance)
+    gain, start = float(-slopes @ step), objective(weights, width)
+    length = 0.99 / max(-step.min(), 0.99)
+    for _ in range(30):
+        moved = weights * (1 + length * step)
+        if objective(moved, width) - start - barrier * np.log1p(length * step).sum() <= -length * gain / 10:
+            return moved / moved.sum(), gain
+        if length * gain < 1e-15 * abs(start):
+            break
+        length /= 3
+    return weights, 0.0
