@@ -1,5 +1,6 @@
 """Every refusal that Hedgerow gives. The server turns these into problem answers, and the client back."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pydantic import ValidationError
@@ -58,11 +59,14 @@ class StartError(HedgerowError):
 
 def explain(error: ValidationError, field: str = "") -> str:
     """Names the first few faults. It never echoes the input, which may be NaN or huge."""
-    faults = error.errors(include_url=False, include_context=False, include_input=False)
+    return explain_faults(error.errors(include_url=False, include_context=False, include_input=False), field)
+
+
+def explain_faults(faults: Sequence[Any], field: str = "") -> str:
     sentences = []
     for fault in faults[:3]:
         where = ".".join(str(part)[:300] for part in (field, *fault["loc"]) if part != "") or "body"
-        sentences.append(f"{where}: {_WORDING.get(fault['type'], fault['msg'])}.")
+        sentences.append(f"{where}: {_WORDING.get(fault['type'], fault['msg'][:300])}.")
     return " ".join(sentences) + (f" There are {len(faults) - 3} more faults." if len(faults) > 3 else "")
 
 

@@ -18,7 +18,7 @@ TaskName = Literal["vote", "choice", "forecast", "probability", "quantiles", "po
 class Request(BaseModel):
     """A JSON body. Nothing is coerced and nothing is ignored, so that a mistake is never learned."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class Answer(BaseModel):

@@ -149,7 +149,7 @@ class Batch(Request):
 class Query(BaseModel):
     """Query parameters, which arrive as text."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
 
 class SessionQuery(Query):

@@ -15,7 +15,7 @@ TimeFormat = Literal["day-first", "month-first", "year-first", "serial", "number
 class TableOptions(BaseModel):
     """These are also query parameters and command options, so values may arrive as text."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
     time: str | None = Field(None, description="The column of times. Default: `time`, `date`, `timestamp` or the like.")
     outcome: str | None = Field(None, description="The column of outcomes. Default: `outcome`.")
@@ -75,3 +75,8 @@ class Reading(Answer):
     skipped: dict[str, int] = Field(description="How many of the file's rows were left out, by reason.")
     ignored: list[str] = Field(description="The columns that were left out.")
     resorted: bool = Field(description="Whether rows had to be sorted into time order.")
+
+
+class HistoryOptions(TableOptions):
+    gains: bool = Field(False, description="For choice: the table holds gains, not losses.")
+    confirm: bool = Field(False, description="Accepts price relatives that look like returns or prices.")

@@ -51,6 +51,11 @@ class Learner:
         learner.memory.prior[:] = setup.prior
         return learner
 
+    @property
+    def footprint(self) -> int:
+        """Roughly the bytes of memory that it takes."""
+        return 5_000 + self._flat.nbytes + self._work.nbytes + 2 * self._spare.nbytes + self._everyone.nbytes
+
     def snapshot(self) -> bytes:
         return self._flat.tobytes()
 

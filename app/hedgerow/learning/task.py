@@ -55,7 +55,11 @@ class Task(ABC):
     no_guarantee: str | None = None
     """Why no theorem covers this task as it is set up."""
 
-    def __init__(
+    @abstractmethod
+    def __init__(self, spec: LearnerSpec) -> None:
+        """Reads the task's own fields, and calls `configure`."""
+
+    def configure(
         self,
         spec: LearnerSpec,
         fields: dict[str, Any],
@@ -72,13 +76,15 @@ class Task(ABC):
         low, high = self.loss_range = tuple(spec.loss_range or loss_range)
         if not high - low >= 1 / limits.MAGNITUDE:
             raise InvalidError("loss_range: give [low, high], with low below high.")
-        self.settings = np.array(
-            [losses.CODES.get(fields.get("loss", ""), -1), low, high, *settings], np.float64
-        )
+        self.settings = np.array([losses.CODES.get(fields.get("loss", ""), -1), low, high, *settings], np.float64)
         self.levels = np.array(levels, np.float64)
 
     def action_size(self, experts: int) -> int:
         return self.width
+
+    def choices(self, experts: int) -> int:
+        """How many labels or experts the action is an index into; 0 where it is no index."""
+        return 0
 
     def book_size(self, experts: int) -> int:
         return 0

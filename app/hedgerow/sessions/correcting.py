@@ -30,8 +30,7 @@ def correct(session: Session, round_id: str, request: Correction) -> Reply:
         views.verdict_of(session, round, revision)  # Refuses a loss out of range before anything changes.
     except RowError as error:
         raise word(session, error) from None
-    round.note(earlier=[(told.outcomes.tolist(), told.form, told.verdict and list(told.verdict)) for told in history])
-    round.outcomes, round.form = outcomes, form
+    round.revise([*history, revision])
     _relearn(session, round)
     round.verdict = views.verdict_of(session, round, revision)
     return 200, views.settled_view(session, round, round.verdict, len(history) + 1)

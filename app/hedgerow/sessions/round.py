@@ -52,6 +52,12 @@ class Round:
     def was_settled(self) -> bool:
         return self.status == SETTLED or self.noted("withdrawn", False)
 
+    def revise(self, history: Sequence[Revision]) -> None:
+        """Makes the last of these the current outcome, and keeps the others."""
+        *earlier, (self.outcomes, self.form, self.verdict) = history
+        if earlier:
+            self.note(earlier=[(old.tolist(), form, verdict and list(verdict)) for old, form, verdict in earlier])
+
     def noted(self, name: str, default: Any = None) -> Any:
         return self.amendments.get(name, default) if self.amendments else default
 

@@ -4,19 +4,37 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ClauseElement, ColumnElement, Connection, Dialect, Table, bindparam, column, select, values
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Select,
+    Table,
+    bindparam,
+    column,
+    func,
+    select,
+    values,
+)
 
-from hedgerow.storage.tables import SPAN, checkpoints, rounds, sessions, uploads
+from hedgerow.storage.tables import ROUND_PROGRESS, SESSION_PROGRESS, SPAN, checkpoints, rounds, sessions, uploads
 
 Row = Sequence[Any]
-SESSION_PROGRESS = "version", "updated_at", "position", "opened", "pending", "booked", "corrections", "snapshot"
-ROUND_PROGRESS = "status", "form", "closing", "closed_at", "outcomes", "verdict", "amendments", "replayed"
 _MOST_AT_ONCE = 512
 
 
 class Store:
     def __init__(self, connection: Connection, exclusive: bool) -> None:
         self.connection, self.exclusive = connection, exclusive
+
+    def end_snapshot(self) -> None:
+        """For a reader whose rows nobody changes. SQLite cannot recycle its log while a snapshot lasts."""
+        self.connection.rollback()
+
+    def touch(self) -> None:
+        """A write that changes nothing, to find out whether writes work."""
+        self.connection.exec_driver_sql("UPDATE alembic_version SET version_num = version_num")
 
     # Sessions
 
@@ -30,12 +48,11 @@ class Store:
     def session(self, key: int) -> Row | None:
         return self.connection.execute(select(sessions).where(sessions.c.key == key)).first()
 
-    def session_page(self, after: str, search: str, limit: int) -> Iterator[Row]:
-        # The ids are searched in their index, so that the rows which do not match are never read.
-        ids = select(sessions.c.id).where(sessions.c.id > after).order_by(sessions.c.id).limit(limit)
+    def session_ids(self, after: str, search: str, limit: int) -> Sequence[str]:
+        query = select(sessions.c.id).where(sessions.c.id > after).order_by(sessions.c.id).limit(limit)
         if search:
-            ids = ids.where(sessions.c.id.icontains(search, autoescape=True))
-        return iter(self.connection.execute(select(sessions).where(sessions.c.id.in_(ids)).order_by(sessions.c.id)))
+            query = query.where(sessions.c.id.icontains(search, autoescape=True))
+        return self.connection.scalars(query).all()
 
     def add_session(self, **fields: Any) -> int:
         return int(self.connection.scalar(sessions.insert().returning(sessions.c.key), fields) or 0)
@@ -52,6 +69,18 @@ class Store:
         self.connection.execute(uploads.delete().where(uploads.c.session == key))
         self.connection.execute(sessions.delete().where(sessions.c.key == key))
 
+    def lease(self, key: int) -> Any:
+        """Locks a session, and gives who holds it, where its log ends, and its snapshot's size; or None."""
+        fields = (sessions.c[name] for name in ("id", "version", "holder", "held_until", "opened", "position"))
+        query = select(*fields, func.length(sessions.c.snapshot).label("size")).where(sessions.c.key == key)
+        return self.connection.execute(query.with_for_update()).first()
+
+    def held_until(self, session_id: str) -> float | None:
+        return self.connection.scalar(select(sessions.c.held_until).where(sessions.c.id == session_id))
+
+    def end_leases(self) -> None:
+        self.connection.execute(sessions.update().where(sessions.c.held_until > 0).values(held_until=0))
+
     def held_sessions(self, before: float) -> Sequence[int]:
         return self.connection.scalars(select(sessions.c.key).where(sessions.c.held_until < before)).all()
 
@@ -60,17 +89,28 @@ class Store:
     def rounds_by_id(self, wanted: Sequence[tuple[int, str]]) -> Iterator[Row]:
         return self._select_each(_rounds_by_id, wanted)
 
-    def rounds(
-        self, session: int, first: int, stop: int, *conditions: ColumnElement[bool], limit: int
-    ) -> Iterator[Row]:
+    def rounds(self, session: int, first: int, stop: int) -> Iterator[Row]:
         """Those numbered from `first` up to `stop`, in order."""
-        query = select(rounds).where(_among(rounds, session, first, stop), *conditions).order_by(rounds.c.key)
-        return iter(self.connection.execute(query.limit(limit)))
+        return self._select(select(rounds).where(_among(rounds, session, first, stop)).order_by(rounds.c.key))
+
+    def round_numbers(
+        self, session: int, first: int, stop: int, status: int | None, newest: bool, limit: int
+    ) -> list[int]:
+        query = select(rounds.c.key).where(_among(rounds, session, first, stop))
+        if status == 0:  # Open rounds have no closing, so its index finds them among any number of others.
+            query = query.where(rounds.c.session == session, rounds.c.closing.is_(None))
+        elif status is not None:
+            query = query.where(rounds.c.status == status)
+        query = query.order_by(rounds.c.key.desc() if newest else rounds.c.key).limit(limit)
+        return [key % SPAN for key in self.connection.scalars(query)]
+
+    def rounds_at(self, session: int, numbers: Sequence[int]) -> Iterator[Row]:
+        return self._select_each(_rounds_at, [(session * SPAN + number,) for number in numbers])
 
     def rounds_closed(self, session: int, start: int, stop: int, opened_before: int) -> Iterator[Row]:
         """Those closed at the log positions from `start` up to `stop`."""
         closed = rounds.c.session == session, rounds.c.closing >= start, rounds.c.closing < stop
-        return iter(self.connection.execute(select(rounds).where(*closed, rounds.c.opening < opened_before)))
+        return self._select(select(rounds).where(*closed, rounds.c.opening < opened_before))
 
     def latest_closings(self, session: int, status: int, before: int, limit: int) -> Sequence[int]:
         closed = rounds.c.session == session, rounds.c.closing < before, rounds.c.status == status
@@ -94,7 +134,7 @@ class Store:
 
     def uploads(self, session: int) -> dict[str, bytes]:
         query = select(uploads.c.digest, uploads.c.answer).where(uploads.c.session == session)
-        return {digest: answer for digest, answer in self.connection.execute(query)}
+        return dict(self.connection.execute(query).all())
 
     def add_uploads(self, session: int, answers: dict[str, bytes]) -> None:
         self._run(_insert, (uploads,), [(session, *upload) for upload in answers.items()])
@@ -103,6 +143,9 @@ class Store:
         """Deletes up to `limit` of a session's rounds or checkpoints from `first` on, and says how many."""
         doomed = select(table.c.key).where(_among(table, session, first, SPAN)).limit(limit)
         return self.connection.execute(table.delete().where(table.c.key.in_(doomed))).rowcount
+
+    def _select(self, query: Select[Any]) -> Iterator[Row]:
+        return iter(self.connection.execute(query).all())
 
     # The statements of a live round are compiled once, since building their parameters by name would cost more
     # than running them.
@@ -154,6 +197,10 @@ def _lock_sessions(size: int) -> ClauseElement:
 
 def _checkpoints(size: int) -> ClauseElement:
     return select(checkpoints).where(checkpoints.c.key.in_(_slots("key", checkpoints.c.key, size)))
+
+
+def _rounds_at(size: int) -> ClauseElement:
+    return select(rounds).where(rounds.c.key.in_(_slots("key", rounds.c.key, size)))
 
 
 def _rounds_by_id(size: int) -> ClauseElement:

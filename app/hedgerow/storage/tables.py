@@ -88,3 +88,6 @@ uploads = Table(
 
 SPAN = 2**33
 """Keys that one session may use."""
+SESSION_PROGRESS = "version", "updated_at", "position", "opened", "pending", "booked", "corrections", "snapshot"
+ROUND_PROGRESS = "status", "form", "closing", "closed_at", "outcomes", "verdict", "amendments", "replayed"
+"""The columns that change after a row is first written."""

@@ -1,8 +1,5 @@
 """One file a task: predictions to an action, and an outcome to losses."""
 
-from collections.abc import Callable
-
-from hedgerow.contract.requests import LearnerSpec
 from hedgerow.learning.task import Task
 from hedgerow.learning.tasks.bandit import Bandit
 from hedgerow.learning.tasks.choice import Choice
@@ -12,6 +9,6 @@ from hedgerow.learning.tasks.probability import Probability
 from hedgerow.learning.tasks.quantiles import Quantiles
 from hedgerow.learning.tasks.vote import Vote
 
-TASKS: dict[str, Callable[[LearnerSpec], Task]] = {
+TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Vote, Choice, Forecast, Probability, Quantiles, Portfolio, Bandit)
 }

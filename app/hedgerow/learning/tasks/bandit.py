@@ -1,5 +1,10 @@
-"""One expert is drawn by weight, and only its loss is revealed. The others' are estimated."""
+"""One expert is drawn by weight, and only its loss is revealed. The others' are estimated.
 
+Every expert's loss is guessed before the draw, and the drawn one's guess is corrected by its error over the
+probability that it was drawn with. That is unbiased whatever the guess, and the better the guess the less noisy.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,15 +22,34 @@ from hedgerow.learning.tasks.choice import act
 from hedgerow.learning.tasks.picking import Picking
 
 
+GUESS, REACH, NOTES = range(3)
+LEAN, COUNT, BOOK = range(3)
+"""LEAN is how far the recent losses' mean, scaled to [0, 1], lies above ½."""
+
+
+@inline
+def note_guess(settings: Array, book: Array, row: Row, levels: Array) -> None:
+    row.notes[GUESS], row.notes[REACH] = 0.5 + book[LEAN], math.sqrt(book[COUNT] + 1) / 8
+
+
 @inline
 def score(row: Row, measures: Array) -> tuple[float, float, float]:
-    """Importance weighting by the probability that the round was drawn with, which is unbiased."""
+    # A rarely drawn expert's guess is kept small, or one lucky draw would carry it to the lead. The cap passes
+    # ½ where Zimmert and Seldin's guess jumps from 0 to ½, at a probability of 16/t.
+    for i in range(len(row.losses)):
+        guess = min(row.notes[GUESS], row.notes[REACH] * math.sqrt(row.weights[i]))
+        row.losses[i] = row.low + guess * (row.high - row.low) + row.predictions[0, i]  # NaN for a sleeper
     chosen = int(row.action[0])
     loss = row.outcome[chosen]
-    for i in range(len(row.losses)):
-        row.losses[i] = row.low + row.predictions[0, i]  # NaN for a sleeper
-    row.losses[chosen] += (loss - row.low) / row.weights[chosen]
+    row.losses[chosen] += (loss - row.losses[chosen]) / row.weights[chosen]
     return loss, loss, mean(row.losses)
+
+
+@inline
+def observe(settings: Array, book: Array, learned: Row, served: Row) -> None:
+    book[COUNT] += 1
+    loss = (served.outcome[int(served.action[0])] - served.low) / (served.high - served.low)
+    book[LEAN] += (loss - 0.5 - book[LEAN]) / math.sqrt(book[COUNT] + 1)
 
 
 class Bandit(Picking):
@@ -34,11 +58,14 @@ class Bandit(Picking):
     settled_with = ("loss",)
     baseline = "average expert"
     no_guarantee = "A bandit's bound holds on average over its draws, and compares with losses it never sees."
-    moves = Moves(act, score, drawn_regrets, keeps_draws=True)
+    moves = Moves(act, score, drawn_regrets, finish=note_guess, observe=observe, notes=NOTES, keeps_draws=True)
 
     def __init__(self, spec: LearnerSpec) -> None:
-        super().__init__(spec, {})
+        self.configure(spec, {})
         self.fields["loss_range"] = list(self.loss_range)
+
+    def book_size(self, experts: int) -> int:
+        return BOOK
 
     def read_outcome(self, given: Any, predictions: Array, served: Array, form: int, roster: Roster) -> Array:
         experts = predictions.shape[2]

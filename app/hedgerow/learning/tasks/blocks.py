@@ -53,9 +53,7 @@ class Blocks(Task):
     def read_outcome(self, given: Any, predictions: Array, served: Array, form: int, roster: Roster) -> Array:
         rows = len(predictions)
         if form & BLOCK and not (isinstance(given, list) and len(given) == rows):
-            raise InvalidError(
-                f"outcome: the round is a block, so send a list of {rows}, null where unknown."
-            )
+            raise InvalidError(f"outcome: the round is a block, so send a list of {rows}, null where unknown.")
         return np.array(self.encode_outcomes(given, form), np.float64).reshape(rows, 1)
 
     def encode_outcomes(self, given: Any, form: int) -> Any:

@@ -38,7 +38,7 @@ class Choice(Picking):
         loss_range = [0 - gain for gain in reversed(spec.gain_range)] if spec.gain_range else [0.0, 1.0]
         if spec.gain_range and (spec.loss_range or loss_range) != loss_range:
             raise InvalidError("Give loss_range or gain_range, not both: each is the other's negative.")
-        super().__init__(spec, {"gain_range": spec.gain_range}, loss_range=loss_range)
+        self.configure(spec, {"gain_range": spec.gain_range}, loss_range=loss_range)
         self.fields["loss_range"] = list(self.loss_range)
 
     def read_outcome(self, given: Any, predictions: Array, served: Array, form: int, roster: Roster) -> Array:

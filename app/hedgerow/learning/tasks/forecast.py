@@ -79,11 +79,9 @@ class Forecast(Blocks):
     def __init__(self, spec: LearnerSpec) -> None:
         self.loss, self.coverage = choose_loss(spec.loss, list(_UNITS)), spec.coverage
         if (self.loss == "pinball") != (spec.level is not None):
-            raise InvalidError(
-                "level: the pinball loss needs a level between 0 and 1, and no other takes one."
-            )
+            raise InvalidError("level: the pinball loss needs a level between 0 and 1, and no other takes one.")
         fields = {"loss": self.loss, "level": spec.level, "coverage": spec.coverage}
-        super().__init__(spec, fields, [spec.coverage or math.nan], [spec.level or math.nan])
+        self.configure(spec, fields, [spec.coverage or math.nan], [spec.level or math.nan])
 
     def book_size(self, experts: int) -> int:
         return interval.BOOK if self.coverage else 0

@@ -21,6 +21,9 @@ _BY_NAME = TypeAdapter(dict[str, Number | None])
 class Picking(Task):
     outcome_per_expert = True
 
+    def choices(self, experts: int) -> int:
+        return 0 if self.keeps_ledger else experts
+
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
         if request.predictions is not None:
             raise InvalidError(f"A {self.name} round takes no 'predictions'. It may list who is 'awake'.")

@@ -25,6 +25,8 @@ from hedgerow.learning.tasks.picking import Picking, by_name
 FEE, MAX_SHARE, INERTIA = range(SETTINGS, SETTINGS + 3)
 PLAUSIBLE = 0.5, 5.0
 """A round in which every relative is below the first, or above the second, looks like returns or prices."""
+LARGEST_RETURN = 0.1
+"""So does one in which all but cash, at exactly 1, lie below this without being a total loss."""
 
 
 @inline
@@ -126,7 +128,7 @@ class Portfolio(Picking):
             )
         if fields["max_share"] < 1 or fields["inertia"]:
             self.no_guarantee = "With max_share or inertia, the action is not the rule's own."
-        super().__init__(spec, fields, list(fields.values()))
+        self.configure(spec, fields, list(fields.values()))
 
     def action_size(self, experts: int) -> int:
         return experts
@@ -143,11 +145,15 @@ class Portfolio(Picking):
         if (lowest < 0).any():
             row, expert = np.argwhere(outcomes < 0)[0]
             raise RowError(f"has a negative price relative, {outcomes[row, expert]:g}. {advice}", row, expert)
-        if not confirmed and (odd := (highest < PLAUSIBLE[0]) | (lowest > PLAUSIBLE[1])).any():
+        beside_cash = np.fmax.reduce(outcomes, axis=1, where=outcomes != 1, initial=0.0)
+        odd = (
+            (highest < PLAUSIBLE[0]) | (lowest > PLAUSIBLE[1]) | ((beside_cash > 1e-6) & (beside_cash < LARGEST_RETURN))
+        )
+        if odd.any() and not confirmed:
             row = odd.argmax()
             raise RowError(
                 f"values from {lowest[row]:g} to {highest[row]:g} look like returns or prices. {advice}; "
-                'if every asset really moved so far, add "confirm": true',
+                'if prices really moved so far, add "confirm": true',
                 row,
             )
 

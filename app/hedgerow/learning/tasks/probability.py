@@ -70,7 +70,7 @@ class Probability(Blocks):
         self.width = len(self.labels.values)
         # Rounded up, so that the worst possible loss is inside the range however it is rounded.
         worst = 2.000001 if self.loss == "brier" else math.ceil(-math.log(FLOOR))
-        super().__init__(spec, {"labels": self.labels.values, "loss": self.loss}, loss_range=(0.0, worst))
+        self.configure(spec, {"labels": self.labels.values, "loss": self.loss}, loss_range=(0.0, worst))
 
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
         given = self.predictions_in(request)
@@ -79,9 +79,7 @@ class Probability(Blocks):
         if self.width == 2 and not isinstance(next((row for row in rows if row is not None), None), dict):
             form |= COMPACT
         blocks = {
-            name: None
-            if value is None
-            else [self._spread(name, row) for row in (value if form & BLOCK else [value])]
+            name: None if value is None else [self._spread(name, row) for row in (value if form & BLOCK else [value])]
             for name, value in parse(_ADAPTERS[form], given, "predictions", _HINT).items()
         }
         return self.stack(blocks, roster), form

@@ -57,7 +57,7 @@ class Quantiles(Blocks):
             raise InvalidError("levels: list the quantiles' levels in rising order, such as [0.1, 0.5, 0.9].")
         self.lanes = len(spec.levels)
         fields = {"levels": spec.levels, "loss": choose_loss(spec.loss, ["pinball"])}
-        super().__init__(spec, fields, levels=spec.levels)
+        self.configure(spec, fields, levels=spec.levels)
 
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
         given = self.predictions_in(request)
@@ -83,11 +83,7 @@ class Quantiles(Blocks):
 
     def metrics(self, rows: float, measures: Array, book: Array) -> dict[str, Any]:
         observed = zip(self.levels.tolist(), (measures[:, 0] / rows).tolist(), strict=True)
-        return {
-            "calibration": [
-                {"forecast": level, "observed": share, "count": rows} for level, share in observed
-            ]
-        }
+        return {"calibration": [{"forecast": level, "observed": share, "count": rows} for level, share in observed]}
 
     @property
     def unit(self) -> str:

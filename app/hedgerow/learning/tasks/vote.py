@@ -43,7 +43,10 @@ class Vote(Task):
 
     def __init__(self, spec: LearnerSpec) -> None:
         self.labels = Labels(spec.labels)
-        super().__init__(spec, {"labels": self.labels.values})
+        self.configure(spec, {"labels": self.labels.values})
+
+    def choices(self, experts: int) -> int:
+        return len(self.labels.values)
 
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
         votes = roster.align(self.predictions_in(request))

@@ -1,0 +1,65 @@
+"""Who may call: the API keys, or without one, only programs on this machine."""
+
+import ipaddress
+import secrets
+from functools import lru_cache
+from hmac import compare_digest
+from pathlib import Path
+
+from hedgerow.errors import ForbiddenError, UnauthorizedError
+
+_PUBLIC = "/health", "/", "/docs", "/openapi.json"
+"""With what is under /static. None of these holds any user's data."""
+_READING_POSTS = "/v1/backtests", "/dashboard/backtests"
+
+
+class Access:
+    def __init__(self, api_key: str | None, read_key: str | None) -> None:
+        self._api_key, self._read_key = (key.encode() if key else None for key in (api_key, read_key))
+
+    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
+        if self._api_key is None:
+            return _check_local(headers.get(b"host", b"localhost"), headers.get(b"origin"))
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        key = key.strip() if scheme.lower() == b"bearer" else b""
+        if compare_digest(key, self._api_key) or path in _PUBLIC or path.startswith("/static/"):
+            return None
+        if self._read_key is None or not compare_digest(key, self._read_key):
+            raise UnauthorizedError("Send the API key in the header Authorization: Bearer KEY.")
+        if not _only_reads(method, path):
+            raise ForbiddenError("This key may only read. Use the API key to change anything.")
+        return None
+
+
+def _only_reads(method: str, path: str) -> bool:
+    predicts = path.endswith("/predict") and path.count("/") == 4
+    return method in ("GET", "HEAD") or (method == "POST" and (predicts or path in _READING_POSTS))
+
+
+@lru_cache(64)
+def _check_local(host: bytes, origin: bytes | None) -> None:
+    """A web page can make a browser call a local server, by its address or by a name that it points there."""
+    name = host.decode("latin-1")
+    name = name[1:].partition("]")[0] if name.startswith("[") else name.partition(":")[0]
+    if not is_loopback(name):
+        raise ForbiddenError("The Host header must be localhost or a loopback address, or set HEDGEROW_API_KEY.")
+    if origin is not None and origin != b"http://" + host:
+        raise ForbiddenError("The Origin header names another site. Call from this server's pages, or set a key.")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def stored_key(path: Path) -> tuple[str, bool]:
+    """The key in this file, and whether it was generated just now."""
+    if path.exists() and (key := path.read_text().strip()):
+        return key, False
+    key = secrets.token_urlsafe(32)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o600)
+    path.write_text(key + "\n")
+    return key, True

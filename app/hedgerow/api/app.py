@@ -1,0 +1,42 @@
+"""Puts the application together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from hedgerow.api import batch, history, rounds, sessions, status
+from hedgerow.api.access import Access
+from hedgerow.api.docs import add_docs
+from hedgerow.api.gate import Gate
+from hedgerow.api.problems import answer_with_problems
+from hedgerow.sessions.service import Service
+from hedgerow.storage.database import Database
+
+
+def create_app(database: Database, access: Access, log_all: bool) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
+        try:
+            async with Service.running(database) as service:
+                yield {"service": service}
+        finally:
+            database.close()
+
+    # Routes are tried in order, so those of a live round come first.
+    routers = rounds.router, batch.router, history.router, sessions.router, status.router
+    app = FastAPI(
+        title="Hedgerow",
+        version=status.VERSION,
+        summary="Prediction with expert advice. Create the session `rain`, and the other examples work on it.",
+        openapi_tags=[{"name": name} for name in ("sessions", "rounds", "history", "server")],
+        routes=[route for router in routers for route in router.routes],
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.add_middleware(Gate, access=access, log_all=log_all)
+    answer_with_problems(app)
+    add_docs(app)
+    return app

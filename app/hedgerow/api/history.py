@@ -1,0 +1,87 @@
+"""Routes that take or give files: history uploads, backtests, exports and imports."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from hedgerow import limits
+from hedgerow.api.routing import Route, SessionId, Sessions, file_body, reply, scratch_file, spooled
+from hedgerow.contract import answers
+from hedgerow.contract.backtests import Backtest, BacktestOptions
+from hedgerow.contract.export import ExportQuery, ImportQuery
+from hedgerow.contract.tables import HistoryOptions
+from hedgerow.sessions.exporting import write_export
+from hedgerow.sessions.session import Session
+
+router = APIRouter(prefix="/v1", tags=["history"], route_class=Route)
+
+TABLE = file_body(
+    "A CSV, TSV, xlsx, Parquet or JSON file, as the body itself.",
+    "text/csv",
+    "time,ann,bob,cy,outcome\n2027-02-01,1,0,0,0\n2027-02-02,1,1,0,1\n2027-02-03,0,1,1,1\n",
+)
+_EXPORT = file_body("What the export route answered. Give it another id to import it here.", "application/json", None)
+_MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+
+
+@router.post("/sessions/{session}/history", response_model=answers.Uploaded, openapi_extra=TABLE)
+async def upload_history(
+    session: SessionId, options: Annotated[HistoryOptions, Query()], request: Request, service: Sessions
+) -> Response:
+    """Learns from a table of past rounds: all of it or none. The same table counts once."""
+    async with service.long_job(), spooled(request, limits.UPLOAD_BYTES) as path:
+        status, answer = await service.upload(session, path, options)
+    return reply(answer, status)
+
+
+@router.post("/backtests", response_model=Backtest, openapi_extra=TABLE)
+async def run_backtest(options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions) -> Response:
+    """Ranks the algorithms on a table, beside baselines and the oracles of hindsight. Nothing is stored."""
+    from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
+
+    async with service.long_job(), spooled(request, limits.UPLOAD_BYTES) as path:
+        return await asyncio.to_thread(lambda: reply(backtest(path, options).answer))
+
+
+@router.get(
+    "/sessions/{session}/export",
+    response_class=StreamingResponse,
+    responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
+)
+async def export_session(session: SessionId, query: Annotated[ExportQuery, Query()], service: Sessions) -> Response:
+    """The whole session at one moment, or its record as a table."""
+    write: Callable[[Session, Path], None] = write_export
+    if query.format != "json":
+        from hedgerow.sessions.record_table import write_record
+
+        write = partial(write_record, format=query.format)
+    async with service.long_job():
+        with scratch_file() as path:
+            await service.view(session, lambda found: write(found, path))
+            size, file = path.stat().st_size, path.open("rb")
+    headers = {"Content-Length": str(size), "Content-Disposition": f'attachment; filename="{session}.{query.format}"'}
+    return StreamingResponse(_chunks(file), headers=headers, media_type=_MEDIA_TYPES[query.format])
+
+
+@router.post(
+    "/sessions/import",
+    status_code=201,
+    response_model=answers.Session,
+    responses={200: {"model": answers.Session}},
+    openapi_extra=_EXPORT,
+)
+async def import_session(query: Annotated[ImportQuery, Query()], request: Request, service: Sessions) -> Response:
+    """Restores an exported session, whole or not at all. Sending the same again answers 200."""
+    async with service.long_job(), spooled(request, limits.IMPORT_BYTES) as path:
+        status, answer = await service.restore(path, query.id)
+    return reply(answer, status)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        yield from iter(partial(file.read, 2**20), b"")

@@ -1,0 +1,41 @@
+"""Errors as RFC 9457 problem answers."""
+
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from hedgerow.errors import HedgerowError, explain_faults
+
+MEDIA_TYPE = "application/problem+json"
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_ADVICE = {404: "There is no such route. /docs lists them.", 405: "This route does not take that method. See /docs."}
+
+
+def problem(status: int, detail: str, **extra: Any) -> dict[str, Any]:
+    return {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail, **extra}
+
+
+def problem_of(error: HedgerowError) -> dict[str, Any]:
+    return problem(error.status, error.detail, **error.extra)
+
+
+def respond(body: dict[str, Any], headers: Any = None) -> Response:
+    return Response(orjson.dumps(body), body["status"], headers or _HEADERS.get(body["status"]), MEDIA_TYPE)
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    @app.exception_handler(HedgerowError)
+    async def refused(_: Request, error: HedgerowError) -> Response:
+        return respond(problem_of(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        return respond(problem(422, explain_faults(error.errors())))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(_: Request, error: HTTPException) -> Response:
+        return respond(problem(error.status_code, _ADVICE.get(error.status_code, error.detail)), error.headers)

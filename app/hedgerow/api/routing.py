@@ -1,0 +1,126 @@
+"""How routes take bodies and give answers."""
+
+import asyncio
+import inspect
+import re
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Depends, Request, Response
+from fastapi import Path as InPath
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from hedgerow import limits
+from hedgerow.contract.base import ID_PATTERN
+from hedgerow.errors import InvalidError, MediaTypeError, NotFoundError, TooLargeError, UnavailableError, explain
+from hedgerow.sessions.service import Service
+
+_IS_ID = re.compile(ID_PATTERN).fullmatch
+_LARGE = 2**18
+"""A body of more bytes is parsed off the event loop."""
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.state.service
+    return service
+
+
+Sessions = Annotated[Service, Depends(_service)]
+SessionId = Annotated[str, InPath(examples=["rain"])]
+RoundId = Annotated[str, InPath(examples=["2027-01-02"])]
+
+
+class Route(APIRoute):
+    """An endpoint whose arguments are a JSON `body`, the `service` and ids is called directly, and gives a Reply.
+
+    FastAPI's general way of filling arguments costs more than learning and storing a round does. The endpoint's
+    signature still makes the OpenAPI page.
+    """
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        body = inspect.signature(endpoint).parameters.get("body")
+        self._model = body and body.annotation
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        ids = scope["path_params"]
+        for name, value in ids.items():
+            if not _IS_ID(value):
+                raise NotFoundError(f"There is no {name} {value[:200]!r}. Ids match {ID_PATTERN}.")
+        if self._model is None or scope["method"] not in self.methods:
+            return await super().handle(scope, receive, send)
+        text = await _read_json(scope, receive)
+        parse = self._model.model_validate_json
+        try:
+            body = parse(text or b"{}") if len(text) < _LARGE else await asyncio.to_thread(parse, text)
+        except ValidationError as error:
+            raise InvalidError(explain(error)) from None
+        status, answer = await self.endpoint(body=body, service=scope["state"]["service"], **ids)
+        content = orjson.dumps(answer)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(content))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        return await send({"type": "http.response.body", "body": content})
+
+
+def reply(answer: Any, status: int = 200) -> Response:
+    return Response(orjson.dumps(answer), status, media_type="application/json")
+
+
+async def _read_json(scope: Scope, receive: Receive) -> bytes:
+    headers = dict(scope["headers"])
+    _check_length(int(headers.get(b"content-length", 0)), limits.BODY_BYTES)
+    text, more = bytearray(), True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        text += message.get("body", b"")
+        more = message.get("more_body", False)
+        _check_length(len(text), limits.BODY_BYTES)
+    media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+    if text and media_type != b"application/json" and not media_type.endswith(b"+json"):
+        raise MediaTypeError("Send the body as JSON, with the header Content-Type: application/json.")
+    return bytes(text)
+
+
+def _check_length(length: int, limit: int) -> None:
+    if length > limit:
+        raise TooLargeError(f"The body is over this route's limit of {limit // 2**20:,} MiB. Send it in parts.")
+
+
+@asynccontextmanager
+async def spooled(request: Request, limit: int) -> AsyncIterator[Path]:
+    """The body, in a temporary file."""
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise MediaTypeError(
+            "Send the file itself as the body (curl --data-binary @FILE), not a multipart Content-Type."
+        )
+    _check_length(int(request.headers.get("content-length", 0)), limit)
+    with scratch_file() as path:
+        with path.open("wb") as file:
+            async for chunk in request.stream():
+                _check_length(file.tell() + len(chunk), limit)
+                file.write(chunk)
+        yield path
+
+
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="hedgerow-") as folder:
+            yield Path(folder) / "body"
+    except OSError as error:
+        raise UnavailableError(f"The server cannot write a temporary file ({error.strerror}). Retry later.") from error
+
+
+def file_body(description: str, media_type: str, example: Any) -> dict[str, Any]:
+    """The OpenAPI description of a route that is sent a file."""
+    content = {media_type: {"schema": {}, "example": example}, "application/octet-stream": {}}
+    return {"requestBody": {"required": True, "description": description, "content": content}}

@@ -1,0 +1,69 @@
+"""The export format. `docs/export-format.md` describes it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from hedgerow import limits
+from hedgerow.contract.base import Id, Name, Request
+from hedgerow.contract.requests import NewSession, Predictions, Query, Settlement
+
+FORMAT, VERSION = "hedgerow-session", 1
+
+Count = Annotated[int, Field(ge=0, lt=2**33)]
+Moment = Annotated[float, Field(ge=0, le=2**35)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class ExportQuery(Query):
+    format: Literal["json", "csv", "parquet"] = Field(
+        "json", description="json is the whole session, which can be imported; the others are its record as a table."
+    )
+
+
+class ImportQuery(Query):
+    id: Id | None = Field(None, description="Imports it under another id.")
+
+
+class ExportedChange(Request):
+    position: Count
+    name: Name
+    joins: bool
+
+
+class Snapshot(Request):
+    version: int
+    values: str = Field(description="Little-endian float64, in base64.")
+
+
+class ExportedSession(Request):
+    id: Id
+    spec: NewSession
+    request: dict[str, Any]
+    created_at: Moment
+    updated_at: Moment
+    changes: list[ExportedChange]
+    rounds: Count
+    position: Count
+    corrections: Count
+    snapshot: Snapshot
+    uploads: dict[Annotated[str, Field(pattern="^[0-9a-f]{64}$")], dict[str, Any]]
+
+
+class ExportedRevision(Settlement):
+    verdict: list[Finite | None] | None = None
+
+
+class ExportedRound(Predictions):
+    id: Id
+    status: Literal["open", "settled", "void"]
+    opening: Count
+    opened_at: Moment
+    closing: Count | None = None
+    closed_at: Moment | None = None
+    experts: int = Field(ge=1, le=limits.EXPERTS)
+    everyone: bool = False
+    expired: bool = False
+    served: list[Finite] = Field(fail_fast=True)
+    patched: list[Any] | None = None
+    revisions: list[ExportedRevision] = Field([], max_length=limits.REVISIONS)

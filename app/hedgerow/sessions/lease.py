@@ -1,0 +1,139 @@
+"""Long work on one session, done off the writer: hold it, stage rows in short commits, publish in a last one.
+
+Other writes to a held session wait. Every step checks that the lease is still its own, so one that ran out,
+because its server died or stalled, can do no harm, and the next holder clears what it staged.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from hedgerow.errors import UnavailableError
+from hedgerow.sessions import stored
+from hedgerow.sessions.session import Session
+from hedgerow.storage import tables
+from hedgerow.storage.store import Row, Store
+from hedgerow.storage.writer import GROUP_WEIGHT, Writer
+
+TERM = 6.0
+"""Seconds that a lease lasts unless it is renewed."""
+STAGE_BYTES = 4 * 2**20
+"""Written or erased in one commit, which other sessions' rounds wait for."""
+T = TypeVar("T")
+
+
+class Lease:
+    def __init__(self, writer: Writer, session_id: str | None = None, key: int = 0) -> None:
+        self._writer, self._loop = writer, asyncio.get_running_loop()
+        self.session_id, self.key, self.token = session_id, key, secrets.randbits(62)
+        self._is_ours = self._has_staged = False
+
+    async def take(self) -> bool:
+        """False while another holds the session."""
+        previous = await self._chore(self._take)
+        self._is_ours, self._has_staged = previous is not False, previous is not None
+        return self._is_ours
+
+    async def take_new(self, session: Session) -> None:
+        """Stores a session that has no id until it is published."""
+        await self._chore(lambda store: stored.insert(store, session, id=None, **self._terms()))
+        self.key, self._is_ours, self._has_staged = stored.record_of(session).key, True, True
+
+    @asynccontextmanager
+    async def kept(self) -> AsyncIterator[None]:
+        renewing = asyncio.create_task(self._keep_renewing())
+        try:
+            await self._sweep()
+            yield
+        finally:
+            try:
+                if self._is_ours:
+                    await self._sweep()
+                    await self._mine(self._release)
+            finally:
+                renewing.cancel()
+
+    async def hide(self) -> None:
+        """Frees the session's id. The lease's end then erases all of it."""
+        await self._mine(lambda store: store.change_session(self.key, id=None, opened=0, position=0))
+        self._has_staged = True
+
+    # These two block, for the thread that does the work.
+
+    def stage(self, rounds: list[Row], checkpoints: list[Row]) -> None:
+        def add(store: Store) -> None:
+            store.add_rounds(rounds)
+            store.add_checkpoints(checkpoints)
+
+        self._has_staged = True
+        asyncio.run_coroutine_threadsafe(self._mine(add, GROUP_WEIGHT), self._loop).result()
+
+    def publish(self, session: Session, uploads: dict[str, bytes] | None = None) -> None:
+        def finish(store: Store) -> None:
+            record = stored.record_of(session)
+            if self.session_id is None and any(store.lock_sessions([session.id])):
+                raise UnavailableError(f"Session {session.id!r} was created during the import. Retry.")
+            if record.checkpoints:
+                store.erase(tables.checkpoints, self.key, record.checkpoints[0].position)
+            stored.save(store, [session])
+            store.add_uploads(self.key, uploads or {})
+            store.change_session(self.key, id=session.id, holder=None, held_until=None)
+
+        asyncio.run_coroutine_threadsafe(self._mine(finish), self._loop).result()
+        self._is_ours = False
+
+    def _take(self, store: Store) -> Any:
+        """The lease that ran out, None if there was none, or False if there is one still."""
+        if self.session_id is not None:
+            self.key = next((key for _, key, _ in store.lock_sessions([self.session_id])), 0)
+            if not self.key:
+                raise stored.no_session(self.session_id)
+        row = store.lease(self.key)
+        if row is None or (row.held_until or 0) > time.time():
+            return False
+        store.change_session(self.key, version=row.version + 1, **self._terms())
+        return row.holder
+
+    def _release(self, store: Store) -> None:
+        row = store.lease(self.key)
+        if row and row.id is None:
+            store.remove_session(self.key)
+        else:
+            store.change_session(self.key, holder=None, held_until=None)
+
+    async def _sweep(self) -> None:
+        """Erases the rows past the session's published end."""
+
+        def erase_some(store: Store) -> int:
+            row = store.lease(self.key)
+            assert row is not None
+            limit = max(STAGE_BYTES // row.size, 10)
+            rounds = store.erase(tables.rounds, self.key, row.opened, limit)
+            return rounds or store.erase(tables.checkpoints, self.key, row.position + 1, limit)
+
+        while self._has_staged:
+            self._has_staged = bool(await self._mine(erase_some, GROUP_WEIGHT))
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await asyncio.sleep(TERM / 4)
+            with suppress(UnavailableError):
+                await self._mine(lambda store: None)
+
+    def _terms(self) -> dict[str, Any]:
+        return {"holder": self.token, "held_until": time.time() + TERM}
+
+    async def _mine(self, work: Callable[[Store], T], weight: int = 1) -> T:
+        def checked(store: Store) -> T:
+            if not store.change_session(self.key, tables.sessions.c.holder == self.token, **self._terms()):
+                raise UnavailableError("The session was taken over while this was at work. Retry.")
+            return work(store)
+
+        return await self._chore(checked, weight)
+
+    async def _chore(self, work: Callable[[Store], T], weight: int = 1) -> T:
+        result: T = await self._writer.submit((self.session_id, work), weight)
+        return result

@@ -1,0 +1,59 @@
+import secrets
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.servers import Server, fresh_database
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Third parties' tables, which the project may read but not carry."""
+    if not DATA.is_dir():
+        pytest.skip("The real tables are not in ../shared/data.")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One that tests share. Each uses sessions of its own."""
+    with fresh_database() as url, Server(tmp_path_factory.mktemp("server"), database_url=url) as running:
+        yield running
+
+
+@pytest.fixture
+def http(server):
+    return server.http
+
+
+@pytest.fixture
+def new_server(tmp_path):
+    """Starts a server with an empty database and the settings given, for this test alone."""
+    with ExitStack() as stack:
+
+        def start(**settings):
+            settings = {"database_url": stack.enter_context(fresh_database()), **settings}
+            return stack.enter_context(Server(tmp_path / secrets.token_hex(4), **settings))
+
+        yield start
+
+
+@pytest.fixture
+def create(http):
+    """Creates a session on the shared server, and gives its path."""
+
+    def create(task="vote", experts=("ann", "bob", "cy"), **fields):
+        answer = http.post("/v1/sessions", json={"task": task, "experts": list(experts), **fields})
+        assert answer.status_code == 201, answer.text
+        return f"/v1/sessions/{answer.json()['id']}"
+
+    return create
