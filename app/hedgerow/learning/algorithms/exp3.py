@@ -9,7 +9,7 @@ from pydantic import Field
 
 from hedgerow.learning.hedging import log_experts
 from hedgerow.learning.jit import inline
-from hedgerow.learning.numerics import softmax
+from hedgerow.learning.numerics import awake, softmax
 from hedgerow.learning.rule import Algorithm, Params, Row, State
 
 ETA = 0
@@ -29,9 +29,13 @@ def weigh(state: State, row: Row) -> None:
 
 @inline
 def update(state: State, row: Row) -> None:
-    regrets = state.cells[REGRET]
+    """The drawn expert's loss is estimated as loss / probability, and the others' as 0."""
+    regrets, chosen = state.cells[REGRET], int(row.action[0])
+    loss = (row.outcome[chosen] - row.low) / (row.high - row.low)
+    # Crediting all who were awake with the learner's loss keeps a sleeper from gaining by its sleep.
     for i in range(len(regrets)):
-        regrets[i] += row.regrets[i] / (row.high - row.low)
+        regrets[i] += loss if awake(row.predictions[0, i]) else 0.0
+    regrets[chosen] -= loss / row.weights[chosen]
 
 
 ALGORITHM = Algorithm(
@@ -42,6 +46,5 @@ ALGORITHM = Algorithm(
     params=Parameters,
     weigh=weigh,
     update=update,
-    linearised=True,
     guarantee="regret ≤ 2√(TN ln N), on average over the draws",
 )

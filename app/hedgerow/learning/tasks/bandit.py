@@ -21,7 +21,6 @@ from hedgerow.learning.task import RowError
 from hedgerow.learning.tasks.choice import act
 from hedgerow.learning.tasks.picking import Picking
 
-
 GUESS, REACH, NOTES = range(3)
 LEAN, COUNT, BOOK = range(3)
 """LEAN is how far the recent losses' mean, scaled to [0, 1], lies above ½."""

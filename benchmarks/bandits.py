@@ -1,0 +1,136 @@
+"""The bandit rules' regret beside river's, on steady, drifting and adversarial losses. Needs `river`.
+
+Each stream gives every arm's chance of a loss of 1 in every round. Regret is the summed chance of the arms
+that were drawn, less that of the best arm. Every rule meets the same losses.
+"""
+
+import argparse
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hedgerow.contract.requests import LearnerSpec
+from hedgerow.learning.algorithms import algorithms_for
+from hedgerow.learning.jit import Array, Indexes
+from hedgerow.learning.learner import Learner
+from hedgerow.learning.setup import Setup
+from hedgerow.learning.tape import schedule
+from hedgerow.learning.tasks.bandit import Bandit
+
+DELAYS = 0, 100
+Stream = Callable[[int, np.random.Generator], Array]
+
+
+def steady(*chances: float) -> Stream:
+    return lambda rounds, _: np.tile(chances, (rounds, 1))
+
+
+def wander(rounds: int, rng: np.random.Generator) -> Array:
+    steps = rng.normal(0, 0.3 / math.sqrt(rounds), (rounds, 5))
+    return 0.1 + np.abs((rng.uniform(0.2, 0.6, 5) + steps.cumsum(axis=0) + 0.8) % 1.6 - 0.8)
+
+
+def overtake(rounds: int, rng: np.random.Generator) -> Array:
+    """The first arm improves from the worst to the best, while the second decays."""
+    return np.linspace([0.6, 0.3, 0.5, 0.5, 0.5], [0.1, 0.7, 0.5, 0.5, 0.5], rounds)
+
+
+def swing(rounds: int, rng: np.random.Generator) -> Array:
+    """One arm always leads by 0.1, but all swing together in ever longer phases (Zimmert and Seldin 2021)."""
+    phases = np.floor(np.log(np.arange(1, rounds + 1)) / math.log(1.6))
+    return 0.9 * (phases[:, None] % 2) + 0.1 * (np.arange(8) > 0)
+
+
+def deceive(rounds: int, rng: np.random.Generator) -> Array:
+    """The best arm poses as the worst for the first tenth of the rounds."""
+    chances = np.full((rounds, 5), 0.5)
+    chances[:, 0] = np.where(np.arange(rounds) < rounds // 10, 0.9, 0.2)
+    return chances
+
+
+STREAMS: dict[str, Stream] = {
+    "steady: 10 arms, one ahead by 0.2": steady(0.3, *[0.5] * 9),
+    "steady: 5 arms, one ahead by 0.1": steady(0.4, *[0.5] * 4),
+    "steady: 10 arms from 0.2 to 0.8": steady(*np.linspace(0.2, 0.8, 10)),
+    "steady: 4 arms that rarely fail": steady(0.02, 0.05, 0.1, 0.15),
+    "steady: 2 arms, one ahead by 0.05": steady(0.45, 0.5),
+    "drifting: random walks": wander,
+    "drifting: the worst overtakes": overtake,
+    "adversarial: all swing together": swing,
+    "adversarial: the best poses as the worst": deceive,
+}
+
+
+def draw(stream: Stream, rounds: int, seed: int) -> tuple[Array, Array]:
+    """The chances and the losses, with the arms shuffled."""
+    rng = np.random.default_rng(seed)
+    chances = rng.permutation(stream(rounds, rng), axis=1)
+    return chances, np.ascontiguousarray(rng.random(chances.shape) < chances, np.float64)
+
+
+def regret(chances: Array, arms: Indexes) -> float:
+    return float(chances[np.arange(len(arms)), arms].sum() - chances.sum(axis=0).min())
+
+
+def play(algorithm: str, losses: Array, delay: int, seed: int) -> Indexes:
+    rounds, arms = losses.shape
+    setup = Setup(
+        LearnerSpec(task="bandit", experts=[f"{arm:03}" for arm in range(arms)], algorithm=algorithm, seed=seed)
+    )
+    learner, starts = Learner.start(setup), np.arange(rounds + 1)
+    tape = learner.tape(starts, np.zeros((rounds, 1, arms)), losses)
+    learner.play(schedule(starts, rounds, delay), tape)
+    return tape.served[:, 0, setup.head].astype(np.int64)
+
+
+def play_river(name: str, losses: Array, delay: int, seed: int) -> Indexes:
+    """Each at its textbook setting. Exp3 is told the horizon, which no other rule is."""
+    from river import bandit, proba
+
+    rounds, count = losses.shape
+    policies: dict[str, Any] = {
+        "Exp3": bandit.Exp3(gamma=math.sqrt(count * math.log(count) / ((math.e - 1) * rounds)), seed=seed),
+        "UCB": bandit.UCB(delta=1, seed=seed),
+        "Thompson": bandit.ThompsonSampling(reward_obj=proba.Beta(), seed=seed),
+    }
+    policy, arms, drawn = policies[name], list(range(count)), []
+    waiting: deque[tuple[int, float]] = deque()
+    for rewards in (1 - losses).tolist():
+        drawn.append(arm := policy.pull(arms))
+        waiting.append((arm, rewards[arm]))
+        if len(waiting) > delay:
+            policy.update(*waiting.popleft())
+    return np.array(drawn)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=10_000)
+    parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--first-seed", type=int, default=1_000)
+    given = parser.parse_args()
+    ours = sorted(algorithms_for("bandit"), key=lambda name: name != Bandit.default_algorithm)
+    rules = [(f"`{name}`", play, name) for name in ours]
+    rules += [(f"river {name}", play_river, name) for name in ("Exp3", "UCB", "Thompson")]
+    print(f"Mean regret ± its standard error over {given.seeds} seeds of {given.rounds:,} rounds.\n")
+    print("| Losses | Delay |", " | ".join(title for title, *_ in rules), f"| `{ours[0]}` ÷ river Exp3 |")
+    print("| --- |" + " ---: |" * (len(rules) + 2))
+    worst = np.full(len(rules), -np.inf)
+    for title, stream in STREAMS.items():
+        for delay in DELAYS:
+            regrets = []
+            for seed in range(given.first_seed, given.first_seed + given.seeds):
+                chances, losses = draw(stream, given.rounds, seed)
+                regrets.append([regret(chances, run(name, losses, delay, seed)) for _, run, name in rules])
+            means, errors = np.mean(regrets, axis=0), np.std(regrets, axis=0, ddof=1) / math.sqrt(given.seeds)
+            worst = np.maximum(worst, means)
+            cells = " | ".join(f"{mean:.0f} ± {error:.0f}" for mean, error in zip(means, errors, strict=True))
+            print(f"| {title} | {delay} | {cells} | {means[0] / means[len(ours)]:.2f} |", flush=True)
+    print("| **Worst case** | |", " | ".join(f"{mean:.0f}" for mean in worst), "| |")
+
+
+if __name__ == "__main__":
+    main()
