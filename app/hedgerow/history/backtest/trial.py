@@ -13,6 +13,7 @@ from hedgerow.learning.learner import Learner
 from hedgerow.learning.losses import FLOOR
 from hedgerow.learning.setup import Setup
 from hedgerow.learning.task import BLOCK
+from hedgerow.sessions.views import action_view
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,23 +52,18 @@ class Trial:
 
     def rounds(self) -> list[dict[str, Any]]:
         """Each round as a live session would have answered it, and its loss."""
-        setup, table, starts = self.learner.setup, self.course.table, self.course.starts.tolist()
-        form, weights = BLOCK * (len(starts) <= len(self.served)), self.weights
-        awake = np.asarray(~np.isnan(table.predictions).all(axis=1))
-        rounds = []
-        for name, first, last, scores in zip(self.course.ids(), starts, starts[1:], self.scores.tolist(), strict=False):
-            shares = zip(
-                table.experts, weights[first:last].mean(axis=0).tolist(), awake[first:last].any(axis=0), strict=True
+        table, starts = self.course.table, self.course.starts.tolist()
+        form = BLOCK * (len(starts) <= len(self.served))
+        return [
+            {
+                "id": name,
+                **action_view(self.learner, table.experts, table.predictions[rows], self.served[rows], form),
+                "loss": scores[kernel.LOSS] if scores[kernel.ROUNDS] else None,
+            }
+            for name, rows, scores in zip(
+                self.course.ids(), map(slice, starts, starts[1:]), self.scores.tolist(), strict=True
             )
-            rounds.append(
-                {
-                    "id": name,
-                    **setup.task.write_action(self.served[first:last], setup.head, form, table.experts),
-                    "weights": {expert: weight for expert, weight, present in shares if present},
-                    "loss": scores[kernel.LOSS] if scores[kernel.ROUNDS] else None,
-                }
-            )
-        return rounds
+        ]
 
     def _charge_fees(self) -> None:
         rows = self.scores[:, kernel.ROUNDS] > 0
