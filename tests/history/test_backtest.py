@@ -1,0 +1,385 @@
+import csv
+import json
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import stats
+
+from hedgerow import Learner
+from hedgerow.contract.backtests import Backtest, BacktestOptions
+from hedgerow.errors import InvalidError, TooLargeError
+from hedgerow.history.backtest import backtest
+from hedgerow.history.backtest.significance import diebold_mariano, student_tail
+from hedgerow.learning.algorithms import algorithms_for
+from hedgerow.learning.tasks import TASKS
+
+EXPERTS = ["ann", "bob", "cy"]
+LEVELS = [0.1, 0.5, 0.9]
+PICKING = ("choice", "bandit", "portfolio")
+FIELDS = {"forecast": {"coverage": 0.8}, "portfolio": {"fee": 0.002, "inertia": 0.3, "max_share": 0.7}}
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Backtests a path, a frame or CSV text, and checks the answer's shape."""
+
+    def run(table, **options):
+        path = tmp_path / "table.csv"
+        if isinstance(table, str | pd.DataFrame):
+            path.write_text(table if isinstance(table, str) else table.to_csv(index=False))
+            table = path
+        done = backtest(table, BacktestOptions(**options))
+        Backtest.model_validate_json(json.dumps(done.answer, allow_nan=False))
+        return done
+
+    return run
+
+
+def by_name(answer):
+    return {entry.get("algorithm") or entry["name"]: entry for entry in answer["results"] + answer["benchmarks"]}
+
+
+def table_for(task, seed, periods=14, size=2):
+    """Periods of `size` rows, in which the last expert often sleeps. Every loss is within [0, 1]."""
+    rng, rows = np.random.default_rng(seed), periods * size
+    frame = pd.DataFrame({"time": np.arange(rows) // size + 1})
+    asleep = np.where(np.random.default_rng(0).random(rows) < 0.3, np.nan, 0)
+    for expert, gaps in zip(EXPERTS, (0, 0, asleep), strict=True):
+        values = rng.uniform(0.1, 0.8, rows).round(3) + gaps
+        if task == "quantiles":
+            for level in LEVELS:
+                frame[f"{expert}:{level}"] = values + level / 5
+        else:
+            frame[expert] = values.round() if task == "vote" else values + 0.55 * (task == "portfolio")
+    if task not in PICKING:
+        frame["outcome"] = rng.random(rows).round(0 if task in ("vote", "probability") else 3)
+    return frame
+
+
+def live(spec, frame, delay):
+    """What a session answers when it is sent the table's periods, and its report."""
+    task, learner, answers, waiting = spec["task"], Learner(**spec), [], []
+
+    def said(row, expert):
+        if task == "quantiles":
+            values = [row[f"{expert}:{level}"] for level in LEVELS]
+            return None if math.isnan(values[0]) else values
+        value = row[expert]
+        return None if math.isnan(value) else {"0": 1 - value, "1": value} if task == "probability" else value
+
+    def rounds_of(rows):
+        if task in ("forecast", "probability", "quantiles"):
+            opened = learner.open({expert: [said(row, expert) for row in rows] for expert in EXPERTS})
+            yield opened, {"outcome": [row["outcome"] for row in rows]}
+            return
+        for row in rows:
+            values = {expert: row[expert] for expert in EXPERTS if not math.isnan(row[expert])}
+            opened = learner.open(values) if task == "vote" else learner.open(awake=list(values))
+            if task == "bandit":
+                yield opened, {"loss": values[opened.action]}
+            else:
+                yield opened, {"losses": values} if task == "choice" else {"outcome": row.get("outcome", values)}
+
+    def settle():
+        for opened, outcome in waiting.pop(0):
+            learner.settle(opened.id, **outcome)
+
+    for _, period in frame.groupby("time"):
+        waiting.append(list(rounds_of(period.to_dict("records"))))
+        answers += [opened.model_dump(exclude_none=True, exclude={"id", "period"}) for opened, _ in waiting[-1]]
+        if len(waiting) > delay:
+            settle()
+    while waiting:
+        settle()
+    return answers, learner
+
+
+def served(result):
+    return [{key: value for key, value in round.items() if key not in ("id", "loss")} for round in result["rounds"]]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_algorithm_gives_the_actions_of_a_live_session(run, task):
+    frame = table_for(task, seed=1)
+    answer = run(frame, task=task, delay=2, seed=7, actions=True, **FIELDS.get(task, {})).answer
+    assert {result["algorithm"] for result in answer["results"]} == set(algorithms_for(task))
+    for result in answer["results"]:
+        answers, learner = live(result["spec"], frame, delay=2)
+        report = learner.report()
+        assert served(result) == answers, result["algorithm"]
+        assert result["weights"] == learner.weights
+        assert result["score"] == pytest.approx(report.metrics["wealth"] if task == "portfolio" else report.score)
+        if task != "bandit":
+            baseline = report.metrics["even_rebalancing"]["wealth"] if task == "portfolio" else report.baseline_score
+            assert by_name(answer)[answer["baseline"]]["score"] == pytest.approx(baseline)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("seed", range(4))
+def test_no_backtest_looks_ahead(run, task, seed):
+    rng = np.random.default_rng(seed)
+    delay, size, changed = int(rng.integers(4)), int(rng.integers(1, 4)), int(rng.integers(1, 8))
+    frame, other = table_for(task, seed, size=size), table_for(task, seed + 100, size=size)
+    # The outcomes change from one period on, and the predictions too once those outcomes are known.
+    outcomes, altered = EXPERTS if task in PICKING else ["outcome"], frame.copy()
+    altered.loc[frame["time"] >= changed, outcomes] = other[outcomes]
+    altered.loc[frame["time"] > changed + delay] = other
+    options = {"task": task, "delay": delay, "actions": True, **FIELDS.get(task, {})}
+    before, after = (by_name(run(table, **options).answer) for table in (frame, altered))
+    for name in algorithms_for(task):
+        safe = (changed + delay) * len(before[name]["rounds"]) // 14
+        assert served(before[name])[:safe] == served(after[name])[:safe], name
+        assert served(before[name])[safe:] != served(after[name])[safe:], name
+
+
+def test_a_bandit_learns_nothing_from_the_losses_that_it_did_not_draw(run):
+    frame = table_for("bandit", seed=2, size=1).fillna(0.5)
+    first = by_name(run(frame, task="bandit", actions=True).answer)
+    assert first["best_expert"]["mean_loss"] == pytest.approx(frame[EXPERTS].mean().min())
+    rounds = first["tsallis_inf"]["rounds"]
+    expected = np.mean([frame.loc[row, EXPERTS] @ pd.Series(round["weights"]) for row, round in enumerate(rounds)])
+    assert first["tsallis_inf"]["expected_mean_loss"] == pytest.approx(expected)
+    for expert in EXPERTS:
+        frame.loc[[round["action"] != expert for round in rounds], expert] = 1.0
+    assert by_name(run(frame, task="bandit", actions=True).answer)["tsallis_inf"]["rounds"] == rounds
+
+
+@pytest.mark.parametrize(
+    ("table", "figures", "precision"),
+    [
+        ("load_weekly", {"mlpol": 1457.476}, 0.001),
+        ("load_weekly", {"boa": 1500.63, "best_expert": 1479.80, "best_mix": 1442.43}, 0.005),
+        ("load_daily", {"mlpol": 1056.946}, 0.001),
+        ("power_price_de", {"mlpol": 5.8855, "mean": 5.9837}, 0.00005),
+        ("flu_quantiles", {"mlpol": 690.8, "median": 738.7}, 0.05),
+        ("football_premier_league", {"mean": 0.57468}, 0.000005),
+        ("nfl", {"mean": 0.43325, "best_expert": 0.43022}, 0.000005),
+    ],
+)
+def test_the_published_figures(run, data, table, figures, precision):
+    found = by_name(run(data / f"{table}.csv", algorithm=["mlpol", "boa"]).answer)
+    assert {name: found[name]["score"] for name in figures} == pytest.approx(figures, abs=precision)
+
+
+def test_operas_best_convex_mix(run, data):
+    mix = by_name(run(data / "load_weekly.csv", algorithm=["mlpol"]).answer)["best_mix"]
+    assert mix["weights"] == pytest.approx({"gam": 0.719, "ar": 0.201, "gbm": 0.080}, abs=0.0005)
+
+
+def test_a_file_as_its_authors_published_it(run, data):
+    published = data / "as_published" / "power_price_de.csv"
+    with pytest.raises(InvalidError, match="block"):
+        run(published, outcome="Real price")
+    answer = run(published, outcome="Real price", block="1d", algorithm=["mlpol"]).answer
+    frame = pd.read_csv(published, index_col=0)
+    errors = frame.drop(columns="Real price").mean(axis=1) - frame["Real price"]
+    assert (answer["table"]["periods"], answer["rows"]) == (10, 240)
+    assert by_name(answer)["mean"]["mean_loss"] == pytest.approx((errors**2).mean())
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "loss"),
+    [
+        ("forecast", {}, lambda p, y: (p - y) ** 2),
+        ("forecast", {"loss": "absolute"}, lambda p, y: abs(p - y)),
+        ("forecast", {"loss": "percentage"}, lambda p, y: abs(p - y) / y),
+        ("forecast", {"loss": "pinball", "level": 0.8}, lambda p, y: np.maximum(0.8 * (y - p), 0.2 * (p - y))),
+        ("probability", {}, lambda p, y: 2 * (p - y) ** 2),
+        ("probability", {"loss": "log"}, lambda p, y: -np.log(1 - abs(p - y))),
+    ],
+)
+def test_the_benchmarks_of_each_loss(run, task, options, loss):
+    frame = table_for(task, seed=3, periods=30)
+    found = by_name(run(frame, algorithm=["mlpol"], switches=30, **options).answer)
+    forecasts, outcomes = frame[EXPERTS].to_numpy(), frame[["outcome"]].to_numpy()
+    mean, median = (middle(forecasts, axis=1, keepdims=True) for middle in (np.nanmean, np.nanmedian))
+    filled = np.where(np.isnan(forecasts), mean, forecasts)
+    grid = np.array([(a, b, 200 - a - b) for a in range(201) for b in range(201 - a)]) / 200
+    assert found["mean"]["mean_loss"] == pytest.approx(loss(mean, outcomes).mean())
+    assert found["median"]["mean_loss"] == pytest.approx(loss(median, outcomes).mean())
+    assert found["best_expert"]["mean_loss"] == pytest.approx(loss(filled, outcomes).mean(axis=0).min())
+    assert 0.998 < found["best_mix"]["mean_loss"] / loss(filled @ grid.T, outcomes).mean(axis=0).min() < 1 + 1e-8
+    by_period = loss(filled, outcomes).reshape(30, 2, 3).mean(axis=1)
+    assert found["best_switching"]["mean_loss"] == pytest.approx(by_period.min(axis=1).mean())
+    ordered = sorted(found.values(), key=lambda entry: entry["mean_loss"])
+    assert [entry["rank"] for entry in ordered] == sorted(entry["rank"] for entry in ordered)
+
+
+def test_an_expert_does_not_become_the_best_by_sleeping(run):
+    table = "time,good,poor,dozy,outcome\n1,1,5,2,0\n2,1,5,,0\n3,1,5,,0\n4,1,5,,0\n5,1,5,,0\n"
+    assert by_name(run(table, task="forecast", algorithm=["mlpol"]).answer)["best_expert"]["expert"] == "good"
+
+
+def test_a_majority_vote_breaks_ties_toward_the_earliest_label(run):
+    found = by_name(run("a,b,c,outcome\n1,1,0,1\n1,0,,1\n0,1,,0\n0,0,1,0\n", algorithm=["halving"]).answer)
+    assert found["majority"]["mean_loss"] == 0.25
+    assert found["average_expert"]["mean_loss"] == pytest.approx((1 / 3 + 1 / 2 + 1 / 2 + 1 / 3) / 4)
+
+
+def test_open_rounds_are_served_but_not_scored(run):
+    table = "time,a,b,outcome\n1,1,3,2\n2,1,3,\n3,2,6,3\n4,1,3,2\n4,1,3,\n5,10,20,\n"
+    answer = run(table, algorithm=["mlpol"], actions=True, switches=1).answer
+    assert [round["loss"] for round in answer["results"][0]["rounds"]] == [0, None, 1, None, None]
+    assert (answer["rows"], by_name(answer)["mean"]["mean_loss"]) == (2, 0.5)
+
+
+def test_gains_are_negated_losses(run):
+    frame = table_for("choice", seed=4)
+    frame[EXPERTS] = 100 * frame[EXPERTS] - 40
+    gains = run(frame, gains=True, gain_range="-40,60").answer
+    losses = run(frame.assign(**{expert: -frame[expert] for expert in EXPERTS}), task="choice", loss_range=[-60, 40])
+    assert (gains["unit"], gains["higher_is_better"], gains["left_out"]) == ("mean gain", True, [])
+    assert {name: -entry["score"] for name, entry in by_name(gains).items()} == {
+        name: entry["score"] for name, entry in by_name(losses.answer).items()
+    }
+
+
+def test_a_portfolio_is_ranked_and_tested_after_fees(run):
+    table = "time,cash,coin\n" + "".join(f"{day},1,{2 if day % 2 else 0.5}\n" for day in range(1, 41))
+    found = by_name(run(table, task="portfolio", fee=0.01, switches=1).answer)
+    # Halves drift to thirds every day, so each of 39 trades moves a third of the wealth.
+    for name in ("even_rebalancing", "best_rebalanced"):
+        assert found[name]["score"] == pytest.approx((9 / 8) ** 20 * (1 - 0.01 / 3) ** 39)
+    assert [found["buy_and_hold"]["score"], found["best_asset"]["score"]] == pytest.approx([1, 1])
+    assert found["best_switching"]["score"] == pytest.approx(2 * 0.98)
+    rule = found["online_newton_step"]
+    assert rule["versus_baseline"]["gain"] == pytest.approx(math.log(rule["score"] / found[name]["score"]) / 40)
+
+
+def test_each_series_is_backtested_alone_and_copies_add_no_evidence(run):
+    frames = {"north": table_for("forecast", seed=5), "south": table_for("forecast", seed=6, periods=20)}
+    frames["west"] = frames["north"].assign(outcome=np.nan)
+    answer = run(pd.concat(frame.assign(series=name) for name, frame in frames.items()), algorithm=["mlpol"]).answer
+    north, south = (run(frames[name], algorithm=["mlpol"]).answer for name in ("north", "south"))
+    assert [(each["series"], each["rows"]) for each in answer["series"]] == [("north", 28), ("south", 40), ("west", 0)]
+    assert answer["series"][1]["results"][0] | {"spec": None} == south["results"][0] | {"spec": None}
+    for name, entry in by_name(answer).items():
+        pooled = (28 * by_name(north)[name]["mean_loss"] + 40 * by_name(south)[name]["mean_loss"]) / 68
+        assert entry["mean_loss"] == pytest.approx(pooled)
+    copies = run(pd.concat(frames["north"].assign(series=name) for name in "abcdef"), algorithm=["mlpol"]).answer
+    assert copies["results"][0]["versus_baseline"] == pytest.approx(north["results"][0]["versus_baseline"])
+
+
+def test_an_algorithm_that_does_not_fit_is_left_out_unless_it_is_named(run):
+    table = "time,a,b,outcome\n1,1,1.5,1\n2,10,20,12\n"
+    (left,) = run(table).answer["left_out"]
+    assert left["name"] == "multiplicative_weights"
+    assert left["reason"].startswith("Row 3: expert 'a' has a loss of 4")
+    with pytest.raises(InvalidError, match=r"Row 3.*loss_range"):
+        run(table, algorithm=["mlpol", "multiplicative_weights"])
+    assert run(table, loss_range=["0", "100"]).answer["left_out"] == []
+
+    wide = pd.DataFrame(1.01, range(2), [f"asset{number}" for number in range(501)])
+    assert [left["name"] for left in run(wide, task="portfolio").answer["left_out"]] == ["online_newton_step"]
+    with pytest.raises(InvalidError, match="at most 500"):
+        run(wide, task="portfolio", algorithm=["online_newton_step"])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"algorithm": ["halving"]}, "not one for the task"),
+        ({"params": '{"eta": 1}'}, "exactly one"),
+        ({"algorithm": ["fixed_share"], "params": "eta=1"}, "JSON"),
+        ({"algorithm": ["fixed_share"], "params": "[1]"}, "params"),
+        ({"algorithm": ["fixed_share"], "params": '{"rate": 1}'}, "takes: eta, alpha"),
+        ({"fee": 0.01}, "no such field"),
+        ({"coverage": 90}, "coverage"),
+        ({"loss": "rmse"}, "'square'"),
+        ({"seed": -1}, "seed"),
+        ({"loss_range": "0,nan"}, "loss_range"),
+        ({"gain_range": "0,1"}, "Set `gains`"),
+    ],
+)
+def test_a_bad_option_is_named(run, options, cause):
+    with pytest.raises(InvalidError, match=cause):
+        run(table_for("forecast", seed=7), **options)
+
+
+def test_a_table_that_cannot_be_answered_is_refused(run):
+    with pytest.raises(InvalidError, match="nothing to score"):
+        run("time,a,b,outcome\n1,1,2,\n", task="forecast")
+    with pytest.raises(InvalidError, match="Row 2: values from"):
+        run("time,a,b\n1,0.01,0.02\n", task="portfolio")
+    with pytest.raises(TooLargeError, match="actions"):
+        run(table_for("forecast", seed=8, periods=20_000), actions=True)
+
+
+def test_progress_counts_up_to_its_total(tmp_path):
+    path, calls = tmp_path / "table.csv", []
+    table_for("forecast", seed=9).to_csv(path, index=False)
+    backtest(path, BacktestOptions(algorithm=["mlpol", "boa"]), lambda *call: calls.append(call))
+    assert calls == [(0, 3), (1, 3), (2, 3), (3, 3)]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_saved_actions_are_those_of_the_answer(run, tmp_path, task):
+    done = run(table_for(task, seed=10, size=1), task=task, actions=True, **FIELDS.get(task, {}))
+    for suffix, read in [("csv", pl.read_csv), ("parquet", pl.read_parquet)]:
+        done.save(tmp_path / f"actions.{suffix}")
+        lines = read(tmp_path / f"actions.{suffix}").to_dicts()
+        rounds = [(result["algorithm"], round) for result in done.answer["results"] for round in result["rounds"]]
+        for line, (algorithm, round) in zip(lines, rounds, strict=True):
+            action = round["action"]
+            action = list(action.values()) if isinstance(action, dict) else action if task == "quantiles" else [action]
+            assert (line["algorithm"], str(line["round"])) == (algorithm, round["id"])
+            assert [value for name, value in line.items() if name.startswith("action")] == action
+            assert line["loss"] == pytest.approx(round["loss"])
+            assert {name: line[f"weight:{name}"] for name in round["weights"]} == pytest.approx(round["weights"])
+
+
+def test_names_stay_text_in_a_spreadsheet(run, tmp_path):
+    done = run('series,time,=1+1,"@x,""y"""\n-2+3,1,0.1,0.9\n-2+3,2,0.9,0.1\n', task="choice", algorithm=["adahedge"])
+    done.save(tmp_path / "actions.csv")
+    heading, *lines = csv.reader((tmp_path / "actions.csv").read_text().splitlines())
+    assert heading[-2:] == ["weight:=1+1", 'weight:@x,"y"']
+    assert (lines[1][0], lines[1][heading.index("action")]) == ("'-2+3", "'=1+1")
+    done.save(tmp_path / "actions.parquet")
+    assert pl.read_parquet(tmp_path / "actions.parquet")["action"][1] == "=1+1"
+    for path, cause in [("actions.txt", r"\.csv or \.parquet"), ("missing/actions.csv", "Cannot write")]:
+        with pytest.raises(InvalidError, match=cause):
+            done.save(tmp_path / path)
+
+
+def test_a_backtest_loads_no_server():
+    code = "import sys, hedgerow.history.backtest; print(sorted({'sqlalchemy', 'fastapi', 'pandas'} & {*sys.modules}))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("freedom", [2, 10, 5_000])
+@pytest.mark.parametrize("statistic", [0.0, -0.7, 2.1, 5.0])
+def test_students_tail(statistic, freedom):
+    assert student_tail(statistic, freedom) == pytest.approx(2 * stats.t.sf(abs(statistic), freedom), abs=1e-11)
+
+
+def test_the_statistic_is_harvey_leybourne_and_newbolds():
+    gains = np.convolve(np.random.default_rng(0).normal(0.1, 1, 203), np.ones(4), "valid")
+    deviations = gains - gains.mean()
+    lags = [deviations[lag:] @ deviations[: 200 - lag] / 200 for lag in range(9)]
+    textbook = lags[0] + 2 * sum(lags[1:4])
+    newey_west = lags[0] + 2 * sum((1 - lag / 9) * lags[lag] for lag in range(1, 9))
+    statistic = gains.mean() / math.sqrt(max(textbook, newey_west) / 200) * math.sqrt((201 - 8 + 12 / 200) / 200)
+    assert diebold_mariano(gains, delay=3)["statistic"] == pytest.approx(statistic)
+
+
+@pytest.mark.parametrize(("periods", "delay"), [(12, 0), (200, 0), (60, 3), (400, 20)])
+def test_noise_passes_for_a_difference_about_one_time_in_twenty(periods, delay):
+    noise = np.random.default_rng(1).normal(size=(1000, periods + delay))
+    verdicts = [diebold_mariano(np.convolve(row, np.ones(delay + 1), "valid"), delay)["verdict"] for row in noise]
+    assert 0.01 < 1 - verdicts.count("noise") / 1000 < 0.075
+
+
+def test_verdicts(run):
+    gains = np.random.default_rng(2).normal(1, 1, 100)
+    assert [diebold_mariano(*case)["verdict"] for case in [(gains, 0), (-gains, 0), (gains, 20)]] == [
+        "better",
+        "worse",
+        "too short",
+    ]
+    twins = table_for("forecast", seed=11, periods=200).assign(bob=lambda frame: frame["ann"], cy=lambda f: f["ann"])
+    assert run(twins, algorithm=["mlpol"]).answer["results"][0]["versus_baseline"]["p_value"] == 1
