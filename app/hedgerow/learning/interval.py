@@ -16,7 +16,7 @@ from hedgerow.learning.running import absorb, average, clip, error_of, lag, rete
 LOW, HIGH, _SPREAD, _LAG, NOTES = range(5)
 _LATEST_ERROR, _RECENT_ERROR, _USUAL_ERROR, _USUAL_SPREAD = range(0, 8, 2)
 """Running means, two cells each."""
-_LOG_FACTOR, _ROUNDS, _HORIZON, _SIGNED, BOOK = range(8, 13)
+_LOG_FACTOR, _ROUNDS, _HORIZON, BOOK = range(8, 12)
 
 _LATEST_MEMORY, _RECENT_MEMORY, _USUAL_MEMORY = 0.6, 0.9, 0.995
 _LATEST_SHARE, _SPREAD_SHARE = 0.35, 0.25
@@ -40,8 +40,7 @@ def serve(coverage: float, book: Array, row: Row) -> None:
     # The factor starts at what logistic errors would need, and wider while few have been seen.
     start = math.log((1 + coverage) / (1 - coverage)) / (2 * LN2) * (1 + 1 / (1 + book[_ROUNDS]))
     radius = size * start * math.exp(book[_LOG_FACTOR])
-    floor = min(action, 0.0) if book[_ROUNDS] and not book[_SIGNED] else -math.inf
-    row.notes[LOW], row.notes[HIGH] = max(action - radius, floor), action + radius
+    row.notes[LOW], row.notes[HIGH] = action - radius, action + radius
     row.notes[_SPREAD], row.notes[_LAG] = spread, waited
 
 
@@ -64,7 +63,6 @@ def update(coverage: float, book: Array, row: Row) -> None:
         absorb(book[_USUAL_SPREAD:], notes[_SPREAD], retention(_USUAL_MEMORY, row))
     book[_ROUNDS] += 1 / row.size
     book[_HORIZON] = max(book[_HORIZON], row.number + 1)
-    book[_SIGNED] = max(book[_SIGNED], outcome < 0)
 
 
 @inline

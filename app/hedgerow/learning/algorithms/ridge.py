@@ -1,8 +1,8 @@
 """Ridge regression with forgetting: action = m + b + β·(x − x̄), for the prior's mean m of the experts.
 
 A sleeper's x is taken to be m, and x̄ is the discounted mean of x. After each round b and β minimise the
-discounted squared error plus λb² + λNσ²|β|², where σ² is the discounted mean of (outcome − x)² over the
-experts, less the square of m's bias. That makes the penalty λ a number of rounds, whatever the units.
+discounted squared error plus λγᵗb² + λNσ²|β|², for t rounds forgotten at the rate γ. σ² is the discounted mean
+squared error of its own actions, so λ has no units and the pull toward the mean fades as the fit improves.
 
 Weights may be negative and need not sum to 1, so it can cancel errors that experts share. For the same
 reason it can leave their range, and one wild number misleads it until that is forgotten.
@@ -19,7 +19,8 @@ from hedgerow.learning.numerics import ROUNDING, TINY, awake, fill, mix, normali
 from hedgerow.learning.rule import Algorithm, Params, Row, State
 
 FORGETTING, PENALTY = range(2)
-ROUNDS, BIAS, SCATTER, INTERCEPT, SHARED = range(5)
+AGE, ROUNDS, BIAS, SQUARED_ERROR, INTERCEPT, SHARED = range(6)
+"""AGE counts the rounds learned, and ROUNDS those not yet forgotten."""
 CENTRE, CROSS, SLOPE, PRODUCTS = range(4)
 """The matrix holds the centred products on and above its diagonal, and their Cholesky factor below."""
 _EXPERTS_PER_SKIPPED_FIT = 32
@@ -28,9 +29,7 @@ _EXPERTS_PER_SKIPPED_FIT = 32
 
 class Parameters(Params):
     forgetting: float = Field(0.99, ge=0.5, le=1, description="The share of the past kept at each round.")
-    penalty: float = Field(
-        5.0, ge=1e-6, le=1e6, description="How many rounds of evidence pull the mix toward the mean."
-    )
+    penalty: float = Field(5.0, ge=1e-6, le=1e6, description="How strongly the mix is pulled toward the mean.")
 
 
 @inline
@@ -55,18 +54,17 @@ def act(state: State, row: Row) -> None:
 def update(state: State, row: Row) -> None:
     shared, cells, forecasts, plain = state.shared, state.cells, row.predictions[0], row.memo[0]
     share, keep = 1 / row.size, state.params[FORGETTING] ** (1 / row.size)
+    shared[AGE] += share
     shared[ROUNDS] = keep * shared[ROUNDS] + share
     rate = share / shared[ROUNDS]
     # Welford's centred sums, since raw squares of large levels would cancel.
-    weight, news, spread, count = share * (1 - rate), row.work[0], 0.0, 0
+    weight, news = share * (1 - rate), row.work[0]
     for i in range(len(news)):
-        apart = significant(forecasts[i] - plain, plain)
-        spread, count = spread + apart**2, count + awake(forecasts[i])
-        news[i] = significant(plain + apart - cells[CENTRE, i], plain)
+        news[i] = significant((forecasts[i] if awake(forecasts[i]) else plain) - cells[CENTRE, i], plain)
         cells[CENTRE, i] += rate * news[i]
     surprise = significant(row.outcome[0] - plain - shared[BIAS], plain)
     shared[BIAS] += rate * surprise
-    shared[SCATTER] = keep * shared[SCATTER] + weight * surprise**2 + share * spread / count
+    shared[SQUARED_ERROR] = keep * shared[SQUARED_ERROR] + share * (row.outcome[0] - row.action[0]) ** 2
     for i in range(len(news)):
         cells[CROSS, i] = keep * cells[CROSS, i] + weight * news[i] * surprise
         products, others = cells[PRODUCTS + i, i:], news[i:]
@@ -82,7 +80,7 @@ def _fit(state: State, pivots: Array) -> None:
     matrix, slopes, experts = cells[PRODUCTS:], cells[SLOPE], len(pivots)
     ridge = TINY
     for i in range(experts):
-        ridge += penalty * shared[SCATTER] / shared[ROUNDS] * (state.prior[i] > 0) + ROUNDING * matrix[i, i]
+        ridge += penalty * shared[SQUARED_ERROR] / shared[ROUNDS] * (state.prior[i] > 0) + ROUNDING * matrix[i, i]
     for i in range(experts):
         for j in range(i):
             matrix[i, j] = (matrix[j, i] - _dot(matrix[i], matrix[j], j)) / pivots[j]
@@ -92,7 +90,7 @@ def _fit(state: State, pivots: Array) -> None:
         slopes[i] /= pivots[i]
         for j in range(i):
             slopes[j] -= matrix[i, j] * slopes[i]
-    bias = shared[BIAS] * shared[ROUNDS] / (shared[ROUNDS] + penalty)
+    bias = shared[BIAS] * shared[ROUNDS] / (shared[ROUNDS] + penalty * state.params[FORGETTING] ** shared[AGE])
     shared[INTERCEPT] = bias - _dot(slopes, cells[CENTRE], experts)
 
 

@@ -17,9 +17,10 @@ MEAN, POLYNOMIAL, RECENT, MIXES = 0, 1, 2, 4
 """The first rows of `Row.work` hold each mix's weights, and the memo holds what each proposed."""
 TRUSTED, _SCRATCH = MIXES, MIXES + 1
 MEMO = MIXES
-_EXCESS, CELLS = 2, 4
+_EXCESS, CELLS = mlpol.SQUARES + 1, mlpol.SQUARES + 3
 """ML-Poly's rows, then for each memory an expert's loss less the panel's. A sleeper's is the panel's."""
 _PANEL_LOSS, _ROUNDS, _REGRET, _SQUARES, SHARED = 1, 3, 5, 5 + MIXES, 6 + MIXES
+"""After ML-Poly's one: two cells a memory, the blend's regret to each mix, and those regrets' squares."""
 _MEMORIES = (0.7, 0.98)
 _BLEND_MEMORY = 0.995
 
@@ -73,9 +74,9 @@ def learn_numbers(state: State, row: Row, importance: float) -> None:
     for i in range(len(losses)):
         row.regrets[i] *= importance
         losses[i] = importance * row.losses[i] if awake(trusted[i]) else math.nan
-    blend = number_loss(row, mix(row.weights, row.predictions[0]))
+    blended = number_loss(row, mix(row.weights, row.predictions[0]))
     for which in range(MIXES):
-        _credit(state.shared, row, which, importance * significant(blend - number_loss(row, memo[which]), blend))
+        _credit(state.shared, row, which, importance * significant(blended - number_loss(row, memo[which]), blended))
     _learn_experts(state, row, losses)
 
 
@@ -86,9 +87,9 @@ def learn_probabilities(state: State, row: Row) -> None:
     _weigh_mixes(state, row)
     if not awake(row.work[MEAN, 0]):  # Everyone who spoke has since retired.
         return
-    blend = _loss_of_mix(row, row.weights)
+    blended = _loss_of_mix(row, row.weights)
     for which in range(MIXES):
-        _credit(state.shared, row, which, significant(blend - _loss_of_mix(row, row.work[which]), 1.0))
+        _credit(state.shared, row, which, significant(blended - _loss_of_mix(row, row.work[which]), 1.0))
     _regrets_of_mix(row, row.work[POLYNOMIAL])
     _learn_experts(state, row, row.losses)
 

@@ -1,0 +1,212 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.stats import gmean
+
+from benchmarks import accuracy
+from benchmarks.accuracy import DATA, feed_of, plain_mean, play, read, rmse
+from hedgerow.learning.algorithms.auto.guard import _select
+
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real tables are absent")
+LOSSES = [{}, {"loss": "absolute"}, {"loss": "percentage"}, {"loss": "pinball", "level": 0.8}]
+
+
+def panel(errors=(1, 2, 3), rows=400, seed=0):
+    """Outcomes that jump about near 1000, and experts whose errors have the given deviations."""
+    rng = np.random.default_rng(seed)
+    outcomes = rng.normal(1000, 30, rows)
+    return outcomes[:, None] + rng.normal(0, errors, (rows, len(errors))), outcomes
+
+
+def test_starts_at_the_mean_and_stays_where_that_was_right():
+    assert play(feed_of([[1000, 1100]] * 3, [1050] * 3)).actions == pytest.approx([1050] * 3)
+
+
+def test_starts_at_the_priors_mean():
+    run = play(feed_of([[1000, 1100]], [0]), prior={"00000": 3.0, "00001": 1.0})
+    assert run.actions == pytest.approx([1025])
+
+
+@pytest.mark.parametrize("experts", [1, 2, 5])
+@pytest.mark.parametrize("error", [0, 1])
+def test_identical_experts_keep_even_weights(experts, error):
+    predictions, outcomes = panel([error])
+    run = play(feed_of(np.repeat(predictions, experts, axis=1), outcomes))
+    assert run.weights == pytest.approx(1 / experts)
+    assert np.abs(run.actions - predictions[:, 0]).max() <= 3 * error + 1e-9
+
+
+@pytest.mark.parametrize("fields", LOSSES)
+def test_weights_are_a_mix_of_those_awake(fields):
+    predictions, outcomes = panel([0.1, 2, 3, 4])
+    asleep = np.random.default_rng(1).random(predictions.shape) < [0.5, 0.5, 0.5, 0]
+    run = play(feed_of(np.where(asleep, np.nan, predictions), outcomes, block=3, delay=2, **fields))
+    assert np.isfinite(run.actions).all()
+    assert run.weights.min() >= 0
+    assert not run.weights[asleep].any()
+    assert run.weights.sum(axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("fields", LOSSES)
+@pytest.mark.parametrize("factor", [1e-40, 1e-9, 1e9, 1e46])
+def test_units_change_nothing(fields, factor):
+    predictions, outcomes = panel()
+    plain, scaled = (play(feed_of(predictions * unit, outcomes * unit, **fields)) for unit in (1, factor))
+    assert scaled.weights == pytest.approx(plain.weights, abs=1e-8)
+    assert scaled.actions / factor == pytest.approx(plain.actions)
+
+
+def test_a_shift_changes_nothing():
+    predictions, outcomes = panel()
+    plain, shifted = (play(feed_of(predictions + shift, outcomes + shift)) for shift in (-1000, 273.15))
+    assert shifted.weights == pytest.approx(plain.weights, abs=1e-8)
+    assert shifted.actions[20:] - 1273.15 == pytest.approx(plain.actions[20:], abs=1e-6)
+
+
+@pytest.mark.parametrize("fields", LOSSES)
+@pytest.mark.parametrize("seed", range(10))
+def test_any_magnitudes_stay_finite(fields, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.choice([-1, 1], (300, 4)) * 10.0 ** rng.choice([-300, -50, -9, 0, 9, 50], (300, 4))
+    outcomes = np.copysign(np.maximum(np.abs(values[:, 0]), 1e-50), values[:, 0]) if fields else values[:, 0]
+    run = play(feed_of(values[:, 1:], outcomes, delay=seed % 3, coverage=0.9, **fields))
+    assert np.isfinite(run.actions).all()
+    assert np.isfinite(run.intervals).all()
+    assert run.weights.sum(axis=1) == pytest.approx(1)
+
+
+def test_a_late_expert_that_is_best_gains_the_lead():
+    predictions, outcomes = panel([2, 2, 0.5], rows=600)
+    predictions[:500, 2] = np.nan
+    assert play(feed_of(predictions, outcomes)).learner.weights()[2] > 0.7
+
+
+def test_a_late_expert_that_is_average_gets_an_average_weight():
+    shares = []
+    for seed in range(20):
+        predictions, outcomes = panel([1] * 4, rows=50, seed=seed)
+        predictions[:30, 0] = np.nan
+        shares.append(play(feed_of(predictions, outcomes)).weights[30:, 0].mean())
+    assert np.mean(shares) == pytest.approx(1 / 4, abs=0.08)
+
+
+def test_the_lead_changes_hands_after_a_long_reign():
+    predictions, outcomes = panel([0, 0], rows=5200)
+    predictions[:5000, 1] += 1
+    predictions[5000:, 0] += 1
+    run = play(feed_of(predictions, outcomes))
+    assert run.weights[4999, 0] > 0.99
+    assert run.weights[-1, 1] > 0.9
+
+
+def test_a_shared_bias_is_removed():
+    predictions, outcomes = panel([1, 1, 1, 1])
+    errors = play(feed_of(predictions - 9, outcomes)).actions - outcomes
+    assert errors[200:].std() < 0.8  # One unbiased expert would have 1, and the mean of four 0.5.
+    assert abs(errors[200:].mean()) < 0.2
+
+
+def test_no_share_of_a_huge_bias_is_left():
+    predictions, outcomes = panel([1, 1, 1, 1], rows=1500)
+    errors = play(feed_of(predictions - 300, outcomes)).actions - outcomes
+    assert abs(errors[1000:].mean()) < 0.5
+
+
+def test_the_offset_costs_little_where_there_is_nothing_to_correct():
+    feed = feed_of(*panel([1] * 4, rows=3000))
+    assert rmse(feed, play(feed).actions) < 1.05 * rmse(feed, plain_mean(feed))
+
+
+@pytest.mark.parametrize("level", [0.1, 0.9])
+def test_the_pinball_loss_moves_point_forecasts_to_the_quantile(level):
+    predictions, outcomes = panel([1, 1], rows=3000)
+    actions = play(feed_of(predictions, outcomes, loss="pinball", level=level)).actions
+    assert np.mean(outcomes[500:] <= actions[500:]) == pytest.approx(level, abs=0.02)
+
+
+def test_no_action_is_negative_where_nothing_was():
+    outcomes = np.tile([50.0, 40, 30, 0], 50)
+    predictions = np.where(outcomes > 0, outcomes + 20, 1)[:, None] * [1, 1.01]
+    assert play(feed_of(predictions, outcomes)).actions.min() == 0
+
+
+@pytest.mark.parametrize("errors", [(1, 2), (1, 2, 3), (1,) * 10])
+@pytest.mark.parametrize("block", [1, 4])
+@pytest.mark.parametrize("fault", [{"experts": [0]}, {"experts": [1]}, {"experts": [], "outcome": True}])
+def test_five_wild_rounds_do_little_harm(errors, block, fault):
+    feed = feed_of(*panel(errors), block=block, delay=1)
+    assert accuracy.wild_ratio(feed, "auto", 40, **fault) < 1.2
+
+
+def test_wild_first_outcomes_are_not_taken_for_a_bias():
+    assert accuracy.wild_ratio(feed_of(*panel()), "auto", 0, [], outcome=True) < 1.5
+
+
+def test_a_wild_majority_is_benched_once_an_outcome_shows_it():
+    predictions, outcomes = panel()
+    predictions[100:, 1:] *= 1000
+    run = play(feed_of(predictions, outcomes))
+    assert np.abs(run.actions - outcomes)[101:].max() < 10
+    assert run.learner.weights() == pytest.approx([1, 0, 0])
+
+
+def test_a_spell_of_everything_wild_is_soon_forgotten():
+    predictions, outcomes = panel()
+    predictions[100:105] *= 1000
+    outcomes[100:105] *= 1000
+    assert np.abs(play(feed_of(predictions, outcomes)).actions - outcomes)[105:].max() < 10
+
+
+def test_selection_agrees_with_sorting():
+    rng = np.random.default_rng(0)
+    for size in range(1, 30):
+        values = rng.integers(0, 8, size).astype(float)
+        assert [_select(values.copy(), rank) for rank in range(size)] == sorted(values)
+
+
+@pytest.mark.parametrize("loss", ["brier", "log"])
+def test_probabilities_find_the_expert_who_knows_despite_certain_misses(loss):
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet([1, 1, 1], 2000)
+    outcomes = [rng.choice(3, p=chances) for chances in truth]
+    cocksure = np.eye(3)[rng.integers(3, size=2000)]
+    predictions = np.stack([truth, cocksure, np.full_like(truth, 1 / 3)], axis=2)
+    predictions[0] = np.eye(3)[(outcomes[0] + 1) % 3][:, None]
+    run = play(feed_of(predictions, outcomes, task="probability", labels=[0, 1, 2], loss=loss))
+    assert run.actions.min() >= 0
+    assert run.actions.sum(axis=1) == pytest.approx(1)
+    assert run.weights[-500:, 0].mean() > 0.75
+
+
+@needs_data
+def test_beats_operas_default_on_the_real_tables():
+    ratios = []
+    for name, peer in json.loads((DATA / "peers.json").read_text())["forecast_rmse"].items():
+        feed = read(DATA, name, peer["delay"])
+        ratios.append(rmse(feed, play(feed).actions) / peer["opera"]["MLpol"])
+    assert gmean(ratios) <= 0.87
+    assert np.median(ratios) <= 0.97
+    assert max(ratios) <= 1.03
+
+
+@needs_data
+def test_beats_the_cdcs_ensemble_without_crossing():
+    feed = read(DATA, "flu_quantiles", task="quantiles")
+    actions = play(feed).actions
+    assert accuracy.pinball(feed, actions, feed.fields["levels"]) <= 680  # The ensemble's is 733.
+    assert np.diff(actions).min() >= 0
+
+
+@needs_data
+@pytest.mark.parametrize(("name", "bar"), [("tennis", 1.0005), ("football_premier_league", 1.0005), ("nfl", 1)])
+def test_matches_the_mean_of_real_probabilities(name, bar):
+    feed = read(DATA, name, task="probability")
+    assert accuracy.brier(feed, play(feed).actions) < bar * accuracy.brier(feed, plain_mean(feed))
+
+
+@needs_data
+@pytest.mark.parametrize("first", [0, 200])
+def test_survives_the_best_load_forecast_going_wild(first):
+    feed = read(DATA, "load_daily")
+    assert accuracy.wild_ratio(feed, "auto", first, [accuracy.best_expert(feed)]) < 1.1

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.stats import gmean
+
+from benchmarks.accuracy import DATA, feed_of, judge_intervals, play, read
+
+
+def noisy(deviations, seed=0, **timing):
+    """Two experts who bracket 100, and outcomes scattered about it."""
+    outcomes = np.random.default_rng(seed).normal(100, deviations)
+    return feed_of(np.tile([99.0, 101.0], (len(outcomes), 1)), outcomes, **timing)
+
+
+def covered(feed, intervals):
+    return (intervals[:, 0] <= feed.outcomes) & (feed.outcomes <= intervals[:, 1])
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "mlpol"])
+@pytest.mark.parametrize("coverage", [0.5, 0.9, 0.99])
+@pytest.mark.parametrize(("block", "delay"), [(1, 0), (1, 5), (24, 1)])
+def test_covers_what_was_asked_while_the_noise_changes(algorithm, coverage, block, delay):
+    feed = noisy(np.repeat([1, 10, 0.5, 3], 1500), block=block, delay=delay)
+    intervals = play(feed, algorithm, coverage=coverage).intervals
+    assert covered(feed, intervals).mean() == pytest.approx(coverage, abs=(1 - coverage) / 5 + 0.003)
+
+
+def test_is_about_as_wide_as_the_normal_law_says():
+    widths = np.diff(play(noisy(np.full(4000, 5)), coverage=0.9).intervals)
+    assert widths[500:].mean() == pytest.approx(2 * 1.645 * 5, rel=0.12)
+
+
+@pytest.mark.parametrize("forecasts", [[1000, 1100], [7], [0, 0], [1e50, -1e50]])
+def test_is_finite_and_holds_the_action_before_any_outcome(forecasts):
+    run = play(feed_of([forecasts] * 3, [0] * 3, delay=2), coverage=0.9)
+    assert np.isfinite(run.intervals).all()
+    assert (run.intervals[:, 0] <= run.actions).all()
+    assert (run.actions <= run.intervals[:, 1]).all()
+
+
+def test_follows_the_units():
+    feed = noisy(np.ones(300))
+    scaled = feed._replace(predictions=feed.predictions * 1e-9, outcomes=feed.outcomes * 1e-9)
+    assert play(scaled, coverage=0.9).intervals * 1e9 == pytest.approx(play(feed, coverage=0.9).intervals)
+
+
+@pytest.mark.parametrize("first", [0, 100])
+def test_narrows_again_after_a_wild_outcome(first):
+    feed = noisy(np.ones(400))
+    feed.outcomes[first] *= 1000
+    assert np.diff(play(feed, coverage=0.9).intervals)[300:].mean() < 2 * 2 * 1.645
+
+
+def test_opens_again_after_a_long_run_of_exact_forecasts():
+    feed = noisy(np.repeat([0, 1], [5000, 400]))
+    assert covered(feed, play(feed, coverage=0.9).intervals)[5100:].mean() > 0.85
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="the real tables are absent")
+def test_is_calibrated_and_sharper_than_split_conformal_on_the_real_tables():
+    scores = []
+    for name, peer in json.loads((DATA / "peers.json").read_text())["forecast_rmse"].items():
+        feed = read(DATA, name, peer["delay"])
+        coverage, score = judge_intervals(feed)
+        scores.append(score)
+        if len(feed.outcomes) >= 300:
+            assert 0.88 <= coverage <= 0.92, name
+            assert score <= 1, name
+    assert gmean(scores) <= 1
