@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hedgerow.client import AsyncClient, Client
-    from hedgerow.sessions.local import Learner
+    from hedgerow.sessions.local import Learner, backtest
 
-__all__ = ["AsyncClient", "Client", "Learner"]
+__all__ = ["AsyncClient", "Client", "Learner", "backtest"]
 
 # Loaded on first use, so that a pipeline which only calls the service never imports numba.
-_HOMES = {"AsyncClient": "hedgerow.client", "Client": "hedgerow.client", "Learner": "hedgerow.sessions.local"}
+_HOMES = {
+    "AsyncClient": "hedgerow.client",
+    "Client": "hedgerow.client",
+    "Learner": "hedgerow.sessions.local",
+    "backtest": "hedgerow.sessions.local",
+}
 
 
 def __getattr__(name: str) -> Any:

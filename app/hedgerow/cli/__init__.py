@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from hedgerow.cli import operating
+from hedgerow.cli import demo, operating
 from hedgerow.errors import HedgerowError
 
 
@@ -16,7 +16,7 @@ class Commands(click.Group):
             raise click.ClickException(error.detail) from None
 
 
-@click.group(cls=Commands, commands=[operating.serve, operating.backup])
+@click.group(cls=Commands, commands=[operating.serve, operating.backup, demo.demo])
 @click.version_option(package_name="hedgerow")
 def main() -> None:
     """Prediction with expert advice."""

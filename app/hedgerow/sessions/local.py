@@ -1,12 +1,17 @@
 """A session in this process, with no server and no database: for notebooks and simulations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from hedgerow.contract import answers, requests
-from hedgerow.contract.plain import plain
+from hedgerow.contract.backtests import Backtest, BacktestOptions
+from hedgerow.contract.frames import plain_options, table_file
+from hedgerow.contract.plain import Layout, needs_session, plain_body
 from hedgerow.errors import InvalidError, explain
 from hedgerow.sessions import correcting, opening, settling, views
 from hedgerow.sessions.reporting import session_report
@@ -19,8 +24,8 @@ Body = TypeVar("Body", bound=BaseModel)
 class Learner:
     """Takes the fields of `POST /v1/sessions`, and gives the answers that a server would."""
 
-    def __init__(self, task: str, experts: Sequence[str], **fields: Any) -> None:
-        request = _parse(requests.NewSession, task=task, experts=list(experts), **fields)
+    def __init__(self, task: str, experts: Iterable[str], **fields: Any) -> None:
+        request = _parse(requests.NewSession, task=task, experts=experts, **fields)
         self._session = Session.create(request.id or "local", request, MemoryRecord())
 
     @property
@@ -31,27 +36,27 @@ class Learner:
         return answers.Session(**views.session_view(self._session))
 
     def open(self, predictions: Any = None, *, id: str | None = None, awake: Any = None) -> answers.Opened:
-        request = _parse(requests.Opening, id=id, predictions=predictions, awake=awake)
+        request = self._read(requests.Opening, id=id, predictions=predictions, awake=awake)
         return answers.Opened(**opening.open_round(self._session, id, request)[1])
 
     def predict(self, predictions: Any = None, *, awake: Any = None) -> answers.Action:
-        request = _parse(requests.Predictions, predictions=predictions, awake=awake)
+        request = self._read(requests.Predictions, predictions=predictions, awake=awake)
         return answers.Action(**opening.predict(self._session, request))
 
     def settle(self, round: str, outcome: Any = None, **fields: Any) -> answers.Settled:
         """`fields` are `losses`, `gains` or `loss`, for the tasks that are settled with those."""
-        request = _parse(requests.Settlement, outcome=outcome, **fields)
+        request = self._read(requests.Settlement, outcome=outcome, **fields)
         return answers.Settled(**settling.settle(self._session, round, request)[1])
 
     def settle_in_part(
         self, round: str, outcome: Any = None, *, final: bool = False
     ) -> answers.Settled | answers.Pending:
-        request = _parse(requests.PartialSettlement, outcome=outcome, final=final)
+        request = self._read(requests.PartialSettlement, outcome=outcome, final=final)
         answer = settling.settle_in_part(self._session, round, request)[1]
         return answers.Pending(**answer) if answer["status"] == "open" else answers.Settled(**answer)
 
     def correct(self, round: str, outcome: Any = None, **fields: Any) -> answers.Settled:
-        request = _parse(requests.Correction, outcome=outcome, **fields)
+        request = self._read(requests.Correction, outcome=outcome, **fields)
         return answers.Settled(**correcting.correct(self._session, round, request)[1])
 
     def void(self, round: str) -> answers.Round:
@@ -69,6 +74,22 @@ class Learner:
     def report(self, *, last: int | None = None, hindsight: bool = False) -> answers.Report:
         query = _parse(requests.ReportQuery, last=last, hindsight=hindsight)
         return answers.Report(**session_report(self._session, query.last, query.hindsight))
+
+    def _read(self, model: type[Body], /, **fields: Any) -> Body:
+        layout = Layout.of(views.session_view(self._session)) if needs_session(fields) else None
+        return _parse(model, layout, **fields)
+
+
+def backtest(table: Any, *, save: str | PathLike[str] | None = None, **options: Any) -> Backtest:
+    """Ranks the algorithms on a file or a frame, as a server would. `save` is a file for each round's actions."""
+    from hedgerow.history import backtest as backtests  # A learner alone reads no tables.
+
+    parsed = _parse(BacktestOptions, **plain_options(options))
+    with TemporaryDirectory(prefix="hedgerow-") as folder:
+        run = backtests.backtest(table_file(table, Path(folder)), parsed)
+    if save is not None:
+        run.save(Path(save))
+    return Backtest(**run.answer)
 
 
 class MemoryRecord:
@@ -109,8 +130,8 @@ class MemoryRecord:
         self._checkpoints[checkpoint.position] = checkpoint
 
 
-def _parse(model: type[Body], **fields: Any) -> Body:
+def _parse(model: type[Body], layout: Layout | None = None, /, **fields: Any) -> Body:
     try:
-        return model.model_validate(plain(fields))
+        return model.model_validate(plain_body(fields, layout))
     except ValidationError as error:
         raise InvalidError(explain(error)) from None

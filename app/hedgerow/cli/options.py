@@ -1,0 +1,73 @@
+"""Command options, made from the models that the API checks them with."""
+
+from collections.abc import Callable, Collection
+from functools import wraps
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+from pydantic import BaseModel, ValidationError
+
+from hedgerow.errors import InvalidError, explain
+
+Command = Callable[..., None]
+Model = TypeVar("Model", bound=BaseModel)
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+RETRY_FOR = 5.0
+"""Seconds. Someone at a terminal soon wants to hear that no server runs, and every command is safe to run again."""
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
+
+
+def options_from(model: type[BaseModel], leave_out: Collection[str] = ()) -> Callable[[Command], Command]:
+    """An option for each of the model's fields. The command is given only those that were typed."""
+
+    def add(command: Command) -> Command:
+        fields = {name: field for name, field in model.model_fields.items() if name not in leave_out}
+
+        @wraps(command)
+        def given(**options: Any) -> None:
+            unset = {name for name in fields if options[name] in (None, ()) or options[name] is False}
+            command(**{name: value for name, value in options.items() if name not in unset})
+
+        for name, field in reversed(fields.items()):
+            flag, text = f"--{name.replace('_', '-')}", (field.description or "").replace("`", "")
+            given = click.option(flag, help=text, **_kind(field.annotation))(given)  # type: ignore[assignment]
+        return given
+
+    return add
+
+
+def parse(model: type[Model], options: dict[str, Any]) -> Model:
+    try:
+        return model.model_validate(options)
+    except ValidationError as error:
+        raise InvalidError(explain(error)) from None
+
+
+def with_client(command: Command) -> Command:
+    """Gives the command a client as its first argument."""
+
+    @click.option("--url", help="The server. Default: HEDGEROW_URL, or http://127.0.0.1:8000.")
+    @wraps(command)
+    def connected(url: str | None, **options: Any) -> None:
+        from hedgerow.client import Client
+
+        with Client(url, retry_for=RETRY_FOR) as client:
+            command(client, **options)
+
+    return connected
+
+
+def _kind(annotation: Any) -> dict[str, Any]:
+    if type(None) in get_args(annotation):
+        annotation = get_args(annotation)[0]
+    if annotation is bool:
+        return {"is_flag": True}
+    if get_origin(annotation) is Literal:
+        return {"type": click.Choice(get_args(annotation))}
+    if annotation == list[str]:
+        return {"multiple": True}
+    return {"type": annotation if annotation in (int, float) else str}

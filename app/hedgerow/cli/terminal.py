@@ -1,0 +1,71 @@
+"""Text, tables and progress for people. Whatever came from a user or a server is shown as text alone."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+MOST_NAMES = 12
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which could move the cursor, recolour the screen or reorder a line."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def say(line: str = "") -> None:
+    click.echo(printable(line))
+
+
+def say_json(answer: Any) -> None:
+    click.echo(json.dumps(answer, indent=2))
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:#.5g}".rstrip(".")
+
+
+def count(how_many: int, noun: str) -> str:
+    return f"{how_many:,} {noun}{'s' * (how_many != 1)}"
+
+
+def some_of(names: Sequence[Any]) -> str:
+    rest = len(names) - MOST_NAMES
+    return ", ".join(map(str, names[:MOST_NAMES])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int]) -> None:
+    """`numeric` lists the columns that are set to the right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, heading in enumerate(headings):
+        is_number = place in numeric
+        grid.add_column(
+            Text(printable(heading)), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number
+        )
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    # In a pipe, each row stays on one line.
+    Console(width=None if sys.stdout.isatty() else 1_000).print(grid)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal's standard error, which goes when the work is done. It pulses until told (done, total)."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

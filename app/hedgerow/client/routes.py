@@ -1,0 +1,236 @@
+"""One method for each route. Those that a `Learner` has too take the session's id, and then the same arguments."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from hedgerow.client.answers import Model, check_batch, read
+from hedgerow.client.connection import Connection, Http
+from hedgerow.client.plans import Call, Plan
+from hedgerow.contract import answers
+from hedgerow.contract.backtests import Backtest
+from hedgerow.contract.base import ID_PATTERN, Answer, TaskName
+from hedgerow.contract.frames import existing_file, is_bare, plain_options, table_file, with_names
+from hedgerow.contract.plain import Layout, needs_session, plain_body
+from hedgerow.errors import InvalidError
+
+FilePath = str | os.PathLike[str]
+_IS_ID = re.compile(ID_PATTERN).fullmatch
+
+
+class Routes(Connection[Http]):
+    @Call
+    def create(
+        self, task: TaskName, experts: Iterable[str], *, id: str | None = None, **fields: Any
+    ) -> Plan[answers.Session]:
+        """`fields` are those of `POST /v1/sessions`, such as `algorithm`. Creating the same again is safe."""
+        body = plain_body({"id": _or_new(id), "task": task, "experts": experts, **fields}, None)
+        created = yield from self._ask(answers.Session, "POST", "/v1/sessions", body)
+        self._note_order(body, created.experts)
+        return created
+
+    @Call
+    def sessions(self, *, search: str = "", limit: int = 100, cursor: str | None = None) -> Plan[answers.SessionPage]:
+        """A page of sessions, in the order of their ids. Its `next_cursor` asks for the next."""
+        query = {"search": search, "limit": limit, "cursor": cursor}
+        return self._ask(answers.SessionPage, "GET", "/v1/sessions", query=query)
+
+    @Call
+    def describe(self, session: str) -> Plan[answers.Session]:
+        """A session's settings, weights and counts of rounds."""
+        return self._ask(answers.Session, "GET", _path(session))
+
+    @Call
+    def delete(self, session: str) -> Plan[None]:
+        """Erases a session and all of its rounds."""
+        yield from self._send("DELETE", _path(session), long=True, erases=True)
+        self._reordered.discard(session)
+
+    @Call
+    def open(
+        self, session: str, predictions: Any = None, *, id: str | None = None, awake: Any = None
+    ) -> Plan[answers.Opened]:
+        """Opens a round, and answers with its action. With an `id`, even a rerun of the program counts once."""
+        body = yield from self._body(session, id=_or_new(id), predictions=predictions, awake=awake)
+        return (yield from self._ask(answers.Opened, "POST", f"{_path(session)}/rounds", body))
+
+    @Call
+    def predict(self, session: str, predictions: Any = None, *, awake: Any = None) -> Plan[answers.Action]:
+        """What the action would be. Nothing is stored."""
+        body = yield from self._body(session, predictions=predictions, awake=awake)
+        return (yield from self._ask(answers.Action, "POST", f"{_path(session)}/predict", body))
+
+    @Call
+    def settle(self, session: str, round: str, outcome: Any = None, **fields: Any) -> Plan[answers.Settled]:
+        """`fields` are `losses`, `gains` or `loss`, for the tasks that are settled with those, and `confirm`."""
+        body = yield from self._body(session, outcome=outcome, **fields)
+        return (yield from self._ask(answers.Settled, "POST", f"{_path(session, round)}/outcome", body))
+
+    @Call
+    def settle_in_part(
+        self, session: str, round: str, outcome: Any = None, *, final: bool = False
+    ) -> Plan[answers.Settled | answers.Pending]:
+        """Adds the outcomes of a block that have come. The round settles when it is full, or `final`."""
+        body = yield from self._body(session, outcome=outcome, final=final)
+        answer = yield from self._send("PATCH", f"{_path(session, round)}/outcome", body)
+        is_open = read(Answer, answer).model_dump().get("status") == "open"
+        return read(answers.Pending, answer) if is_open else read(answers.Settled, answer)
+
+    @Call
+    def correct(self, session: str, round: str, outcome: Any = None, **fields: Any) -> Plan[answers.Settled]:
+        """Replaces a settled outcome. `fields` are those of `settle`, and the `revision` that is replaced."""
+        body = yield from self._body(session, outcome=outcome, **fields)
+        return (yield from self._ask(answers.Settled, "PUT", f"{_path(session, round)}/outcome", body, long=True))
+
+    @Call
+    def void(self, session: str, round: str) -> Plan[answers.Round]:
+        """Withdraws a round. A settled one is unlearned."""
+        return self._ask(answers.Round, "DELETE", _path(session, round), long=True)
+
+    @Call
+    def round(self, session: str, round: str) -> Plan[answers.Round]:
+        """One round of the record."""
+        return self._ask(answers.Round, "GET", _path(session, round))
+
+    @Call
+    def rounds(
+        self,
+        session: str,
+        *,
+        status: answers.Status | None = None,
+        order: Literal["oldest", "newest"] = "oldest",
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Plan[answers.RoundPage]:
+        """A page of the record. Its `next_cursor` asks for the next."""
+        query = {"status": status, "order": order, "limit": limit, "cursor": cursor}
+        return self._ask(answers.RoundPage, "GET", f"{_path(session)}/rounds", query=query)
+
+    @Call
+    def add_expert(self, session: str, name: str) -> Plan[answers.Session]:
+        """Adds an expert, or brings a retired one back."""
+        return self._ask(answers.Session, "POST", f"{_path(session)}/experts", {"name": name})
+
+    @Call
+    def retire_expert(self, session: str, name: str) -> Plan[answers.Session]:
+        """The expert keeps its history, and has no further say."""
+        return self._ask(answers.Session, "DELETE", f"{_path(session)}/experts", query={"name": name})
+
+    @Call
+    def report(self, session: str, *, last: int | None = None, hindsight: bool = False) -> Plan[answers.Report]:
+        """Losses, regret and the guarantee, over all settled rounds or the `last` ones."""
+        query = {"last": last, "hindsight": hindsight}
+        return self._ask(answers.Report, "GET", f"{_path(session)}/report", query=query, long=bool(last or hindsight))
+
+    @Call
+    def batch(self, operations: Iterable[Mapping[str, Any]]) -> Plan[answers.BatchResults]:
+        """Applies many operations in order. If any fails the rest still apply, and `BatchError` is raised."""
+        layouts: dict[Any, Layout] = {}
+        bodies: list[dict[str, Any]] = []
+        for operation in operations:
+            fields, name = dict(operation), operation.get("session", "")
+            if needs_session(fields) and name not in layouts:
+                layouts[name] = yield from self._layout(name)
+            key = {"create": "session", "open": "round"}.get(fields.get("op", ""))
+            if key and fields.get("id") is None:
+                fields[key] = _or_new(fields.get(key))
+            bodies.append(plain_body(fields, layouts.get(name)))
+            if created := _creates(bodies[-1]):
+                layouts[created] = Layout.of(bodies[-1])
+        answer = yield from self._ask(answers.BatchResults, "POST", "/v1/batch", {"operations": bodies}, long=True)
+        for body, result in zip(bodies, answer.results, strict=True):
+            if _creates(body) and result.status < 400:
+                self._note_order(body, result.body["experts"])
+        return check_batch(answer)
+
+    @Call
+    def upload(self, session: str, table: Any, **options: Any) -> Plan[answers.Uploaded]:
+        """Learns from past rounds, in a file or a frame. `options`, such as `block`, say how to read them."""
+        if is_bare(table):
+            layout = yield from self._layout(session)
+            outcome = [] if layout.task in ("choice", "bandit", "portfolio") else ["outcome"]
+            table = with_names(table, [*layout.places(), *outcome])
+        return (yield from self._post_table(answers.Uploaded, f"{_path(session)}/history", table, options))
+
+    @Call
+    def backtest(self, table: Any, **options: Any) -> Plan[Backtest]:
+        """Ranks the algorithms on a file or a frame. Nothing is stored."""
+        return self._post_table(Backtest, "/v1/backtests", table, options)
+
+    @Call
+    def export(
+        self, session: str, path: FilePath, *, format: Literal["json", "csv", "parquet"] | None = None
+    ) -> Plan[Path]:
+        """Saves the whole session or, to a .csv or .parquet file, its record. The file appears whole or not at all."""
+        target = Path(path)
+        query = {"format": format or {".csv": "csv", ".parquet": "parquet"}.get(target.suffix.lower(), "json")}
+        with TemporaryDirectory(dir=target.parent) as folder:
+            part = Path(folder, "part")
+            yield from self._send("GET", f"{_path(session)}/export", query=query, download=part, long=True)
+            return part.replace(target)
+
+    @Call
+    def import_(self, path: FilePath, *, id: str | None = None) -> Plan[answers.Session]:
+        """Restores an exported session, under its own id or another."""
+        file = existing_file(path)
+        return self._ask(answers.Session, "POST", "/v1/sessions/import", query={"id": id}, upload=file, long=True)
+
+    @Call
+    def algorithms(self) -> Plan[answers.Algorithms]:
+        """Each algorithm's tasks, parameters, guarantee and source."""
+        return self._ask(answers.Algorithms, "GET", "/v1/algorithms")
+
+    @Call
+    def health(self) -> Plan[answers.Health]:
+        """Answers once the server takes writes, so it also waits for one to start."""
+        return self._ask(answers.Health, "GET", "/health")
+
+    @Call
+    def metrics(self) -> Plan[str]:
+        """The server's Prometheus metrics."""
+        return (yield from self._send("GET", "/metrics")).decode()
+
+    @cached_property
+    def _reordered(self) -> set[str]:
+        """Sessions that already existed, with their experts in another order than this client listed them."""
+        return set()
+
+    def _note_order(self, creation: dict[str, Any], experts: list[str]) -> None:
+        note = self._reordered.discard if creation["experts"] == experts else self._reordered.add
+        note(creation.get("id") or creation["session"])
+
+    def _body(self, session: str, /, **fields: Any) -> Plan[dict[str, Any]]:
+        return plain_body(fields, (yield from self._layout(session)) if needs_session(fields) else None)
+
+    def _layout(self, session: str) -> Plan[Layout]:
+        """Asked anew each time, since someone else may have changed the experts or replaced the session."""
+        layout = Layout.of((yield from self._ask(answers.Session, "GET", _path(session))).model_dump())
+        if session in self._reordered:
+            return layout._replace(doubt="The session already existed with its experts in another order")
+        return layout
+
+    def _post_table(self, model: type[Model], path: str, table: Any, options: dict[str, Any]) -> Plan[Model]:
+        with TemporaryDirectory(prefix="hedgerow-") as folder:
+            file = yield partial(table_file, table, Path(folder))
+            return (yield from self._ask(model, "POST", path, query=plain_options(options), upload=file, long=True))
+
+
+def _path(session: str, *round: str) -> str:
+    """An id that passes holds nothing that could end its part of the path."""
+    for name in (session, *round):
+        if not (isinstance(name, str) and _IS_ID(name)):
+            raise InvalidError(f"{name!r:.200} is no id. An id is text that matches {ID_PATTERN}.")
+    return "/v1/sessions/" + "/rounds/".join((session, *round))
+
+
+def _or_new(given: str | None) -> str:
+    return secrets.token_hex(10) if given is None else given
+
+
+def _creates(operation: dict[str, Any]) -> str | None:
+    return operation.get("id") or operation["session"] if operation.get("op") == "create" else None

@@ -1,0 +1,144 @@
+"""Sessions of generated data, one a task, to try the dashboard and the API on. None of it is real."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from hedgerow.client import Client
+from hedgerow.contract.base import TaskName
+
+Array = NDArray[Any]
+DAYS, LIVE_DAYS = 365, 30
+OVERDUE = DAYS - 9
+"""The day whose outcome never comes."""
+DATES = np.arange(np.datetime64("2026-01-01"), np.datetime64("2026-01-01") + DAYS).astype(str).tolist()
+_YEAR = np.arange(DAYS) / DAYS
+
+
+@dataclass(frozen=True)
+class Demo:
+    task: TaskName
+    columns: dict[str, Array]
+    """Each expert's predictions, losses or price relatives, as a table has them."""
+    outcomes: Array | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+def fill(client: Client, session: str) -> None:
+    """Uploads most of a year, and plays the rest live. The data is seeded, so doing it again changes nothing."""
+    demo = DEMOS[session](np.random.default_rng(list(session.encode())))
+    experts = list(dict.fromkeys(column.partition(":")[0] for column in demo.columns))
+    client.create(demo.task, experts, id=session, seed=1, **demo.fields)
+    table = {"time": DATES, **demo.columns, **({} if demo.outcomes is None else {"outcome": demo.outcomes})}
+    client.upload(session, {name: column[:-LIVE_DAYS] for name, column in table.items()})
+    values = np.array(list(demo.columns.values())).T
+    if demo.task == "quantiles":
+        values = values.reshape(DAYS, len(experts), -1).swapaxes(1, 2)
+    for day in range(DAYS - LIVE_DAYS, DAYS):
+        opened = client.open(session, None if demo.outcomes is None else values[day], id=DATES[day])
+        if day in (OVERDUE, DAYS - 1):
+            continue
+        if demo.task == "bandit":
+            client.settle(session, opened.id, loss=demo.columns[opened.action][day])
+        elif demo.task == "choice":
+            client.settle(session, opened.id, losses=values[day])
+        else:
+            client.settle(session, opened.id, (values if demo.outcomes is None else demo.outcomes)[day])
+
+
+def _power_price(rng: Generator) -> Demo:
+    price = 82 + 16 * np.cos(2 * np.pi * _YEAR) - 9 * _weekend() + _wander(rng, 9, 0.85)
+    errors = {
+        "arima": _turn(2.0, 8.0, at=0.36),
+        "gradient_boosting": _turn(7.5, 2.0, at=0.36) + _turn(0, 5.0, at=0.7),
+        "neural_net": _turn(8.0, 1.8, at=0.7),
+        "vendor_feed": 5.5,
+        "same_day_last_week": 11.0,
+    }
+    shared = rng.normal(0, 1.5, DAYS)
+    forecasts = {name: (price + shared + error * _wander(rng, 1, 0.3)).round(2) for name, error in errors.items()}
+    forecasts["vendor_feed"][-45:] = np.nan
+    return Demo("forecast", forecasts, price.round(2), {"coverage": 0.9})
+
+
+def _demand(rng: Generator) -> Demo:
+    expected = 420 + 90 * _YEAR + 70 * _weekend() + _wander(rng, 30, 0.9)
+    levels, columns = [0.1, 0.5, 0.9], {}
+    models = {"ets": (_turn(6, 38), 24), "quantile_forest": (_turn(34, 6), 22), "planner": (24, 9)}
+    for name, (error, spread) in models.items():
+        middle = expected + error * _wander(rng, 1, 0.5)
+        columns |= {f"{name}:{level}": (middle + spread * NormalDist().inv_cdf(level)).round() for level in levels}
+    return Demo("quantiles", columns, rng.normal(expected, 22).round(), {"levels": levels})
+
+
+def _rain(rng: Generator) -> Demo:
+    odds = -0.5 + _wander(rng, 2.2, 0.4)
+    errors = {"ensemble": _turn(0.3, 2.6), "radar_nowcast": _turn(2.4, 0.3), "local_station": 1.8, "almanac": 4.0}
+    chances = {name: _logistic(rng.normal(odds, error)).round(2).clip(0.01, 0.99) for name, error in errors.items()}
+    return Demo("probability", chances, rng.binomial(1, _logistic(odds)))
+
+
+def _signals(rng: Generator) -> Demo:
+    rises = rng.random(DAYS) < 0.53
+    skill = {"momentum": _turn(0.76, 0.45, at=0.35), "reversal": _turn(0.5, 0.8, at=0.35), "carry": 0.6, "news": 0.57}
+    votes = {name: np.where(rises == (rng.random(DAYS) < right), "up", "down") for name, right in skill.items()}
+    return Demo("vote", votes, np.where(rises, "up", "down"), {"labels": ["down", "up"]})
+
+
+def _routes(rng: Generator) -> Demo:
+    minutes = {"motorway": _turn(31, 46, at=0.35), "ring_road": _turn(39, 34, at=0.35), "old_town": 43, "coast": 41}
+    return Demo("choice", {name: (mean * rng.gamma(30, 1 / 30, DAYS)).round(1) for name, mean in minutes.items()})
+
+
+def _headlines(rng: Generator) -> Demo:
+    misses = {"question": 0.62, "how_to": 0.3, "numbered_list": 0.5, "plain": 0.7}
+    return Demo("bandit", {name: rng.beta(8 * miss, 8 - 8 * miss, DAYS).round(3) for name, miss in misses.items()})
+
+
+def _funds(rng: Generator) -> Demo:
+    market = rng.normal(0, 0.006, DAYS)
+    funds = {
+        "technology": (_turn(0.002, -0.001), 1.4, 0.009),
+        "energy": (_turn(-0.001, 0.002), 0.8, 0.011),
+        "gold": (0.0003, -0.2, 0.007),
+        "bonds": (0.0001, 0.1, 0.002),
+    }
+    relatives = {
+        name: np.exp(rng.normal(drift + beta * market, own)).round(5) for name, (drift, beta, own) in funds.items()
+    }
+    return Demo("portfolio", relatives, fields={"fee": 0.0005})
+
+
+def _turn(before: float, after: float, at: float = 0.5) -> Array:
+    """A level that moves to another over a few weeks, `at` a fraction of the year."""
+    return before + (after - before) * _logistic((_YEAR - at) * 60)
+
+
+def _wander(rng: Generator, size: float, memory: float) -> Array:
+    """An autoregression with the standard deviation `size`."""
+    shocks = rng.normal(0, size * np.sqrt(1 - memory**2), DAYS)
+    return np.convolve(shocks, memory ** np.arange(DAYS))[:DAYS]
+
+
+def _weekend() -> Array:
+    return ~np.is_busday(DATES)
+
+
+def _logistic(odds: Array) -> Array:
+    return 1 / (1 + np.exp(-odds))
+
+
+DEMOS: dict[str, Callable[[Generator], Demo]] = {
+    "demo-power-price": _power_price,
+    "demo-store-demand": _demand,
+    "demo-rain-chance": _rain,
+    "demo-market-direction": _signals,
+    "demo-delivery-route": _routes,
+    "demo-headline-test": _headlines,
+    "demo-fund-mix": _funds,
+}
