@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from hedgerow.contract.answers import Opened
 from hedgerow.contract.base import Answer, TaskName
-from hedgerow.contract.tables import Reading, TableOptions
+from hedgerow.contract.tables import HistoryOptions, Reading
 
 MOST_SWITCHES = 1_000
 MOST_ACTION_CELLS = 1_000_000
@@ -15,7 +15,7 @@ MOST_SERIES_EXPERTS = 500_000
 """The most series × experts."""
 
 
-class BacktestOptions(TableOptions):
+class BacktestOptions(HistoryOptions):
     """The task's own fields are checked as those of a new session are."""
 
     task: TaskName | None = Field(None, description="Default: inferred from the table.")
@@ -30,8 +30,6 @@ class BacktestOptions(TableOptions):
     fee: float | None = Field(None, description="A portfolio's cost, a fraction of the value traded.")
     max_share: float | None = Field(None, description="The most that a portfolio puts in one asset.")
     inertia: float | None = Field(None, description="The fraction of each trade that is not made.")
-    gains: bool = Field(False, description="The table is a choice's, and holds gains in place of losses.")
-    confirm: bool = Field(False, description="Accepts price relatives that look like returns or prices.")
     switches: int | None = Field(
         None, ge=0, le=MOST_SWITCHES, description="Adds the best sequence of experts with so many switches at most."
     )

@@ -123,12 +123,12 @@ def _record(figures: Array, growth: float, traded: float, periods: float) -> Non
     figures[SPREAD] += surprise * (growth - 1 - figures[MEAN_RETURN])
 
 
-def growths(fee: float, actions: Array, presence: Array, outcomes: Array) -> Array:
-    """Each strategy's growth after fees, as `[period, strategy]`, from three arrays `[period, asset]`."""
+def growths(fee: float, book: Array, actions: Array, presence: Array, outcomes: Array) -> Array:
+    """Books many periods, given as `[period, asset]`. Gives the growth after fees, as `[period, strategy]`."""
     periods, assets = outcomes.shape
     found = np.empty((periods, len(STRATEGIES)))
     arrays = map(np.ascontiguousarray, (actions, presence, outcomes))
-    _growths_kernel()(fee, *arrays, np.zeros(size(assets)), np.empty(assets), found)
+    _growths_kernel()(fee, *arrays, book, np.empty(assets), found)
     return found
 
 

@@ -15,8 +15,9 @@ Objective = Callable[[Array, float], float]
 Derivatives = Callable[[Array, float], tuple[Array, Array]]
 """Both take the weights and a width, by which a loss that has a kink is smoothed."""
 
-_PRECISION = 1e-10
-_FIRST_ASSETS = 8
+_PRECISION = 1e-8
+_MOST_STEPS = 500
+_FIRST_ASSETS = 12
 _BATCH_CELLS = 2**17
 
 
@@ -32,16 +33,22 @@ def best_square_mix(errors: Array) -> Array:
 
 def best_pinball_mix(errors: Array, level: float) -> Array:
     """The weights with the least pinball loss. At the level ½ they have the least absolute error."""
+    last_error, last_sign, last_bend = np.zeros((3, len(errors)))
 
     def objective(weights: Array, width: float) -> float:
         error = errors @ weights
         return float((0.5 - level) * error.mean() + np.sqrt(error**2 + width**2).mean() / 2)
 
     def derivatives(weights: Array, width: float) -> tuple[Array, Array]:
+        # The true curvature is all at the kink, where Newton's method crawls. Chan, Golub and Mulet's takes it
+        # from the sign that the last step foresaw for each error.
+        nonlocal last_error, last_sign, last_bend
         error = errors @ weights
         size = np.sqrt(error**2 + width**2)
-        slopes, bends = 0.5 - level + error / size / 2, (width / size) ** 2 / size / 2
-        return slopes @ errors / len(errors), _products(errors, bends)
+        foreseen = np.clip(last_sign + last_bend * (error - last_error), -1, 1)
+        last_error, last_sign = error, error / size
+        last_bend = (1 - foreseen * last_sign) / size
+        return (0.5 - level + last_sign / 2) @ errors / len(errors), _products(errors, last_bend / 2)
 
     return _minimise(objective, derivatives, _start(np.einsum("ti,ti->i", errors, errors)))
 
@@ -55,7 +62,7 @@ def best_log_mix(values: Array) -> Array:
         weights[chosen] = _best_log_mix(values[:, chosen])
         promise = (1 / (values @ weights)) @ values / len(values)
         promise[chosen] = 0
-        joining = np.argsort(-promise)[: min(len(chosen), np.count_nonzero(promise > 1 + _PRECISION))]
+        joining = np.argsort(-promise)[: min(len(chosen), np.count_nonzero(promise > 1 + _PRECISION / 100))]
         if not len(joining):
             return weights
         chosen = np.concatenate([chosen, joining])
@@ -129,39 +136,35 @@ def _minimise(objective: Objective, derivatives: Derivatives, weights: Array, sc
     count, first = len(weights), scale or objective(weights, 0.0)
     if count == 1 or not first > 0:
         return weights
-    width = before = first
-    while True:
-        for _ in range(50):
-            weights, gain = _newton(objective, derivatives, weights, width, before)
-            if gain < width / count / 10 and before == width:
+    width, duals = first, first / count / weights
+    for _ in range(_MOST_STEPS):
+        weights, duals, gain = _newton(objective, derivatives, weights, duals, width)
+        if gain < width / 4:
+            # Where the experts can be mixed without error, rounding sets the limit.
+            if width <= _PRECISION * (scale or max(objective(weights, 0.0), first * 1e-4)):
                 break
-            before = width
-        # Where the experts can be mixed without error, rounding sets the limit.
-        if width <= _PRECISION * (scale or max(objective(weights, 0.0), first * 1e-4)):
-            return weights
-        before, width = width, width / 20
+            width /= 20
+    return weights
 
 
 def _newton(
-    objective: Objective, derivatives: Derivatives, weights: Array, width: float, before: float
-) -> tuple[Array, float]:
-    """One damped step, and the gain that it promised. Taking the curvature at the width `before` makes the
-    first step at a new width follow the path."""
+    objective: Objective, derivatives: Derivatives, weights: Array, duals: Array, width: float
+) -> tuple[Array, Array, float]:
+    """One damped primal-dual step, and the gain that it promised."""
     barrier = width / len(weights)
     gradient, hessian = derivatives(weights, width)
     # Steps are relative to each weight, which keeps the system well scaled as weights go to 0.
-    slopes = weights * (gradient - gradient @ weights) - barrier + width * weights
-    system = hessian * np.outer(weights, weights)
-    system[np.diag_indices(len(weights))] += before / len(weights) + 1e-14 * system.diagonal()
-    free, balance = np.linalg.solve(system, np.stack([-slopes, weights], axis=1)).T
+    slopes = weights * (gradient - gradient @ weights + width) - barrier
+    system = hessian * weights * weights[:, None]
+    system.flat[:: len(weights) + 1] += weights * duals + 1e-14 * system.diagonal()
+    free, balance = np.linalg.solve(system, np.array([-slopes, weights]).T).T
     step = free - balance * (weights @ free) / (weights @ balance)
+    duals = np.maximum(barrier / weights - duals * step, duals / 100)
     gain, start = float(-slopes @ step), objective(weights, width)
     length = 0.99 / max(-step.min(), 0.99)
-    for _ in range(30):
+    while length * gain > 1e-15 * abs(start):
         moved = weights * (1 + length * step)
         if objective(moved, width) - start - barrier * np.log1p(length * step).sum() <= -length * gain / 10:
-            return moved / moved.sum(), gain
-        if length * gain < 1e-15 * abs(start):
-            break
+            return moved / moved.sum(), duals, gain
         length /= 3
-    return weights, 0.0
+    return weights, duals, 0.0

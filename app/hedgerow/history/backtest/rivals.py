@@ -140,7 +140,8 @@ def _majority(votes: Array) -> Ints:
 
 def _portfolios(course: Course, rows: Mask, fee: float) -> dict[str, Rival]:
     _, weights = oracles.best_rebalanced(course.table.outcomes[rows])
-    totals = losses_after_fees(course, rows, fee, np.tile(weights, (rows.sum(), 1))).sum(axis=0)
+    book = np.zeros(ledger.size(len(weights)))
+    totals = losses_after_fees(course, rows, fee, book, np.tile(weights, (rows.sum(), 1))).sum(axis=0)
     return {
         "even_rebalancing": Rival(totals[ledger.EVEN], {}),
         "buy_and_hold": Rival(totals[ledger.BOUGHT], {}),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.history.course import Course, with_accounts
+from hedgerow.history.course import Course
 from hedgerow.history.tables.table import Mask
 from hedgerow.learning import kernel, ledger
 from hedgerow.learning.jit import Array
@@ -33,9 +33,9 @@ class Trial:
         table, task, learner = course.table, setup.task, Learner.start(setup)
         tape = learner.tape(course.starts, table.predictions, table.outcomes)
         trial = cls(course, learner, tape.served, np.zeros((len(course.starts) - 1, kernel.TOTALS)))
-        learner.play(with_accounts(course.events, task), tape, scores=trial.scores)
+        learner.play(course.events, tape, scores=trial.scores)
         if task.keeps_ledger:
-            trial._charge_fees()
+            trial._keep_books()
         elif task.moves.keeps_draws:
             trial._reveal_losses()
         return trial
@@ -65,9 +65,10 @@ class Trial:
             )
         ]
 
-    def _charge_fees(self) -> None:
+    def _keep_books(self) -> None:
         rows = self.scores[:, kernel.ROUNDS] > 0
-        losses = losses_after_fees(self.course, rows, self.learner.task.fields["fee"], self.actions[rows])
+        fee, book = self.learner.task.fields["fee"], self.learner.memory.book
+        losses = losses_after_fees(self.course, rows, fee, book, self.actions[rows])
         self.scores[rows, kernel.LOSS] = self.scores[rows, kernel.EXPECTED] = losses[:, ledger.LEARNER]
         self.scores[rows, kernel.BASELINE] = losses[:, ledger.EVEN]
 
@@ -78,7 +79,7 @@ class Trial:
         self.scores[rows, kernel.BASELINE] = np.nanmean(losses, axis=1)
 
 
-def losses_after_fees(course: Course, rows: Mask, fee: float, actions: Array) -> Array:
+def losses_after_fees(course: Course, rows: Mask, fee: float, book: Array, actions: Array) -> Array:
     """`[row, ledger strategy]`, for a portfolio that holds `actions` in the table's `rows`."""
-    growths = ledger.growths(fee, actions, course.table.predictions[rows, 0], course.table.outcomes[rows])
+    growths = ledger.growths(fee, book, actions, course.table.predictions[rows, 0], course.table.outcomes[rows])
     return -np.log(np.maximum(growths, FLOOR))

@@ -140,6 +140,8 @@ class Portfolio(Picking):
         return self.read_by_name(given, "outcome", predictions, roster)
 
     def check_outcomes(self, outcomes: Array, confirmed: bool) -> None:
+        if PLAUSIBLE[0] <= np.fmin.reduce(outcomes, None) <= np.fmax.reduce(outcomes, None) <= PLAUSIBLE[1]:
+            return
         advice = "Send price relatives, such as 1.01 for a gain of 1%"
         lowest, highest = np.fmin.reduce(outcomes, axis=1), np.fmax.reduce(outcomes, axis=1)
         if (lowest < 0).any():
