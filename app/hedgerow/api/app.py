@@ -7,6 +7,7 @@ from fastapi import FastAPI
 
 from hedgerow.api import batch, history, rounds, sessions, status
 from hedgerow.api.access import Access
+from hedgerow.api.dashboard import add_dashboard
 from hedgerow.api.docs import add_docs
 from hedgerow.api.gate import Gate
 from hedgerow.api.problems import answer_with_problems
@@ -39,4 +40,5 @@ def create_app(database: Database, access: Access, log_all: bool) -> FastAPI:
     app.add_middleware(Gate, access=access, log_all=log_all)
     answer_with_problems(app)
     add_docs(app)
+    add_dashboard(app, access)
     return app

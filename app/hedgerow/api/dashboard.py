@@ -1,0 +1,103 @@
+"""The dashboard: its document and files, which are public, and its pages, which need the key."""
+
+import asyncio
+import time
+from functools import cache
+from typing import Annotated, Any
+
+from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+
+from hedgerow import limits
+from hedgerow.api.access import Access
+from hedgerow.api.routing import Route, SessionId, Sessions, reply, spooled
+from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.contract.requests import SessionQuery
+from hedgerow.dashboard.figures import figures_of
+from hedgerow.dashboard.pages.backtest import backtest_result
+from hedgerow.dashboard.pages.experts import experts_csv
+from hedgerow.dashboard.pages.session import session_page
+from hedgerow.dashboard.pages.sessions import sessions_page
+from hedgerow.dashboard.pages.shell import EMPTY_STYLE, STATIC, plotly_folder, shell
+from hedgerow.dashboard.samples import of_session
+from hedgerow.errors import UnauthorizedError
+from hedgerow.sessions.reporting import session_report
+from hedgerow.sessions.session import Session
+from hedgerow.sessions.stored import record_of
+
+_POLICY = (
+    f"default-src 'none'; script-src 'self'; style-src 'self' {EMPTY_STYLE}; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store", "Referrer-Policy": "same-origin"}
+
+router = APIRouter(route_class=Route, include_in_schema=False)
+_shell = cache(shell)
+
+
+@router.get("/")
+async def dashboard(request: Request) -> Response:
+    return HTMLResponse(_shell(request.app.state.needs_key), headers=_HEADERS)
+
+
+@router.get("/dashboard/sessions")
+async def show_sessions(query: Annotated[SessionQuery, Query()], request: Request, service: Sessions) -> Response:
+    url, needs_key = str(request.base_url), request.app.state.needs_key
+    return HTMLResponse(await service.read(lambda store: sessions_page(store, query, url, needs_key)), headers=_HEADERS)
+
+
+@router.get("/dashboard/sessions/{session}")
+async def show_session(session: SessionId, request: Request, service: Sessions) -> Response:
+    def show(found: Session) -> Response:
+        # The page tells ages in minutes, so it is stale after one even if nothing has happened.
+        record = record_of(found)
+        headers = {**_HEADERS, "ETag": f'"{record.key}-{record.version}-{time.time() // 60:.0f}"'}
+        if request.headers.get("if-none-match") == headers["ETag"]:
+            return Response(status_code=304, headers=headers)
+        return HTMLResponse(session_page(found), headers=headers)
+
+    return await service.view(session, show)
+
+
+@router.get("/dashboard/sessions/{session}/figures")
+async def session_figures(session: SessionId, service: Sessions) -> Response:
+    return await service.view(session, lambda found: reply([f._asdict() for f in figures_of(of_session(found))]))
+
+
+@router.get("/dashboard/sessions/{session}/experts.csv")
+async def download_experts(session: SessionId, service: Sessions) -> Response:
+    content = await service.view(session, lambda found: experts_csv(session_report(found)))
+    return Response(content, media_type="text/csv", headers=_HEADERS)
+
+
+@router.post("/dashboard/backtests")
+async def show_backtest(options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions) -> Response:
+    from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
+
+    async with service.long_job(), spooled(request, limits.UPLOAD_BYTES) as path:
+        page = await asyncio.to_thread(lambda: backtest_result(backtest(path, options), can_go_live=True))
+    return HTMLResponse(page, headers=_HEADERS)
+
+
+class _Files(StaticFiles):
+    def file_response(self, *args: Any, **kwargs: Any) -> Response:
+        """A browser asks again each time, so that an upgrade never meets an old script."""
+        response = super().file_response(*args, **kwargs)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
+
+
+def add_dashboard(app: FastAPI, access: Access) -> None:
+    app.state.needs_key = _needs_key(access)
+    app.router.routes += router.routes
+    app.mount("/static/dashboard", _Files(directory=STATIC))
+    app.mount("/static/plotly", _Files(directory=plotly_folder()))
+
+
+def _needs_key(access: Access) -> bool:
+    try:
+        access.check("GET", "/dashboard/sessions", {})
+    except UnauthorizedError:
+        return True
+    return False

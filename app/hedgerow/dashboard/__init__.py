@@ -1,0 +1,1 @@
+"""Figures of a session or a backtest, and the pages that show them."""

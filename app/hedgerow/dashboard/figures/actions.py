@@ -1,0 +1,136 @@
+"""Figures of the latest actions beside their outcomes."""
+
+from typing import Any
+
+import numpy as np
+
+from hedgerow.dashboard.figures.style import (
+    LEARNER,
+    NEUTRAL,
+    PALETTE,
+    WRONG,
+    Figure,
+    Trace,
+    band,
+    categories,
+    dots,
+    label,
+    layout,
+    line,
+    timeline,
+    tint,
+)
+from hedgerow.dashboard.samples import Samples
+from hedgerow.dashboard.wording import count
+from hedgerow.learning import interval, kernel
+from hedgerow.learning.jit import Array
+
+_CATEGORIES = 12
+_TICK = {"symbol": "line-ns", "size": 14}
+
+
+class _Rows:
+    """The rows of the latest rounds, side by side."""
+
+    def __init__(self, samples: Samples) -> None:
+        rounds, learner = samples.latest, samples.learner
+        sizes, head = [len(round.served) for round in rounds], learner.setup.head
+        self.x, self.axis = timeline([round.number for round in rounds], [round.id for round in rounds], sizes)
+        self.served = np.concatenate([round.served[:, :, : head + learner.task.width] for round in rounds])
+        self.actions = self.served[:, :, head:].reshape(len(self.served), -1)
+        self.outcomes = np.concatenate([round.outcomes for round in rounds])
+        self.span = f"The latest {count(len(rounds), 'round')}"
+        if len(self.x) > len(rounds):
+            self.span = f"The latest {len(self.x):,} rows, in {count(len(rounds), 'round')}"
+
+    def where(self, wanted: Any) -> list[Any]:
+        return [self.x[row] for row in np.flatnonzero(wanted)]
+
+    def outcome_dots(self) -> Trace:
+        return dots("Outcome", self.x, self.outcomes, PALETTE[1], 3.5 if len(self.x) > 120 else 5)
+
+
+def forecasts(samples: Samples) -> Figure:
+    rows, coverage = _Rows(samples), samples.learner.task.fields["coverage"]
+    data = [line("Forecast", rows.x, rows.actions[:, 0], LEARNER, 1.75), rows.outcome_dots()]
+    if coverage:
+        low, high = (rows.served[:, 0, kernel.STAMP + edge] for edge in (interval.LOW, interval.HIGH))
+        data[:0] = band(f"{100 * coverage:g}% interval", rows.x, low, high, LEARNER, 0.18)
+    return Figure("actions", "Forecasts and outcomes", f"{rows.span}.", data, layout(rows.axis, {"zeroline": False}))
+
+
+def quantiles(samples: Samples) -> Figure:
+    rows, levels = _Rows(samples), samples.learner.task.levels
+    *pairs, (middle, _) = [
+        tuple(int(np.abs(levels - level).argmin()) for level in (tail, 1 - tail)) for tail in (0.05, 0.25, 0.5)
+    ]
+    data = []
+    for (low, high), opacity in zip(dict.fromkeys(pairs), (0.14, 0.26), strict=False):
+        if low < high:
+            name = f"{100 * levels[low]:g}% to {100 * levels[high]:g}%"
+            data += band(name, rows.x, rows.actions[:, low], rows.actions[:, high], LEARNER, opacity)
+    name = "Median" if levels[middle] == 0.5 else f"{100 * levels[middle]:g}% quantile"
+    data += [line(name, rows.x, rows.actions[:, middle], LEARNER, 1.75), rows.outcome_dots()]
+    return Figure("actions", "Quantiles and outcomes", f"{rows.span}.", data, layout(rows.axis, {"zeroline": False}))
+
+
+def chances(samples: Samples) -> Figure:
+    rows, labels = _Rows(samples), samples.learner.task.fields["labels"]
+    known = ~np.isnan(rows.outcomes)
+    happened = np.where(known, rows.outcomes, 0).astype(np.int64)
+    given = rows.actions[np.arange(len(happened)), happened]
+    groups = {"Any outcome": known}
+    if len(labels) <= len(PALETTE):
+        groups = {f"Outcome {label(name)}": rows.outcomes == code for code, name in enumerate(labels)}
+    data = [
+        dots(name, rows.where(wanted), given[wanted], colour, 5.5, opacity=0.85)
+        for (name, wanted), colour in zip(groups.items(), PALETTE, strict=False)
+    ]
+    guess = [1 / len(labels)] * 2
+    data.append(line("Blind guess", [rows.x[0], rows.x[-1]], guess, NEUTRAL, 1, "dash", mode="lines", hoverinfo="skip"))
+    y = {"range": [0, 1.03], "tickformat": ".0%", "hoverformat": ".1%", "dtick": 0.25}
+    title, note = "Probability given to what happened", f"{rows.span}. Higher is better."
+    return Figure("actions", title, note, data, layout(rows.axis, y, hovermode="closest"))
+
+
+def votes(samples: Samples) -> Figure:
+    rows = _Rows(samples)
+    places, y = _commonest(rows.actions[:, 0], samples.learner.task.fields["labels"])
+    right, waiting = rows.actions[:, 0] == rows.outcomes, np.isnan(rows.outcomes)
+    kinds = ("Right", right, LEARNER, -0.1), ("Wrong", ~right & ~waiting, WRONG, 0.1), ("Open", waiting, NEUTRAL, 0)
+    data = [
+        dots(name, rows.where(wanted), places[wanted] + shift, colour, **_TICK, line={"color": colour, "width": 2})
+        | {"hoverinfo": "x+name"}
+        for name, wanted, colour, shift in kinds
+        if wanted.any()
+    ]
+    note = f"{rows.span}, by the label that the learner chose."
+    return Figure("actions", "Votes and outcomes", note, data, layout(rows.axis, y, hovermode="closest"))
+
+
+def draws(samples: Samples) -> Figure:
+    rows = _Rows(samples)
+    places, y = _commonest(rows.actions[:, 0], samples.names)
+    known = ~np.isnan(rows.outcomes)
+    losses = rows.outcomes[known].tolist()
+    settled = dots("Settled", rows.where(known), places[known], NEUTRAL, 7)
+    settled["marker"] |= {
+        "color": losses,
+        "colorscale": [[0, PALETTE[0]], [0.5, tint(NEUTRAL, 0.6)], [1, PALETTE[1]]],
+        "colorbar": {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 0, "nticks": 5, "title": {"text": "Loss"}},
+    }
+    settled["hovertemplate"] = "%{y}: loss %{marker.color:.4~r}<br>%{x}<extra></extra>"
+    data = [settled, dots("Open", rows.where(~known), places[~known], NEUTRAL, 7, symbol="circle-open")]
+    note = f"{rows.span}: who was drawn, and what it cost."
+    return Figure(
+        "actions", "Draws and losses", note, data, layout(rows.axis, y, hovermode="closest", showlegend=False)
+    )
+
+
+def _commonest(codes: Array, names: Any) -> tuple[Array, dict[str, Any]]:
+    """Each code's place on an axis that names the commonest, and the axis."""
+    found, times = np.unique(codes.astype(np.int64), return_counts=True)
+    named = found[np.argsort(-times, kind="stable")][:_CATEGORIES].tolist()
+    places = np.array([named.index(code) if code in named else len(named) for code in codes.tolist()], np.float64)
+    others = [count(len(found) - len(named), "other")] * (len(found) > len(named))
+    return places, categories([*(names[code] for code in named), *others])

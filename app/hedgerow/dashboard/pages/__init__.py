@@ -1,0 +1,1 @@
+"""The dashboard's pages, as HTML that its script puts in place."""

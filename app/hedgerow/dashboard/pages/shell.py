@@ -1,0 +1,45 @@
+"""The one document that the dashboard's pages appear in. It holds no user's data."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.contract.tables import HistoryOptions
+from hedgerow.dashboard.pages.markup import Html, join, tag
+from hedgerow.dashboard.wording import capital
+
+STATIC = Path(__file__).parents[1] / "static"
+EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
+"""Plotly adds an empty style element, and fills it by script."""
+_FIRST = "task", "time", "outcome", "delay", "block", "loss", "coverage", "fee"
+_NOT_OFFERED = "algorithm", "params", "actions"
+
+
+def plotly_folder() -> Path:
+    """Found without importing plotly, which a server has no other use for."""
+    spec = find_spec("plotly")
+    assert spec is not None
+    return Path(str(spec.origin)).with_name("package_data")
+
+
+def shell(needs_key: bool) -> str:
+    fields = BacktestOptions.model_json_schema()["properties"]
+    names = dict.fromkeys([*_FIRST, *fields])
+    options = join(_option(name, fields[name]) for name in names if name not in _NOT_OFFERED)
+    template = Template(Path(__file__).with_name("shell.html").read_text("utf-8"))
+    return template.substitute(access="key" if needs_key else "open", options=options)
+
+
+def _option(name: str, schema: dict[str, Any]) -> Html:
+    kind = schema.get("anyOf", [schema])[0]
+    shared = {"name": name, "data_history": name in HistoryOptions.model_fields}
+    hint = schema["description"].replace("`", "")
+    if choices := kind.get("enum") or ["true"] * (kind["type"] == "boolean"):
+        control = tag("select", tag("option", "default", value=""), *(tag("option", c) for c in choices), **shared)
+    elif name == "ignore":
+        control, hint = tag("textarea", rows=1, **shared), f"{hint} One a line."
+    else:
+        control = tag("input", spellcheck="false", **shared)
+    return tag("label", tag("span", capital(name.replace("_", " "))), control, tag("small.note", hint))
