@@ -166,6 +166,6 @@ def _summary(figures: list[float], periods: int) -> dict[str, float | None]:
         "wealth": wealth(figures[LOG_WEALTH]),
         "sharpe": figures[MEAN_RETURN] / deviation if deviation > 1e-14 else None,
         "max_drawdown": -math.expm1(-figures[DRAWDOWN]),
-        "drawdown": -math.expm1(figures[LOG_WEALTH] - figures[PEAK]),
+        "drawdown": 0 - math.expm1(figures[LOG_WEALTH] - figures[PEAK]),
         "turnover": figures[TURNOVER] / max(periods, 1),
     }

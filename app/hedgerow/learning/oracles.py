@@ -64,7 +64,8 @@ def best_log_mix(values: Array) -> Array:
         promise[chosen] = 0
         joining = np.argsort(-promise)[: min(len(chosen), np.count_nonzero(promise > 1 + _PRECISION / 100))]
         if not len(joining):
-            return weights
+            weights[weights < _PRECISION / 10] = 0  # Only the barrier kept these above 0.
+            return np.asarray(weights / weights.sum())
         chosen = np.concatenate([chosen, joining])
 
 
