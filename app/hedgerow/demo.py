@@ -13,6 +13,8 @@ from hedgerow.client import Client
 from hedgerow.contract.base import TaskName
 
 Array = NDArray[Any]
+Levels = dict[str, Any]
+"""By expert: one number, or one a day."""
 DAYS, LIVE_DAYS = 365, 30
 OVERDUE = DAYS - 9
 """The day whose outcome never comes."""
@@ -53,7 +55,7 @@ def fill(client: Client, session: str) -> None:
 
 def _power_price(rng: Generator) -> Demo:
     price = 82 + 16 * np.cos(2 * np.pi * _YEAR) - 9 * _weekend() + _wander(rng, 9, 0.85)
-    errors = {
+    errors: Levels = {
         "arima": _turn(2.0, 8.0, at=0.36),
         "gradient_boosting": _turn(7.5, 2.0, at=0.36) + _turn(0, 5.0, at=0.7),
         "neural_net": _turn(8.0, 1.8, at=0.7),
@@ -68,7 +70,8 @@ def _power_price(rng: Generator) -> Demo:
 
 def _demand(rng: Generator) -> Demo:
     expected = 420 + 90 * _YEAR + 70 * _weekend() + _wander(rng, 30, 0.9)
-    levels, columns = [0.1, 0.5, 0.9], {}
+    levels = [0.1, 0.5, 0.9]
+    columns: dict[str, Array] = {}
     models = {"ets": (_turn(6, 38), 24), "quantile_forest": (_turn(34, 6), 22), "planner": (24, 9)}
     for name, (error, spread) in models.items():
         middle = expected + error * _wander(rng, 1, 0.5)
@@ -78,20 +81,35 @@ def _demand(rng: Generator) -> Demo:
 
 def _rain(rng: Generator) -> Demo:
     odds = -0.5 + _wander(rng, 2.2, 0.4)
-    errors = {"ensemble": _turn(0.3, 2.6), "radar_nowcast": _turn(2.4, 0.3), "local_station": 1.8, "almanac": 4.0}
+    errors: Levels = {
+        "ensemble": _turn(0.3, 2.6),
+        "radar_nowcast": _turn(2.4, 0.3),
+        "local_station": 1.8,
+        "almanac": 4.0,
+    }
     chances = {name: _logistic(rng.normal(odds, error)).round(2).clip(0.01, 0.99) for name, error in errors.items()}
     return Demo("probability", chances, rng.binomial(1, _logistic(odds)))
 
 
 def _signals(rng: Generator) -> Demo:
     rises = rng.random(DAYS) < 0.53
-    skill = {"momentum": _turn(0.76, 0.45, at=0.35), "reversal": _turn(0.5, 0.8, at=0.35), "carry": 0.6, "news": 0.57}
+    skill: Levels = {
+        "momentum": _turn(0.76, 0.45, at=0.35),
+        "reversal": _turn(0.5, 0.8, at=0.35),
+        "carry": 0.6,
+        "news": 0.57,
+    }
     votes = {name: np.where(rises == (rng.random(DAYS) < right), "up", "down") for name, right in skill.items()}
     return Demo("vote", votes, np.where(rises, "up", "down"), {"labels": ["down", "up"]})
 
 
 def _routes(rng: Generator) -> Demo:
-    minutes = {"motorway": _turn(31, 46, at=0.35), "ring_road": _turn(39, 34, at=0.35), "old_town": 43, "coast": 41}
+    minutes: Levels = {
+        "motorway": _turn(31, 46, at=0.35),
+        "ring_road": _turn(39, 34, at=0.35),
+        "old_town": 43,
+        "coast": 41,
+    }
     return Demo("choice", {name: (mean * rng.gamma(30, 1 / 30, DAYS)).round(1) for name, mean in minutes.items()})
 
 
@@ -102,7 +120,7 @@ def _headlines(rng: Generator) -> Demo:
 
 def _funds(rng: Generator) -> Demo:
     market = rng.normal(0, 0.006, DAYS)
-    funds = {
+    funds: dict[str, tuple[Any, float, float]] = {
         "technology": (_turn(0.002, -0.001), 1.4, 0.009),
         "energy": (_turn(-0.001, 0.002), 0.8, 0.011),
         "gold": (0.0003, -0.2, 0.007),
@@ -126,11 +144,11 @@ def _wander(rng: Generator, size: float, memory: float) -> Array:
 
 
 def _weekend() -> Array:
-    return ~np.is_busday(DATES)
+    return np.asarray(~np.is_busday(DATES))
 
 
 def _logistic(odds: Array) -> Array:
-    return 1 / (1 + np.exp(-odds))
+    return np.asarray(1 / (1 + np.exp(-odds)))
 
 
 DEMOS: dict[str, Callable[[Generator], Demo]] = {

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from hedgerow.cli import demo, operating
+from hedgerow.cli import backtest, demo, history, operating, sessions
+from hedgerow.cli.terminal import printable
 from hedgerow.errors import HedgerowError
 
 
@@ -13,10 +14,25 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except HedgerowError as error:
-            raise click.ClickException(error.detail) from None
+            raise click.ClickException(printable(error.detail)) from None
+        except click.UsageError as error:
+            raise click.UsageError(printable(error.format_message())) from None  # Without the lines of usage.
+        except BrokenPipeError:
+            raise  # Click ends quietly, as a pipe into `head` expects.
+        except OSError as error:
+            raise click.ClickException(printable(str(error))) from None
 
 
-@click.group(cls=Commands, commands=[operating.serve, operating.backup, demo.demo])
+@click.group(
+    cls=Commands,
+    commands=[
+        *(operating.serve, operating.backup, backtest.backtest, demo.demo, history.create, history.upload),
+        *(sessions.list_sessions, sessions.show, sessions.export, sessions.import_session, sessions.delete),
+    ],
+)
 @click.version_option(package_name="hedgerow")
 def main() -> None:
-    """Prediction with expert advice."""
+    """Prediction with expert advice.
+
+    Commands that call a server find it at HEDGEROW_URL, and send HEDGEROW_API_KEY.
+    """

@@ -13,8 +13,17 @@ from hedgerow.errors import InvalidError, explain
 Command = Callable[..., None]
 Model = TypeVar("Model", bound=BaseModel)
 
+
+class NewFile(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Refuses a missing folder before the work is done, not after."""
+        if not Path(value).parent.is_dir():
+            self.fail(f"There is no folder {str(Path(value).parent)!r}.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+NEW_FILE = NewFile(dir_okay=False, writable=True, path_type=Path)
 RETRY_FOR = 5.0
 """Seconds. Someone at a terminal soon wants to hear that no server runs, and every command is safe to run again."""
 
@@ -34,7 +43,8 @@ def options_from(model: type[BaseModel], leave_out: Collection[str] = ()) -> Cal
 
         for name, field in reversed(fields.items()):
             flag, text = f"--{name.replace('_', '-')}", (field.description or "").replace("`", "")
-            given = click.option(flag, help=text, **_kind(field.annotation))(given)  # type: ignore[assignment]
+            kind = _kind(field.annotation)
+            given = click.option(flag, help=text + " May be repeated." * ("multiple" in kind), **kind)(given)
         return given
 
     return add

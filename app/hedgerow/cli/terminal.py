@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from hedgerow.contract.tables import Reading
+
 MOST_NAMES = 12
 
 
@@ -69,3 +71,27 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def say_reading(reading: Reading) -> None:
+    """How a table was read, so that a misreading is seen before its results are believed."""
+    series = f" of {reading.series:,} series" * (reading.series > 1)
+    say(
+        f"Read as a {reading.task} table ({reading.format}, {reading.form} form): {count(reading.rows, 'row')} in "
+        f"{count(reading.periods, 'period')}{series}."
+    )
+    facts = {
+        count(len(reading.experts), "expert"): some_of(reading.experts),
+        "Outcome": reading.outcome,
+        "Labels": some_of(reading.labels or ()),
+        "Levels": some_of(reading.levels or ()),
+        "Time": (reading.time or "none, so the file's order") + " (rows were sorted by it)" * reading.resorted,
+        "Block": reading.block,
+        "Delay": count(reading.delay, "period"),
+        "Still open": reading.open_periods and count(reading.open_periods, "period"),
+        "Skipped": "; ".join(f"{count(rows, 'row')} where {reason}" for reason, rows in reading.skipped.items()),
+        "Ignored": some_of(reading.ignored),
+    }
+    for name, fact in facts.items():
+        if fact:
+            say(f"  {name}: {fact}")

@@ -26,7 +26,7 @@ _IS_ID = re.compile(ID_PATTERN).fullmatch
 class Routes(Connection[Http]):
     @Call
     def create(
-        self, task: TaskName, experts: Iterable[str], *, id: str | None = None, **fields: Any
+        self, /, task: TaskName, experts: Iterable[str], *, id: str | None = None, **fields: Any
     ) -> Plan[answers.Session]:
         """`fields` are those of `POST /v1/sessions`, such as `algorithm`. Creating the same again is safe."""
         body = plain_body({"id": _or_new(id), "task": task, "experts": experts, **fields}, None)
@@ -66,7 +66,7 @@ class Routes(Connection[Http]):
         return (yield from self._ask(answers.Action, "POST", f"{_path(session)}/predict", body))
 
     @Call
-    def settle(self, session: str, round: str, outcome: Any = None, **fields: Any) -> Plan[answers.Settled]:
+    def settle(self, /, session: str, round: str, outcome: Any = None, **fields: Any) -> Plan[answers.Settled]:
         """`fields` are `losses`, `gains` or `loss`, for the tasks that are settled with those, and `confirm`."""
         body = yield from self._body(session, outcome=outcome, **fields)
         return (yield from self._ask(answers.Settled, "POST", f"{_path(session, round)}/outcome", body))
@@ -82,7 +82,7 @@ class Routes(Connection[Http]):
         return read(answers.Pending, answer) if is_open else read(answers.Settled, answer)
 
     @Call
-    def correct(self, session: str, round: str, outcome: Any = None, **fields: Any) -> Plan[answers.Settled]:
+    def correct(self, /, session: str, round: str, outcome: Any = None, **fields: Any) -> Plan[answers.Settled]:
         """Replaces a settled outcome. `fields` are those of `settle`, and the `revision` that is replaced."""
         body = yield from self._body(session, outcome=outcome, **fields)
         return (yield from self._ask(answers.Settled, "PUT", f"{_path(session, round)}/outcome", body, long=True))
@@ -149,16 +149,16 @@ class Routes(Connection[Http]):
         return check_batch(answer)
 
     @Call
-    def upload(self, session: str, table: Any, **options: Any) -> Plan[answers.Uploaded]:
+    def upload(self, /, session: str, table: Any, **options: Any) -> Plan[answers.Uploaded]:
         """Learns from past rounds, in a file or a frame. `options`, such as `block`, say how to read them."""
         if is_bare(table):
-            layout = yield from self._layout(session)
-            outcome = [] if layout.task in ("choice", "bandit", "portfolio") else ["outcome"]
+            layout: Layout = yield from self._layout(session)
+            outcome: list[str] = [] if layout.task in ("choice", "bandit", "portfolio") else ["outcome"]
             table = with_names(table, [*layout.places(), *outcome])
         return (yield from self._post_table(answers.Uploaded, f"{_path(session)}/history", table, options))
 
     @Call
-    def backtest(self, table: Any, **options: Any) -> Plan[Backtest]:
+    def backtest(self, /, table: Any, **options: Any) -> Plan[Backtest]:
         """Ranks the algorithms on a file or a frame. Nothing is stored."""
         return self._post_table(Backtest, "/v1/backtests", table, options)
 

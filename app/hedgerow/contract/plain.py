@@ -5,8 +5,9 @@ NumPy, pandas and polars are told by what their objects can do, so that none of 
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from hedgerow.errors import InvalidError
@@ -53,11 +54,10 @@ def plain(value: Any, missing: bool = False) -> Any:
         return [plain(item, missing) for item in value]
     if missing and type(value).__name__ in ("NAType", "NaTType"):
         return None
-    for method in ("tolist", "to_list"):
-        # A long double's tolist gives itself again.
-        if not is_frame(value) and hasattr(value, method) and type(item := getattr(value, method)()) is not type(value):
-            return plain(item, missing)
-    return value
+    if isinstance(value, Real) and not isinstance(value, Integral):  # A long double's tolist gives itself again.
+        return plain(float(value), missing)
+    to_list = getattr(type(value), "tolist", None) or getattr(type(value), "to_list", None)
+    return plain(to_list(value), missing) if to_list else value
 
 
 def named(names: Iterable[Any], values: Iterable[Any]) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def plain_body(fields: Mapping[str, Any], session: Layout | None) -> dict[str, A
                 value = _READERS[field](value, session)
             except InvalidError as error:
                 raise InvalidError(f"{field}: {error.detail}") from None
-        elif field in ("experts", "awake") and isinstance(value, Set | MappingView | Iterator):
+        elif field in ("experts", "awake") and isinstance(value, Set | Iterator):
             value = list(value)
         if value is not None:
             body[field] = plain(value, field in _OBSERVED)
@@ -169,8 +169,11 @@ def _predictions(value: Any, session: Layout) -> dict[str, Any]:
         parts = _by_expert(value, session)
         if keys and not parts.keys() <= set(session.experts) and all(":" in name for name in parts):
             parts = _gather(parts)
-        elif by_level and is_frame(value):
-            raise InvalidError(f"Name the frame's columns expert:level, such as {session.experts[0]}:{keys[0]}.")
+        elif keys and is_frame(value) and (by_level or len(keys) > 2 or _is_indexed_by(value, keys)):
+            raise InvalidError(
+                f"A frame's rows are a block's, so name its columns expert:{'level' if by_level else 'label'}, "
+                f"such as {session.experts[0]}:{keys[0]}."
+            )
     if not keys:
         return parts
     return {name: (_quantiles if by_level else _probabilities)(part, keys) for name, part in parts.items()}
@@ -180,10 +183,15 @@ def _by_key(part: Any, keys: Sequence[str]) -> Any:
     """One expert's frame is a block by label or level, and so is a series one row where it is indexed by them."""
     if is_frame(part):
         return _rows({key: plain(part[name], True) for key, name in named(part.columns, part.columns).items()})
-    # The default index of a block of two rows looks like the default labels.
-    if _is_labelled(part) and list(part.index) != [0, 1] and set(map(_key, part.index)) <= set(keys):
-        return named(part.index, plain(part, True))
-    return plain(part, True)
+    return named(part.index, plain(part, True)) if _is_indexed_by(part, keys) else plain(part, True)
+
+
+def _is_indexed_by(value: Any, keys: Sequence[str]) -> bool:
+    """A block's row numbers can look like the labels 0 and 1, and are taken for row numbers."""
+    if not hasattr(value, "iloc"):
+        return False
+    index = list(map(_key, value.index))
+    return set(index) <= set(keys) and not (len(keys) == 2 and index in (["0"], ["1"], ["0", "1"]))
 
 
 def _gather(columns: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,81 @@
+"""`hedgerow backtest`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hedgerow.cli.options import FILE, NEW_FILE, as_json, options_from, parse
+from hedgerow.cli.terminal import count, number, progress, say, say_json, say_reading, table
+from hedgerow.contract.backtests import AlgorithmResult, Backtest, BacktestOptions, Benchmark
+
+_VERDICTS = {
+    "better": "did better than the {baseline} by more than noise (p {p}).",
+    "worse": "did worse than the {baseline} by more than noise (p {p}).",
+    "noise": "differs from the {baseline} by no more than noise (p {p}).",
+    "too short": "cannot be tested against the {baseline}: the table is too short.",
+}
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@options_from(BacktestOptions)
+@click.option("--save", type=NEW_FILE, help="Write each round's actions and weights to this .csv or .parquet file.")
+@click.option("--html", type=NEW_FILE, help="Write the results, with charts, as one page that needs no server.")
+@as_json
+def backtest(file: Path, save: Path | None, html: Path | None, as_json: bool, **options: Any) -> None:
+    """Rank the algorithms on a table of past rounds. No server is needed.
+
+    FILE is CSV, TSV, xlsx, Parquet or JSON.
+    """
+    for target in filter(None, (save, html)):
+        if target.exists() and target.samefile(file):
+            raise click.UsageError(f"{target} is the table itself. Name another file.")
+    with progress("Backtesting") as advance:
+        from hedgerow.history import backtest as backtests
+
+        run = backtests.backtest(file, parse(BacktestOptions, options), advance)
+        if save:
+            run.save(save)
+        if html:
+            from hedgerow.dashboard.standalone import backtest_page
+
+            html.write_text(backtest_page(run), encoding="utf-8")
+    if as_json:
+        say_json(run.answer)
+    else:
+        _show(Backtest(**run.answer))
+
+
+def _show(answer: Backtest) -> None:
+    baseline = answer.baseline.replace("_", " ")
+    entries: list[AlgorithmResult | Benchmark] = [*answer.results, *answer.benchmarks]
+    say_reading(answer.table)
+    say()
+    table(
+        ["Rank", "Name", answer.unit, "Kind", f"Against the {baseline}"],
+        [[str(entry.rank), *_cells(entry)] for entry in sorted(entries, key=lambda entry: entry.rank)],
+        numeric=[0, 2],
+    )
+    say()
+    best, test = answer.results[0], answer.results[0].versus_baseline
+    say(f"{'Higher' if answer.higher_is_better else 'Lower'} is better, over {count(answer.rows, 'row')}.")
+    say(f"{best.algorithm} " + _VERDICTS[test.verdict].format(baseline=baseline, p=_p(test.p_value)))
+    say("An oracle is chosen with hindsight, so nobody could have followed it.")
+    if answer.series:
+        say(f"These are totals over {len(answer.series):,} series. --json gives each one's results.")
+    for entry in answer.left_out:
+        say(f"Left out: {entry.name}. {entry.reason}")
+
+
+def _cells(entry: AlgorithmResult | Benchmark) -> list[str]:
+    if isinstance(entry, Benchmark):
+        name = f"{entry.name} ({entry.expert})" if entry.expert else entry.name
+        return [name, number(entry.score), "oracle" if entry.hindsight else "baseline", ""]
+    test = entry.versus_baseline
+    verdict = test.verdict if test.p_value is None else f"{test.verdict} (p {_p(test.p_value)})"
+    return [entry.algorithm, number(entry.score), "algorithm", verdict]
+
+
+def _p(value: float | None) -> str:
+    return "" if value is None else "< 0.001" if value < 0.001 else f"= {value:.3f}"

@@ -1,0 +1,110 @@
+"""Commands that teach a session from a table: `hedgerow create` and `hedgerow upload`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hedgerow.cli.options import FILE, as_json, options_from, parse, with_client
+from hedgerow.cli.terminal import count, progress, say, say_json, say_reading
+from hedgerow.contract.answers import Uploaded
+from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.contract.tables import HistoryOptions
+from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
+
+if TYPE_CHECKING:
+    from hedgerow.client import Client
+
+
+@click.command()
+@click.argument("session")
+@click.argument("file", type=FILE)
+@click.option("--algorithm", help="Default: the task's own.")
+@options_from(BacktestOptions, leave_out={"algorithm", "switches", "actions"})
+@click.option(
+    "--new-experts", type=click.Choice(["refuse", "add"]), help="What an unknown name meets. Default: refuse."
+)
+@click.option("--expire-after", type=int, help="Void a round that is still open this many openings later.")
+@as_json
+@with_client
+def create(
+    client: "Client", session: str, file: Path, algorithm: str | None, new_experts: str | None,
+    expire_after: int | None, as_json: bool, **given: Any,
+) -> None:  # fmt: skip
+    """Create SESSION with the task and experts of the table in FILE, and teach it that table.
+
+    It ends as `hedgerow backtest` did with the same options. Running it again changes nothing.
+    """
+    options, existed = parse(BacktestOptions, given), _exists(client, session)
+    with progress("Learning"):
+        spec = _spec(file, options, algorithm)
+        client.create(id=session, new_experts=new_experts, expire_after=expire_after, **spec)
+        try:
+            uploaded = client.upload(session, file, **options.model_dump(include=set(HistoryOptions.model_fields)))
+        except HedgerowError as error:
+            # With no answer, the upload may have counted. Running the command again settles it.
+            if not existed and not isinstance(error, UnavailableError) and _is_unused(client, session):
+                client.delete(session)
+            raise
+    _show(uploaded, as_json)
+    if not as_json:
+        say(f"It takes rounds at {client.url}/v1/sessions/{session}/rounds")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("file", type=FILE)
+@options_from(HistoryOptions)
+@as_json
+@with_client
+def upload(client: "Client", session: str, file: Path, as_json: bool, **options: Any) -> None:
+    """Teach SESSION the past rounds in FILE: all of them or none. The same table counts once."""
+    with progress("Learning"):
+        uploaded = client.upload(session, file, **options)
+    _show(uploaded, as_json)
+
+
+def _spec(file: Path, options: BacktestOptions, algorithm: str | None) -> dict[str, Any]:
+    """The session that a backtest of the file would run."""
+    from hedgerow.history.backtest.plan import plan
+    from hedgerow.history.tables import read_tables
+    from hedgerow.learning.tasks import TASKS
+
+    tables, reading = read_tables(file, options, options.task or ("choice" if options.gains else None))
+    algorithm = algorithm or TASKS[reading.task].default_algorithm
+    setups, _ = plan(tables, options.model_copy(update={"algorithm": [algorithm]}))
+    return {**setups[algorithm].filled, "experts": _in_column_order(reading.experts, file, options)}
+
+
+def _in_column_order(experts: list[str], file: Path, options: BacktestOptions) -> list[str]:
+    """A reading sorts them, but whoever sends a bare array will expect the order of their own columns."""
+    from hedgerow.history.tables.files import open_grid
+
+    with open_grid(file, options) as grid:
+        named = [name for column in grid.names for name in (column, column.rpartition(":")[0].strip())]
+    known = set(experts)
+    return list(dict.fromkeys([*(name for name in named if name in known), *experts]))
+
+
+def _exists(client: "Client", session: str) -> bool:
+    try:
+        client.describe(session)
+    except NotFoundError:
+        return False
+    return True
+
+
+def _is_unused(client: "Client", session: str) -> bool:
+    return not client.rounds(session, limit=1).rounds
+
+
+def _show(uploaded: Uploaded, as_json: bool) -> None:
+    if as_json:
+        say_json(uploaded.model_dump(mode="json"))
+        return
+    say_reading(uploaded.table)
+    leader = max(uploaded.weights, key=uploaded.weights.__getitem__)
+    say(
+        f"{uploaded.id} has learned the table's {count(uploaded.rounds_settled, 'settled round')}, and keeps "
+        f"{uploaded.rounds_open:,} open. {leader} leads, with weight {uploaded.weights[leader]:.3f}."
+    )

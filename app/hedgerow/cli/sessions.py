@@ -1,0 +1,124 @@
+"""Commands on a server's sessions."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hedgerow.cli.options import FILE, NEW_FILE, as_json, with_client
+from hedgerow.cli.terminal import count, number, progress, say, say_json, table
+from hedgerow.contract.answers import Report, Session
+from hedgerow.limits import PAGE
+
+if TYPE_CHECKING:
+    from hedgerow.client import Client
+
+MOST_EXPERTS_SHOWN = 30
+
+
+@click.command("list")
+@click.option("--search", default="", help="Text that the id must hold.")
+@as_json
+@with_client
+def list_sessions(client: "Client", search: str, as_json: bool) -> None:
+    """List a server's sessions."""
+    page = client.sessions(search=search, limit=PAGE)
+    sessions = page.sessions
+    while page.next_cursor:
+        page = client.sessions(search=search, limit=PAGE, cursor=page.next_cursor)
+        sessions += page.sessions
+    if as_json:
+        say_json({"sessions": [session.model_dump(mode="json") for session in sessions]})
+    elif not sessions:
+        say("No session matches." if search else "There are no sessions. `hedgerow demo` makes some.")
+    else:
+        rows = [
+            [
+                *(each.id, each.task, each.algorithm, f"{each.rounds_settled:,}", f"{each.rounds_open:,}", each.leader),
+                *(number(each.score), number(each.baseline_score), each.unit),
+            ]
+            for each in sessions
+        ]
+        headings = ["Session", "Task", "Algorithm", "Settled", "Open", "Leader", "Score", "Baseline", "Unit"]
+        table(headings, rows, numeric=[3, 4, 6, 7])
+
+
+@click.command()
+@click.argument("session")
+@click.option("--last", type=int, help="Report on only so many of the latest rounds.")
+@as_json
+@with_client
+def show(client: "Client", session: str, last: int | None, as_json: bool) -> None:
+    """Show a session's weights and its report."""
+    found, report = client.describe(session), client.report(session, last=last)
+    if as_json:
+        say_json({"session": found.model_dump(mode="json"), "report": report.model_dump(mode="json")})
+    else:
+        _show(found, report)
+
+
+@click.command()
+@click.argument("session")
+@click.argument("file", type=NEW_FILE)
+@with_client
+def export(client: "Client", session: str, file: Path) -> None:
+    """Save a session to FILE: whole, or to a .csv or .parquet file its record as a table."""
+    with progress("Exporting"):
+        client.export(session, file)
+    say(f"Exported {session} to {file}.")
+
+
+@click.command("import")
+@click.argument("file", type=FILE)
+@click.option("--id", help="Import it under another id.")
+@with_client
+def import_session(client: "Client", file: Path, id: str | None) -> None:
+    """Restore a session that was exported whole."""
+    with progress("Importing"):
+        session = client.import_(file, id=id)
+    say(f"Imported {session.id}, with {count(session.rounds_settled, 'settled round')}.")
+
+
+@click.command()
+@click.argument("session")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@with_client
+def delete(client: "Client", session: str, yes: bool) -> None:
+    """Erase a session and all of its rounds."""
+    if not yes:
+        rounds = count(client.describe(session).rounds_settled, "settled round")
+        click.confirm(f"Erase {session}, with its {rounds}, for good?", abort=True)
+    client.delete(session)
+    say(f"Deleted {session}.")
+
+
+def _show(session: Session, report: Report) -> None:
+    say(f"{session.id}: {session.task}, with {session.algorithm}")
+    say(f"Rounds: {session.rounds_settled:,} settled, {session.rounds_open:,} open, {session.rounds_void:,} void")
+    for kind, totals in (("uploaded ", report.uploaded), ("live ", report.live)):
+        if totals.rounds:
+            say(
+                f"Over {count(totals.rounds, kind + 'round')}: {report.unit} {number(totals.score)}, against "
+                f"{number(totals.baseline_score)} for the {report.baseline}"
+            )
+    if report.best_expert is not None:
+        say(f"Regret: {number(report.regret)}, to {report.best_expert}" + " (estimated)" * report.estimated)
+    if (guarantee := report.guarantee).applies:
+        verdict = "holds" if guarantee.holds else "is broken"
+        say(f"Guarantee: {verdict} (expected loss {number(report.expected_loss)}, bound {number(guarantee.bound)})")
+    else:
+        say(f"Guarantee: does not apply. {guarantee.reason}")
+    say()
+    experts = sorted(report.experts, key=lambda expert: -abs(expert.weight))
+    rows = [
+        [
+            each.name + " (retired)" * (each.name in session.retired),
+            f"{each.weight:.3f}",
+            number(each.score),
+            f"{each.rows:,.0f}",
+        ]
+        for each in experts[:MOST_EXPERTS_SHOWN]
+    ]
+    table(["Expert", "Weight", report.unit, "Rows awake"], rows, numeric=[1, 2, 3])
+    if len(experts) > len(rows):
+        say(f"And {len(experts) - len(rows):,} more, which --json lists.")

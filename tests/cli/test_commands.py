@@ -1,0 +1,195 @@
+import json
+import os
+import pty
+import secrets
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from hedgerow import Client
+from hedgerow.cli import main, options
+from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.learning.tasks import TASKS
+from tests.servers import free_port
+
+
+@pytest.fixture
+def run(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    price = rng.normal(50, 5, 60)
+    frame = {"time": pd.date_range("2027-01-01", periods=60), "poor": price + rng.normal(0, 9, 60), "good": price + 0.5}
+    pd.DataFrame({**frame, "price": price}).to_csv("past.csv", index=False)
+
+    def run(*arguments, fails=False, **more):
+        result = CliRunner().invoke(main, arguments, env={"HEDGEROW_URL": server.url}, catch_exceptions=False, **more)
+        assert bool(result.exit_code) == fails, result.output
+        return result.stderr if fails else result.stdout
+
+    return run
+
+
+@pytest.fixture
+def name():
+    return f"cli-{secrets.token_hex(4)}"
+
+
+def test_a_backtest_is_readable(run):
+    text = run("backtest", "past.csv", "--outcome", "price", "--algorithm", "auto", "--delay", "0")
+    table = pd.read_csv("past.csv")
+    mean = np.sqrt(np.mean(((table.poor + table.good) / 2 - table.price) ** 2))
+    ranked = [line.split() for line in text.splitlines() if line.strip()[:1].isdigit() and ":" not in line]
+    # The good expert is off by a constant, which auto's offset removes and no mix can.
+    assert [row[1] for row in ranked] == ["auto", "best_mix", "best_expert", "mean", "median"]
+    assert (ranked[2][2:4], ranked[3][2]) == (["(good)", "0.50000"], f"{mean:.4f}")
+    for words in ("60 rows in 60 periods", "Outcome: price", "auto did better than the mean by more than noise"):
+        assert words in text
+
+
+def test_a_backtest_as_json_with_its_actions_saved(run):
+    arguments = "--outcome price --algorithm auto --loss-range 0,900 --switches 0 --save actions.csv --json"
+    answer = json.loads(run("backtest", "past.csv", *arguments.split()))
+    [result] = answer["results"]
+    assert result["mean_loss"] == pytest.approx(pd.read_csv("actions.csv").loss.mean())
+    assert {each["name"]: each["mean_loss"] for each in answer["benchmarks"]}["best_switching"] == pytest.approx(0.25)
+
+
+def test_a_backtest_as_a_page(run):
+    run("backtest", "past.csv", "--outcome", "price", "--algorithm", "auto", "--html", "page.html")
+    assert "poor" in Path("page.html").read_text()
+
+
+def test_every_backtest_field_is_an_option():
+    assert set(BacktestOptions.model_fields) <= {option.name for option in main.commands["backtest"].params}
+
+
+def test_from_a_file_to_a_live_session(run, server, name):
+    arguments = "past.csv", "--outcome", "price", "--algorithm", "auto", "--coverage", "0.8"
+    first = run("create", name, *arguments)
+    assert "60 settled rounds" in first
+    assert run("create", name, *arguments) == first
+    session = json.loads(run("show", name, "--json"))["session"]
+    assert (session["rounds_settled"], session["coverage"], session["experts"]) == (60, 0.8, ["poor", "good"])
+    assert session["weights"] == json.loads(run("backtest", *arguments, "--json"))["results"][0]["weights"]
+
+    Path("more.csv").write_text("time,good,poor,outcome\n2027-06-01,1,2,3\n2027-06-02,1,2,\n")
+    assert "1 settled round, and keeps 1 open" in run("upload", name, "more.csv")
+    assert "61 settled, 1 open" in run("show", name)
+    assert "Over 5 uploaded rounds" in run("show", name, "--last", "5")
+    run("export", name, "record.csv")
+    assert len(pd.read_csv("record.csv")) == 62
+    run("export", name, "whole.json")
+    run("delete", name, input="n\n", fails=True)
+    run("delete", name, input="y\n")
+    run("import", "whole.json", "--id", f"{name}-copy")
+    [_, _, line] = run("list", "--search", name).splitlines()
+    assert line.split()[:6] == [f"{name}-copy", "forecast", "auto", "61", "1", "good"]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("time,a,b,outcome\n1,1,2,3\n2,oops,2,3\n3,1,2,3\n", "oops"),
+        ("series,time,a,b,outcome\nx,1,1,2,3\ny,1,1,2,3\n", "2 series"),
+    ],
+    ids=["refused here", "refused by the server"],
+)
+def test_a_bad_file_leaves_nothing_behind(run, name, table, cause):
+    Path("bad.csv").write_text(table)
+    [line] = run("create", name, "bad.csv", fails=True).splitlines()
+    assert cause in line
+    assert json.loads(run("list", "--search", name, "--json")) == {"sessions": []}
+
+
+def test_a_refused_file_spares_a_session_that_was_there(run, name):
+    run("create", name, "past.csv", "--outcome", "price")
+    pd.read_csv("past.csv").head(9).to_csv("part.csv", index=False)
+    assert "already has a round" in run("create", name, "part.csv", "--outcome", "price", fails=True)
+    assert "60 settled" in run("show", name)
+
+
+def test_names_stay_text(run, server, name):
+    odd = "[red]x[/red]:smile:\x1b[2J\u202e"
+    shown = r"[red]x[/red]:smile:\x1b[2J\u202e"
+    with Client(server.url) as client:
+        client.create("vote", [odd], id=name)
+    Path("odd.csv").write_text(f"time,{odd},b,outcome\n1,1.5,2,1\n2,1,2,1\n")
+    outputs = [
+        run("show", name, color=True),
+        run("list", "--search", name, color=True),
+        run("backtest", "odd.csv", "--algorithm", "auto", color=True),
+        run("backtest", "odd.csv", "--outcome", odd * 2, fails=True, color=True),
+    ]
+    for text in outputs:
+        assert shown in text
+        assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("backtest past.csv", "outcome"),
+        ("backtest past.csv --outcome price --delay -1", "delay"),
+        ("backtest past.csv --outcome price --algorithm nope", "nope"),
+        ("backtest past.csv --outcome price --save past.csv", "the table itself"),
+        ("backtest absent.csv", "does not exist"),
+        ("export a absent/a.json", "no folder"),
+        ("show absent", "no session 'absent'"),
+        ("import past.csv", "export"),
+        ("list --url http://127.0.0.1:{port}", "No answer from"),
+    ],
+)
+def test_an_error_is_one_line(run, monkeypatch, arguments, cause):
+    monkeypatch.setattr(options, "RETRY_FOR", 0)
+    [line] = run(*arguments.format(port=free_port()).split(), fails=True).splitlines()
+    assert cause in line
+
+
+def test_the_demo_has_every_task_and_may_run_again(run, server):
+    assert "generated data" in run("demo")
+    first = run("list", "--search", "demo-", "--json")
+    assert sorted(session["task"] for session in json.loads(first)["sessions"]) == sorted(TASKS)
+    run("demo")
+    assert run("list", "--search", "demo-", "--json") == first
+    with Client(server.url) as client:
+        rounds = client.rounds("demo-power-price", limit=1000).rounds
+    assert len({max(round.weights, key=round.weights.get) for round in rounds[100::120]}) == 3
+    assert rounds[-1].interval
+    assert len(rounds[-1].weights) < len(rounds[0].weights)
+    assert [round.status for round in rounds[-9:-7]] == ["open", "settled"]
+
+
+def test_progress_goes_to_a_terminal_and_leaves_the_json_clean(run):
+    screen, terminal = pty.openpty()
+    command = [
+        sys.executable,
+        "-m",
+        "hedgerow",
+        "backtest",
+        "past.csv",
+        "--outcome=price",
+        "--algorithm=auto",
+        "--json",
+    ]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=terminal, env={**os.environ, "TERM": "xterm"}
+    ) as process:
+        os.close(terminal)
+        drawn = b""
+        with suppress(OSError), os.fdopen(screen, "rb", 0) as reader:  # Linux ends a terminal's output with an error.
+            while chunk := reader.read(4096):
+                drawn += chunk
+        assert json.load(process.stdout)["rows"] == 60
+    assert b"Backtesting" in drawn
+
+
+def test_the_command_starts_without_the_heavy_libraries():
+    code = "import sys, hedgerow.cli; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"numpy", "numba", "duckdb", "httpx", "rich", "fastapi", "sqlalchemy"} & {*loaded}

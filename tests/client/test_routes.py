@@ -1,0 +1,185 @@
+import asyncio
+import inspect
+import pickle
+import re
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from mypy import api as mypy
+
+from hedgerow import AsyncClient, Client, Learner, errors
+from hedgerow.client import BatchError
+from hedgerow.contract import answers
+
+EXPERTS = ["ann", "bob", "cy"]
+VOTES = {"ann": 1, "bob": 1, "cy": 0}
+TABLE = "time,ann,bob,cy,outcome\n2020-01-01,1,0,0,0\n2020-01-02,1,1,0,1\n"
+
+
+class Awaiting:
+    """Lets one test drive both clients."""
+
+    def __init__(self, runner, client):
+        self._runner, self._client = runner, client
+
+    def __getattr__(self, name):
+        return lambda *args, **kwargs: self._runner.run(getattr(self._client, name)(*args, **kwargs))
+
+
+@pytest.mark.parametrize("kind", ["blocking", "asynchronous"])
+def test_every_route(kind, server, name, tmp_path):
+    called = set()
+    (tmp_path / "past.csv").write_text(TABLE)
+
+    def note(request):
+        called.add((request.method, request.url.path))
+
+    async def note_later(request):
+        note(request)
+
+    with asyncio.Runner() as runner:
+        if kind == "blocking":
+            client = Client(server.url, event_hooks={"request": [note]})
+        else:
+            client = Awaiting(runner, AsyncClient(server.url, event_hooks={"request": [note_later]}))
+        assert client.health().status == "ok"
+        assert client.create("vote", EXPERTS, id=name).algorithm == "weighted_majority"
+        assert client.predict(name, VOTES).action == 1
+        assert client.open(name, VOTES, id="a").action == 1
+        # Weighted majority halves the weight of whoever was wrong.
+        assert client.settle(name, "a", 0).weights == pytest.approx({"ann": 0.25, "bob": 0.25, "cy": 0.5})
+        assert client.correct(name, "a", 1).weights == pytest.approx({"ann": 0.4, "bob": 0.4, "cy": 0.2})
+        assert client.round(name, "a").revision == 2
+        assert client.void(name, "a").status == "void"
+        assert client.upload(name, tmp_path / "past.csv").rounds_settled == 2
+        assert client.batch([{"op": "open", "session": name, "round": "b", "predictions": VOTES}]).failed == 0
+        assert isinstance(client.settle_in_part(name, "b", 1), answers.Settled)
+        assert client.report(name, last=2).rounds == 2
+        page = client.rounds(name, limit=3)
+        assert [round.id for round in client.rounds(name, cursor=page.next_cursor).rounds] == ["b"]
+        assert client.add_expert(name, "d&e=f/#").experts == [*EXPERTS, "d&e=f/#"]
+        assert client.retire_expert(name, "d&e=f/#").experts == EXPERTS
+        copy = client.import_(client.export(name, tmp_path / "whole.json"), id=f"{name}-copy")
+        assert copy.weights == client.describe(name).weights
+        assert client.delete(name) is None
+        assert [session.id for session in client.sessions(search=name).sessions] == [copy.id]
+        found = client.backtest(str(tmp_path / "past.csv"), algorithm="weighted_majority", params={"beta": 0.25})
+        assert found.results[0].spec["params"] == {"beta": 0.25}
+        assert "mlpol" in {algorithm.name for algorithm in client.algorithms().algorithms}
+        assert "# TYPE" in client.metrics()
+        client.close()
+
+    for path, methods in server.http.get("/openapi.json").json()["paths"].items():
+        pattern = re.sub(r"\{\w+\}", "[^/]+", path)
+        for method in methods:
+            assert any(used == method.upper() and re.fullmatch(pattern, url) for used, url in called), (method, path)
+
+
+def test_errors_are_typed_and_carry_the_problem(client, name):
+    client.create("vote", EXPERTS, id=name)
+    first = client.open(name, VOTES, id="a")
+    with pytest.raises(errors.ConflictError, match="other predictions") as conflict:
+        client.open(name, {"ann": 0}, id="a")
+    assert (conflict.value.extra["status"], conflict.value.extra["stored"]["weights"]) == (409, first.weights)
+    with pytest.raises(errors.InvalidError, match="nearest known one is 'ann'"):
+        client.open(name, {"Ann": 0})
+    with pytest.raises(errors.NotFoundError):
+        client.delete(f"{name}-absent")
+    with pytest.raises(errors.InvalidError, match="set is not JSON"):
+        client.open(name, {"ann": {1}})
+
+
+@pytest.mark.parametrize("odd", ["a/rounds/b", "..", "a?x=1", "a#b", "a%2Fb", "a\n", "", 7, None])
+def test_an_id_cannot_reach_another_route(client, odd):
+    for call in (lambda: client.delete(odd), lambda: client.void("a", odd)):
+        with pytest.raises(errors.InvalidError, match="is no id"):
+            call()
+
+
+def test_every_letter_of_an_id_survives_the_path(client, name):
+    session = client.create("vote", EXPERTS, id=f"{name}.:+@_").id
+    client.open(session, VOTES, id="2027-01-04T06:00+01:00@2")
+    assert client.round(session, "2027-01-04T06:00+01:00@2").status == "open"
+
+
+def test_a_batch_with_failures_raises_with_every_result(client, name):
+    with pytest.raises(BatchError, match=r"1 of 4 .*operations\[2\].*no round 'absent'") as caught:
+        client.batch(
+            [
+                {"op": "create", "session": name, "task": "vote", "experts": ["cy", "ann"]},
+                {"op": "open", "session": name, "round": "a", "predictions": np.array([0, 1])},
+                {"op": "settle", "session": name, "round": "absent", "outcome": 1},
+                {"op": "settle", "session": name, "round": "a", "outcome": np.int64(1)},
+            ]
+        )
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert [result.status for result in error.results] == [201, 201, 404, 200]
+    assert {place: type(cause) for place, cause in error.errors.items()} == {2: errors.NotFoundError}
+    assert client.round(name, "a").predictions == {"cy": 0, "ann": 1}
+
+
+def test_the_url_and_key_come_from_the_environment(new_server, monkeypatch):
+    monkeypatch.setenv("HEDGEROW_URL", new_server(api_key="a-key-that-is-long-enough").url)
+    monkeypatch.delenv("HEDGEROW_API_KEY", raising=False)
+    with Client() as client, pytest.raises(errors.UnauthorizedError):
+        client.sessions()
+    monkeypatch.setenv("HEDGEROW_API_KEY", "a-key-that-is-long-enough\n")
+    with Client() as client:
+        assert client.sessions().sessions == []
+    with pytest.raises(errors.InvalidError, match="URL must look like"):
+        Client("localhost:8000")
+
+
+def test_a_failed_export_leaves_the_old_file(client, tmp_path):
+    (tmp_path / "kept.json").write_text("old")
+    with pytest.raises(errors.NotFoundError):
+        client.export("absent", tmp_path / "kept.json")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept.json", "old")]
+
+
+def test_a_file_is_streamed(client, tmp_path):
+    with (tmp_path / "large.json").open("wb") as file:
+        file.truncate(40 * 2**20)
+    tracemalloc.start()
+    try:
+        with pytest.raises((errors.InvalidError, errors.TooLargeError)):
+            client.import_(tmp_path / "large.json")
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_learners_calls_are_the_clients_without_the_session(client):
+    for name, method in inspect.getmembers(Learner, inspect.isfunction):
+        if not name.startswith("_"):
+            _, *local = inspect.signature(method).parameters
+            assert list(inspect.signature(getattr(client, name)).parameters) == ["session", *local]
+
+
+def test_importing_the_client_loads_nothing_heavy():
+    code = "import sys; from hedgerow import Client, AsyncClient; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"numpy", "numba", "pandas", "polars", "duckdb", "fastapi", "sqlalchemy"} & {*loaded}
+    assert {name.split(".")[1] for name in loaded if name.startswith("hedgerow.")} == {
+        "client", "contract", "errors", "limits"
+    }  # fmt: skip
+
+
+def test_both_clients_are_precisely_typed(tmp_path):
+    code = """
+from typing import assert_type
+from hedgerow.client import AsyncClient, Client
+from hedgerow.contract.answers import Opened
+
+async def use(client: Client, other: AsyncClient) -> None:
+    assert_type(client.open("a", id="b"), Opened)
+    assert_type(await other.open("a", id="b"), Opened)
+    client.open("a", id=1)  # type: ignore[arg-type]
+    await other.report("a", lost=1)  # type: ignore[call-arg]
+"""
+    options = ["--strict", "--follow-imports=silent", "--config-file=", f"--cache-dir={tmp_path}"]
+    output, _, status = mypy.run([*options, "-c", code])
+    assert status == 0, output
