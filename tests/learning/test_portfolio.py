@@ -182,3 +182,13 @@ def test_a_total_loss_leaves_the_session_usable(algorithm, crash, wealth):
         assert sum(opened.action.values()) == pytest.approx(1)
         learner.settle(opened.id, day)
     json.dumps(learner.report().model_dump(), allow_nan=False)
+
+
+def test_a_retired_asset_is_sold_whatever_the_inertia():
+    learner = Learner("portfolio", ["a", "b", "c"], algorithm="exponentiated_gradient", inertia=1, fee=0.01)
+    learner.settle(learner.open().id, {"a": 1, "b": 1, "c": 1})
+    learner.retire_expert("c")
+    opened = learner.open()
+    assert opened.action == pytest.approx({"a": 0.5, "b": 0.5, "c": 0})
+    learner.settle(opened.id, {"a": 1, "b": 1})
+    assert learner.report().metrics["wealth"] == pytest.approx(1 - 0.01 * 2 / 3)

@@ -13,7 +13,7 @@ from hedgerow import limits
 from hedgerow.api.routing import Route, SessionId, Sessions, file_body, reply, scratch_file, spooled
 from hedgerow.contract import answers
 from hedgerow.contract.backtests import Backtest, BacktestOptions
-from hedgerow.contract.export import ExportQuery, ImportQuery
+from hedgerow.contract.export import FORMAT, VERSION, ExportQuery, ImportQuery
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.sessions.exporting import write_export
 from hedgerow.sessions.session import Session
@@ -25,7 +25,22 @@ TABLE = file_body(
     "text/csv",
     "time,ann,bob,cy,outcome\n2027-02-01,1,0,0,0\n2027-02-02,1,1,0,1\n2027-02-03,0,1,1,1\n",
 )
-_EXPORT = file_body("What the export route answered. Give it another id to import it here.", "application/json", None)
+_EXPORT = file_body(
+    "What the export route answered.",
+    "application/json",
+    {
+        "format": FORMAT,
+        "version": VERSION,
+        "session": {
+            "id": "snow",
+            "spec": {"task": "vote", "experts": ["ann", "bob"], "seed": 1},
+            "request": {"task": "vote", "experts": ["ann", "bob"]},
+            "created_at": 1798848000,
+            "updated_at": 1798848000,
+        },
+        "rounds": [],
+    },
+)
 _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
 

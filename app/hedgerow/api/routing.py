@@ -13,7 +13,8 @@ import orjson
 from fastapi import Depends, Request, Response
 from fastapi import Path as InPath
 from fastapi.routing import APIRoute
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
@@ -45,23 +46,21 @@ class Route(APIRoute):
     """
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        options["operation_id"] = endpoint.__name__
         super().__init__(path, endpoint, **options)
         body = inspect.signature(endpoint).parameters.get("body")
-        self._model = body and body.annotation
+        self._model: type[BaseModel] | None = body.annotation if body else None
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         ids = scope["path_params"]
         for name, value in ids.items():
             if not _IS_ID(value):
                 raise NotFoundError(f"There is no {name} {value[:200]!r}. Ids match {ID_PATTERN}.")
-        if self._model is None or scope["method"] not in self.methods:
+        if self._model is None or scope["method"] not in (self.methods or ()):
             return await super().handle(scope, receive, send)
         text = await _read_json(scope, receive)
-        parse = self._model.model_validate_json
-        try:
-            body = parse(text or b"{}") if len(text) < _LARGE else await asyncio.to_thread(parse, text)
-        except ValidationError as error:
-            raise InvalidError(explain(error)) from None
+        parsing = self._model, text or b"{}"
+        body = _parse(*parsing) if len(text) < _LARGE else await asyncio.to_thread(_parse, *parsing)
         status, answer = await self.endpoint(body=body, service=scope["state"]["service"], **ids)
         content = orjson.dumps(answer)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(content))]
@@ -71,6 +70,16 @@ class Route(APIRoute):
 
 def reply(answer: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(answer), status, media_type="application/json")
+
+
+def _parse(model: type[BaseModel], text: bytes) -> BaseModel:
+    try:
+        # NaN gets past this step, so that the fault can name its field.
+        return model.model_validate(from_json(text))
+    except ValidationError as error:
+        raise InvalidError(explain(error)) from None
+    except ValueError as error:
+        raise InvalidError(f"Invalid JSON: {error}.") from None
 
 
 async def _read_json(scope: Scope, receive: Receive) -> bytes:

@@ -4,15 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from hedgerow import limits
 from hedgerow.contract.answers import Opened
 from hedgerow.contract.base import Answer, TaskName
 from hedgerow.contract.tables import HistoryOptions, Reading
-
-MOST_SWITCHES = 1_000
-MOST_ACTION_CELLS = 1_000_000
-"""With `actions`, the most rows × (experts + labels or levels) × algorithms."""
-MOST_SERIES_EXPERTS = 500_000
-"""The most series × experts."""
 
 
 class BacktestOptions(HistoryOptions):
@@ -31,7 +26,7 @@ class BacktestOptions(HistoryOptions):
     max_share: float | None = Field(None, description="The most that a portfolio puts in one asset.")
     inertia: float | None = Field(None, description="The fraction of each trade that is not made.")
     switches: int | None = Field(
-        None, ge=0, le=MOST_SWITCHES, description="Adds the best sequence of experts with so many switches at most."
+        None, ge=0, le=limits.SWITCHES, description="Adds the best sequence of experts with so many switches at most."
     )
     actions: bool = Field(False, description="Includes each round's action and weights in the answer.")
 

@@ -1,8 +1,8 @@
 """The types that requests and answers are built from."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hedgerow import limits
 
@@ -12,6 +12,10 @@ Id = Annotated[str, Field(pattern=ID_PATTERN)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 Label = bool | Annotated[int, Field(ge=-(2**53), le=2**53)] | Number | Name
+# These stop at the first fault. A list of a million faults would take a gigabyte.
+T = TypeVar("T")
+ListOf = Annotated[list[T], Field(fail_fast=True)]
+ByName = Annotated[dict[str, T], Field(fail_fast=True)]
 TaskName = Literal["vote", "choice", "forecast", "probability", "quantiles", "portfolio", "bandit"]
 
 
@@ -19,6 +23,14 @@ class Request(BaseModel):
     """A JSON body. Nothing is coerced and nothing is ignored, so that a mistake is never learned."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, given: Any) -> Any:
+        """Each unknown field is a fault of its own, so a flood of them is refused as one."""
+        if type(given) is dict and len(given) > 100:
+            raise ValueError("there are too many fields; values by expert go inside one field")
+        return given
 
 
 class Answer(BaseModel):

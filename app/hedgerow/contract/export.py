@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import Id, Name, Request
+from hedgerow.contract.base import Id, ListOf, Name, Request
 from hedgerow.contract.requests import NewSession, Predictions, Query, Settlement
 
 FORMAT, VERSION = "hedgerow-session", 1
@@ -42,16 +42,16 @@ class ExportedSession(Request):
     request: dict[str, Any]
     created_at: Moment
     updated_at: Moment
-    changes: list[ExportedChange]
-    rounds: Count
-    position: Count
-    corrections: Count
-    snapshot: Snapshot
-    uploads: dict[Annotated[str, Field(pattern="^[0-9a-f]{64}$")], dict[str, Any]]
+    changes: ListOf[ExportedChange] = Field([])
+    rounds: Count = 0
+    position: Count = 0
+    corrections: Count = 0
+    snapshot: Snapshot = Snapshot(version=0, values="")
+    uploads: dict[Annotated[str, Field(pattern="^[0-9a-f]{64}$")], dict[str, Any]] = Field({}, fail_fast=True)
 
 
 class ExportedRevision(Settlement):
-    verdict: list[Finite | None] | None = None
+    verdict: ListOf[Finite | None] | None = None
 
 
 class ExportedRound(Predictions):
@@ -61,9 +61,8 @@ class ExportedRound(Predictions):
     opened_at: Moment
     closing: Count | None = None
     closed_at: Moment | None = None
-    experts: int = Field(ge=1, le=limits.EXPERTS)
     everyone: bool = False
     expired: bool = False
-    served: list[Finite] = Field(fail_fast=True)
+    served: ListOf[Finite]
     patched: list[Any] | None = None
-    revisions: list[ExportedRevision] = Field([], max_length=limits.REVISIONS)
+    revisions: ListOf[ExportedRevision] = Field([], max_length=limits.REVISIONS)

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from hedgerow import limits
-from hedgerow.contract.base import Id, Label, Name, Number, Request, TaskName
+from hedgerow.contract.base import ByName, Id, Label, ListOf, Name, Number, Request, TaskName
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
-Range = Annotated[list[Number], Field(min_length=2, max_length=2)]
+Range = Annotated[ListOf[Number], Field(min_length=2, max_length=2)]
 Weight = Annotated[float, Field(ge=1 / limits.MAGNITUDE, le=limits.MAGNITUDE)]
-Experts = Annotated[list[Name], Field(min_length=1, max_length=limits.EXPERTS, fail_fast=True)]
+Experts = Annotated[ListOf[Name], Field(min_length=1, max_length=limits.EXPERTS)]
 
 
 def _example(**body: Any) -> ConfigDict:
@@ -21,16 +21,16 @@ class LearnerOptions(Request):
     """How a learner is set up, apart from its task and its experts."""
 
     algorithm: Name | None = Field(None, description="The task's default if absent.")
-    params: dict[str, Any] | None = Field(None, description="The algorithm's parameters.")
+    params: dict[str, Any] | None = Field(None, max_length=20, description="The algorithm's parameters.")
     seed: int | None = Field(None, ge=0, lt=2**63, description="Fixes every random draw. Generated if absent.")
-    prior: dict[Name, Weight] | None = Field(None, description="Each expert's starting weight, above 0.")
-    labels: list[Label] | None = Field(
+    prior: ByName[Weight] | None = Field(None, description="Each expert's starting weight, above 0.")
+    labels: ListOf[Label] | None = Field(
         None,
         min_length=2,
         max_length=limits.LABELS,
         description="For vote and probability; [0, 1] if absent.",
     )
-    levels: list[Fraction] | None = Field(None, max_length=limits.LEVELS, description="For quantiles, rising.")
+    levels: ListOf[Fraction] | None = Field(None, max_length=limits.LEVELS, description="For quantiles, rising.")
     loss: Literal["square", "absolute", "percentage", "pinball", "brier", "log"] | None = None
     level: Fraction | None = Field(None, description="The level of a forecast's pinball loss.")
     coverage: Fraction | None = Field(None, description="Asks a forecast for an interval, such as 0.9.")
@@ -62,9 +62,7 @@ class Predictions(Request):
     predictions: dict[str, Any] | None = Field(
         None, description="By expert, in the task's shape. An expert that is left out or null is asleep."
     )
-    awake: list[Name] | None = Field(
-        None, fail_fast=True, description="For choice, bandit and portfolio. Everyone if absent."
-    )
+    awake: ListOf[Name] | None = Field(None, description="For choice, bandit and portfolio. Everyone if absent.")
 
 
 class Opening(Predictions):

@@ -11,7 +11,7 @@ from hedgerow.history.tables.table import Table
 from hedgerow.learning.jit import Array, Indexes
 from hedgerow.learning.kernel import ACCOUNT, KINDS, OPEN, SETTLE
 from hedgerow.learning.tape import schedule
-from hedgerow.learning.task import RowError, Task
+from hedgerow.learning.task import BLOCK, COMPACT, RowError, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Course:
                 raise TooLargeError(f"A block has at most {limits.BLOCK_ROWS:,} rows. Use a shorter block.")
         else:
             starts, periods = np.arange(len(table.predictions) + 1), table.starts
-        known = ~np.isnan(table.outcomes).all(axis=1)
+        known = ~np.isnan(np.fmax.reduce(table.outcomes, axis=1))
         settles = np.logical_or.reduceat(known, starts[:-1])
         if settles.any():
             # Where the latest outcomes stop short of their block's end, the rest may still come.
@@ -46,6 +46,10 @@ class Course:
         if not settles.all():
             events = events[(events % KINDS == OPEN) | settles[events // KINDS]]
         return cls(table, starts, events)
+
+    def form(self, task: Task) -> int:
+        """How a client would have written these rounds."""
+        return BLOCK * (len(self.starts) <= len(self.table.predictions)) | COMPACT * (task.width == 2)
 
     def ids(self) -> list[str]:
         """One a round. Rounds that share a period are numbered within it."""

@@ -66,7 +66,7 @@ def anytime_rate(state: State) -> float:
 
 def surprise(state: State) -> Array:
     """ln(1/π) for each expert's normalised prior π, which is ln N where they are even."""
-    return np.log(state.prior.sum() / state.prior)
+    return np.log(float(state.prior.sum()) / state.prior)
 
 
 def anytime_bound(state: State, losses: Array) -> Array:

@@ -36,24 +36,25 @@ def exact(function: Function) -> Function:
 def compile_kernel(function: Function, name: str, signature: str) -> Function:
     # numba names cache files after the function and checks only its own file for edits. A name for each
     # kernel and each state of its sources keeps stale code out and concurrent processes apart.
-    files, constants = {__file__}, set[str]()
-    _trace(function, files, constants)
+    functions, constants = set[Callable[..., Any]](), set[str]()
+    _trace(function, functions, constants)
+    files = {__file__, *(traced.__code__.co_filename for traced in functions)}
     sources = [*(Path(file).read_bytes() for file in sorted(files)), repr(sorted(constants)).encode()]
     function.__qualname__ = f"{name}_{hashlib.sha256(b''.join(sources)).hexdigest()[:12]}"
     return cast(Function, numba.njit(signature, cache=True, nogil=True, **_OPTIONS)(function))
 
 
-def _trace(function: Callable[..., Any], files: set[str], constants: set[str]) -> None:
-    """Collects the files and the constants that are compiled into `function`."""
+def _trace(function: Callable[..., Any], functions: set[Callable[..., Any]], constants: set[str]) -> None:
+    """Collects the functions and the constants that are compiled into `function`."""
     code = function.__code__
-    files.add(code.co_filename)
+    functions.add(function)
     scopes = [function.__globals__]
     scopes += [vars(module) for module in map(scopes[0].get, code.co_names) if _is_ours(module)]
     named = [(name, scope[name]) for scope in scopes for name in code.co_names if name in scope]
     named += zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True)
     for name, value in named:
-        if isinstance(value, FunctionType):
-            _trace(value, files, constants)
+        if isinstance(value, FunctionType) and value not in functions:
+            _trace(value, functions, constants)
         elif isinstance(value, int | float | tuple):
             constants.add(f"{code.co_name}.{name}={value}")
 

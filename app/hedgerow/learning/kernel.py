@@ -39,8 +39,8 @@ class Moves(NamedTuple):
     """Fills `row.losses`, adds to the task's measures, and gives the loss, the expected loss and the loss
     of the baseline."""
     linearise: Callable[[Row], None]
-    finish: Callable[[Array, Array, Row, Array], None] = nothing
-    """(settings, book, row, all levels as served): completes the action."""
+    finish: Callable[[Array, Array, Array, Row, Array], None] = nothing
+    """(settings, book, prior, row, all levels as served): completes the action."""
     hold: Callable[[Array, Row], None] = nothing
     """(book, row as served): notes that the action was given out."""
     observe: Callable[[Array, Array, Row, Row], None] = nothing
@@ -137,10 +137,10 @@ def _specialise(moves: Moves, algorithm: Algorithm) -> Kernel:
             index, kind = events[e] // KINDS, events[e] % KINDS
             first = starts[index]
             size = 1 if kind == STAND else starts[index + 1] - first
-            settling = kind == SETTLE or kind == SCORE
+            settling = (kind == SETTLE) | (kind == SCORE)
             loss_sum = expected_sum = baseline_sum = rows = 0.0
             for position in range(size):
-                r = first + position
+                r: int = first + position
                 outcome = outcomes[min(r, len(outcomes) - 1)]
                 if settling and not _known(outcome):
                     continue
@@ -164,7 +164,7 @@ def _specialise(moves: Moves, algorithm: Algorithm) -> Kernel:
                         else:
                             task_act(row, uniform(seed, int(clock[OPENED])))
                     if kind == OPEN and lane == lanes - 1:
-                        finish(settings, book, row, sheets)
+                        finish(settings, book, prior, row, sheets)
                         hold(book, told)
                     elif kind == ACCOUNT:
                         account(settings, book, told)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hedgerow.errors import InvalidError
 from hedgerow.learning import kernel
 from hedgerow.learning.jit import Array, Indexes
 from hedgerow.learning.rule import WORK_ROWS, State
@@ -135,9 +134,7 @@ class Learner:
         """Makes room for new experts, each with the mean prior."""
         if not count:
             return
-        most = self.algorithm.most_experts
-        if self.experts + count > most:
-            raise InvalidError(f"{self.algorithm.name} takes at most {most:,} experts, the retired included.")
+        self.setup.check_room(self.experts + count)
         old = self.memory
         self._lay_out(self.experts + count)
         for before, after in zip(old, self.memory, strict=True):

@@ -30,7 +30,7 @@ def slopes(row: Row) -> tuple[float, float]:
 
 @inline
 def number_loss(row: Row, forecast: float) -> float:
-    error = forecast - row.outcome[0]
+    error: float = forecast - row.outcome[0]
     above, below = slopes(row)
     return error * (error if row.loss == SQUARE else above if error > 0 else -below)
 

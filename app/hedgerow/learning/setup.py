@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from hedgerow import limits
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.errors import InvalidError, explain
 from hedgerow.learning import kernel
@@ -27,7 +28,8 @@ class Setup:
                 f"Use one of: {', '.join(algorithms_for(spec.task))}."
             )
         self.algorithm = ALGORITHMS[name]
-        self.experts = _experts(spec, self.algorithm.most_experts, name)
+        self.experts = _experts(spec)
+        self.check_room(len(self.experts))
         self.prior = _prior(spec, self.experts)
         try:
             params = self.algorithm.params.model_validate(spec.params or {}).model_dump()
@@ -51,6 +53,12 @@ class Setup:
         if self.algorithm.bounded:
             self.filled["loss_range"] = list(self.task.loss_range)
 
+    def check_room(self, experts: int) -> None:
+        most = min(self.algorithm.most_experts, limits.ROW_CELLS // (self.task.lanes * self.task.width))
+        if experts > most:
+            why = "" if most == self.algorithm.most_experts else " with this many labels or levels"
+            raise InvalidError(f"experts: {self.algorithm.name} takes at most {most:,}{why}, the retired included.")
+
     @property
     def is_compiled(self) -> bool:
         return (self.task.name, self.algorithm.name) in kernel.compiled
@@ -60,12 +68,10 @@ class Setup:
         return kernel.kernel_for(self.task.name, self.task.moves, self.algorithm)
 
 
-def _experts(spec: LearnerSpec, most: int, algorithm: str) -> list[str]:
+def _experts(spec: LearnerSpec) -> list[str]:
     name, count = Counter(spec.experts).most_common(1)[0]
     if count > 1:
         raise InvalidError(f"experts: {name!r} is listed {count} times. List each expert once.")
-    if len(spec.experts) > most:
-        raise InvalidError(f"experts: {algorithm} takes at most {most:,} experts, not {len(spec.experts):,}.")
     return sorted(spec.experts)
 
 

@@ -69,7 +69,6 @@ def _exported(session: Session, round: Round) -> dict[str, Any]:
         "opened_at": round.opened_at,
         "closing": round.closing,
         "closed_at": round.closed_at,
-        "experts": round.experts,
         **setup.task.write_predictions(round.predictions, round.form, session.roster.names),
         "served": served.ravel().tolist(),
     }

@@ -112,9 +112,7 @@ class Import:
     def _round(self, exported: ExportedRound) -> Round:
         session, setup, status = self.session, self.session.learner.setup, STATUSES.index(exported.status)
         present = len(setup.experts) + bisect_right(self._joined, exported.opening)
-        _require(present <= exported.experts <= len(session.roster.names), "its count of experts is wrong")
-        predictions, form = setup.task.read_predictions(exported, self._roster(exported.experts))
-        _require(present == exported.experts or np.isnan(predictions[..., present:]).all(), "an expert is early")
+        predictions, form = setup.task.read_predictions(exported, self._roster(present))
         served = self._served(exported, len(predictions), present)
         form |= EVERYONE * exported.everyone
         round = Round(
@@ -146,16 +144,16 @@ class Import:
             history.append(Revision(*read_outcomes(self.session, round, told), verdict))
         round.revise(history)
 
-    def _served(self, exported: ExportedRound, rows: int, present: int) -> Array:
+    def _served(self, exported: ExportedRound, rows: int, experts: int) -> Array:
         setup, task = self.session.learner.setup, self.session.learner.task
         kept = setup.head - setup.algorithm.memo
-        width = kept + task.action_size(exported.experts) + exported.experts
+        width = kept + task.action_size(experts) + experts
         _require(len(exported.served) == rows * task.lanes * width, "`served` has the wrong length")
         values = np.array(exported.served).reshape(rows, task.lanes, width)
         served = np.concatenate(
             [values[..., :kept], np.zeros((rows, task.lanes, setup.algorithm.memo)), values[..., kept:]], 2
         )
-        choices = task.choices(present)
+        choices = task.choices(experts)
         _require(served.item(kernel.UPLOADED) in (0, 1), "`served` has a wrong stamp")
         _require(not choices or _is_index(served.item(setup.head), choices), "its action is not a possible one")
         return served

@@ -9,6 +9,7 @@ import numpy as np
 from hedgerow import limits
 from hedgerow.contract.requests import Predictions
 from hedgerow.errors import ConflictError, InvalidError, NotFoundError
+from hedgerow.learning.action import action_view
 from hedgerow.learning.jit import Array
 from hedgerow.learning.roster import Roster
 from hedgerow.learning.tape import resize
@@ -52,7 +53,7 @@ def predict(session: Session, request: Predictions) -> dict[str, Any]:
     refuse_retired(session.roster, predictions)
     learner = session.learner.copy()
     roster = apply_changes(learner, session.roster, [Change(session.position, name, True) for name in newcomers])
-    return views.action_view(learner, roster.names, predictions, learner.open(predictions), form)
+    return action_view(learner, roster.names, predictions, learner.open(predictions), form)
 
 
 def add_expert(session: Session, _: None, name: str) -> Reply:
@@ -97,7 +98,7 @@ def _read(session: Session, request: Predictions) -> tuple[Array, int, list[str]
     if not strangers:
         return predictions, form, strangers
     known = len(session.roster.names)
-    joining = ~np.isnan(predictions).all(axis=(0, 1))
+    joining = ~np.isnan(np.fmax.reduce(predictions, axis=(0, 1)))
     joining[:known] = True
     newcomers = [name for name, joins in zip(strangers, joining[known:], strict=True) if joins]
     return np.ascontiguousarray(predictions[:, :, joining]), form, newcomers

@@ -46,11 +46,11 @@ class Round:
 
     @property
     def experts(self) -> int:
-        return self.predictions.shape[2]
+        return int(self.predictions.shape[2])
 
     @property
     def was_settled(self) -> bool:
-        return self.status == SETTLED or self.noted("withdrawn", False)
+        return self.status == SETTLED or bool(self.noted("withdrawn"))
 
     def revise(self, history: Sequence[Revision]) -> None:
         """Makes the last of these the current outcome, and keeps the others."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
@@ -22,7 +23,7 @@ from hedgerow.learning.jit import Array, Indexes
 from hedgerow.learning.kernel import KINDS
 from hedgerow.learning.learner import Learner, resize_served
 from hedgerow.learning.tape import Tape, resize
-from hedgerow.learning.task import BLOCK, COMPACT, GAINS, RowError, Task
+from hedgerow.learning.task import GAINS, RowError, Task
 from hedgerow.sessions import stored, views
 from hedgerow.sessions.lease import STAGE_BYTES, Lease
 from hedgerow.sessions.opening import refuse_retired
@@ -46,8 +47,7 @@ class Upload:
         table = replace(tables[0], outcomes=0 - tables[0].outcomes) if options.gains else tables[0]
         self.task, self.course = task, Course.of(table, task, options.confirm)
         self.reading: Reading = reading
-        self.form = GAINS * options.gains | BLOCK * (len(self.course.starts) <= len(table.predictions))
-        self.form |= COMPACT * (task.width == 2)
+        self.form = self.course.form(task) | GAINS * options.gains
         digest = hashlib.sha256(orjson.dumps([table.experts, table.ids, table.delay]))
         for values in (table.starts, table.predictions, table.outcomes):
             digest.update(np.ascontiguousarray(values).data)
@@ -83,7 +83,7 @@ class Upload:
 
 
 class _Log:
-    """Where each of a course's rounds falls in a session's log, and how it ends."""
+    """Where each of a course's rounds falls in a session's log, how it ends, and who joins on the way."""
 
     def __init__(self, session: Session, course: Course) -> None:
         events, expire_after = course.events, session.spec.expire_after
@@ -94,6 +94,7 @@ class _Log:
         self.closing = np.full(len(self.opening), _NEVER)
         self.closing[events[settling] // KINDS] = session.position + np.flatnonzero(settling)
         self.status = np.where(self.closing == _NEVER, OPEN, SETTLED)
+        self.newcomers = _newcomers(session, course, self.opening)
         if expire_after:
             expired = np.flatnonzero(self.opening[expire_after:] < self.closing[:-expire_after])
             if (self.status[expired] == SETTLED).any():
@@ -133,7 +134,7 @@ def _day(round_id: str) -> date | None:
         return None
 
 
-def _newcomers(session: Session, course: Course, log: _Log) -> list[Change]:
+def _newcomers(session: Session, course: Course, opening: Indexes) -> list[Change]:
     """Each joins at the first round that it is awake in, as it would have live."""
     table, changes = course.table, []
     for place, name in enumerate(table.experts):
@@ -143,7 +144,7 @@ def _newcomers(session: Session, course: Course, log: _Log) -> list[Change]:
             raise session.roster.unknown(name)
         if len(rows := np.flatnonzero(~np.isnan(table.predictions[:, :, place]).all(axis=1))):
             first = np.searchsorted(course.starts, rows[0], side="right") - 1
-            changes.append(Change(int(log.opening[first]), name, True))
+            changes.append(Change(int(opening[first]), name, True))
     return sorted(changes)
 
 
@@ -151,7 +152,7 @@ def _play(session: Session, course: Course, log: _Log) -> tuple[Tape, list[Check
     """Teaches the session's learner, and gives the rounds as they were served."""
     table, learner, task, origin = course.table, session.learner, session.learner.task, session.position
     joining: dict[int, list[Change]] = {}
-    for change in _newcomers(session, course, log):
+    for change in log.newcomers:
         joining.setdefault(change.position, []).append(change)
     names = session.roster.names + [change.name for changes in joining.values() for change in changes]
     if np.diff(course.starts).max() * table.predictions.shape[1] * len(names) > limits.ROUND_CELLS:
@@ -193,17 +194,23 @@ def _play_some(learner: Learner, events: Indexes, tape: Tape, course: Course, na
 
 def _rows(session: Session, tape: Tape, log: _Log, ids: list[str], form: int) -> Iterator[list[Row]]:
     """The rounds as rows of their table, a commit's worth at a time, built by column for speed."""
-    key, now, experts = stored.record_of(session).key, time.time(), tape.predictions.shape[2]
+    key, now, learner = stored.record_of(session).key, time.time(), session.learner
     step = max(STAGE_BYTES * len(ids) // (tape.predictions.nbytes + tape.served.nbytes + 100 * len(ids)), 1)
-    for first in range(0, len(ids), step):
-        some, starts = slice(first, first + step), tape.starts[first : first + step + 1]
+    joins = np.searchsorted(log.opening, [change.position for change in log.newcomers]).tolist()
+    for first, stop in pairwise(sorted({*range(0, len(ids), step), *joins, len(ids)})):
+        # Each round is as wide as the roster was when it opened.
+        experts = learner.experts - len(joins) + bisect_right(joins, first)
+        some, rows = slice(first, stop), slice(tape.starts[first], tape.starts[stop])
+        starts = tape.starts[first : stop + 1] - rows.start
+        predictions, told = resize(tape.predictions[rows], experts), tape.outcomes[rows]
+        served = resize_served(learner.setup, tape.served[rows], learner.experts, experts)
         base, status = key * SPAN + session.opened + first, log.status[some].tolist()
         closing = log.closing[some].tolist()
-        outcomes: list[bytes | None] = [*_blobs(tape.outcomes, starts)]
+        outcomes: list[bytes | None] = [*_blobs(told, starts)]
         notes: list[bytes | None] = [None] * len(status)
         times: list[float | None] = [now] * len(status)
         for place in np.flatnonzero(log.status[some] != SETTLED).tolist():
-            if np.isnan(tape.outcomes[starts[place] : starts[place + 1]]).all():
+            if np.isnan(told[starts[place] : starts[place + 1]]).all():
                 outcomes[place] = None
             if status[place] == OPEN:
                 closing[place] = times[place] = None
@@ -213,12 +220,12 @@ def _rows(session: Session, tape: Tape, log: _Log, ids: list[str], form: int) ->
             zip(
                 range(base, base + step), repeat(key), ids[some], np.diff(starts).tolist(), repeat(experts),
                 log.opening[some].tolist(), repeat(now), status, repeat(form), closing, times, outcomes,
-                repeat(None), notes, repeat(None), _blobs(tape.predictions, starts), _blobs(tape.served, starts),
+                repeat(None), notes, repeat(None), _blobs(predictions, starts), _blobs(served, starts),
                 strict=False,
             )
         )  # fmt: skip
 
 
 def _blobs(values: Array, starts: Indexes) -> list[bytes]:
-    whole, offsets = values[starts[0] : starts[-1]].tobytes(), (starts - starts[0]) * values[0].nbytes
+    whole, offsets = values.tobytes(), starts * values[0].nbytes
     return [whole[start:stop] for start, stop in pairwise(offsets.tolist())]

@@ -8,12 +8,12 @@ import numpy as np
 import orjson
 
 from hedgerow.learning import kernel
+from hedgerow.learning.action import action_view
 from hedgerow.learning.jit import Array
 from hedgerow.learning.learner import Learner
 from hedgerow.learning.report import summary
 from hedgerow.learning.roster import Roster
 from hedgerow.learning.tape import resize
-from hedgerow.learning.tasks.blocks import Blocks
 from hedgerow.sessions.round import OPEN, STATUSES, Revision, Round
 from hedgerow.sessions.session import Session
 
@@ -65,20 +65,6 @@ def summary_view(session: Session) -> dict[str, Any]:
 def standing(learner: Learner, roster: Roster) -> dict[str, float]:
     weights = zip(roster.names, learner.weights(), strict=True)
     return {name: weight for name, weight in weights if name not in roster.retired}
-
-
-def action_view(learner: Learner, names: Sequence[str], predictions: Array, served: Array, form: int) -> dict[str, Any]:
-    task, head, experts = learner.task, learner.setup.head, predictions.shape[2]
-    answer = task.write_action(served, head, form, names)
-    if served.size == served.shape[2]:
-        weights, presence = served[0, 0, -experts:].tolist(), predictions[0, 0].tolist()
-    else:
-        weights = served[:, :, -experts:].mean(axis=(0, 1)).tolist()
-        presence = np.fmax.reduce(predictions, axis=(0, 1)).tolist()
-    answer["weights"] = {name: weight for name, weight, x in zip(names, weights, presence, strict=False) if x == x}
-    if learner.algorithm.offsets and isinstance(task, Blocks):
-        answer["offset"] = task.write_offset(predictions, served, head, form)
-    return answer
 
 
 def opened_view(session: Session, round: Round) -> dict[str, Any]:

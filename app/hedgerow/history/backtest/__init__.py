@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hedgerow import limits
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.tables import Reading
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.plan import plan
 from hedgerow.history.backtest.ranking import Finding, Ranking
-from hedgerow.history.backtest.rivals import MOST_MIXED, Rival, rivals, scored_rows
+from hedgerow.history.backtest.rivals import Rival, rivals, scored_rows
 from hedgerow.history.backtest.saving import save
 from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.course import Course, locate
@@ -85,8 +86,8 @@ def backtest_tables(
         left_out[name] = next(result for result in found.pop(name) if isinstance(result, str))
         if options.algorithm:
             raise InvalidError(left_out[name])
-    if task.takes_blocks and len(reading.experts) > MOST_MIXED:
-        left_out["best_mix"] = f"It is found for at most {MOST_MIXED:,} experts."
+    if task.takes_blocks and len(reading.experts) > limits.MIXED_EXPERTS:
+        left_out["best_mix"] = f"It is found for at most {limits.MIXED_EXPERTS:,} experts."
 
     ranking = Ranking(task, options.gains, reading.delay)
     findings = [{name: results[series] for name, results in found.items()} for series in range(count)]

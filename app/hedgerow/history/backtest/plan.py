@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hedgerow.contract.backtests import MOST_ACTION_CELLS, MOST_SERIES_EXPERTS, BacktestOptions
+from hedgerow import limits
+from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.errors import InvalidError, TooLargeError, explain
 from hedgerow.history.tables import Table
@@ -59,13 +60,13 @@ def _check_size(tables: list[Table], options: BacktestOptions, algorithms: int) 
     _, depth, experts = tables[0].predictions.shape
     if not algorithms:
         raise TooLargeError(f"No algorithm takes {experts:,} experts. List some of them in `ignore`.")
-    if len(tables) * experts > MOST_SERIES_EXPERTS:
+    if len(tables) * experts > limits.SERIES_EXPERTS:
         raise TooLargeError(
-            f"{len(tables):,} series of {experts:,} experts are over {MOST_SERIES_EXPERTS:,} pairs. Split the table."
+            f"{len(tables):,} series of {experts:,} experts are over {limits.SERIES_EXPERTS:,} pairs. Split the table."
         )
     cells = sum(len(table.predictions) for table in tables) * (experts + depth) * algorithms
-    if options.actions and cells > MOST_ACTION_CELLS:
+    if options.actions and cells > limits.ACTION_CELLS:
         raise TooLargeError(
-            f"actions: the answer would hold {cells:,} actions and weights; the limit is {MOST_ACTION_CELLS:,}. "
+            f"actions: the answer would hold {cells:,} actions and weights; the limit is {limits.ACTION_CELLS:,}. "
             "Name fewer algorithms, or save them to a file with the command `hedgerow backtest`."
         )

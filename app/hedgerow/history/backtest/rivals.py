@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow import limits
 from hedgerow.history.backtest.trial import losses_after_fees
 from hedgerow.history.course import Course
 from hedgerow.history.tables.table import Ints, Mask
@@ -18,8 +19,6 @@ from hedgerow.learning.kernel import KINDS, SETTLE
 from hedgerow.learning.losses import FLOOR
 from hedgerow.learning.task import Task
 
-MOST_MIXED = 1_000
-"""The best mix of forecasts costs the cube of the experts, so it is left out beyond so many."""
 _SMALLEST_SHOWN = 1e-6
 
 
@@ -84,7 +83,7 @@ def _mixes(task: Task, predictions: Array, outcomes: Array, names: list[str]) ->
         median = np.divide(median, sums, out=mean.copy(), where=sums > 0)
     found = {"mean": Rival(total(mean), {}), "median": Rival(total(median), {})}
     filled = np.where(np.isnan(predictions), mean, predictions)
-    if len(names) <= MOST_MIXED:
+    if len(names) <= limits.MIXED_EXPERTS:
         weights = _best_weights(task, filled, outcomes)
         mixed = np.einsum("tli,li->tl", filled, weights)[:, :, None]
         found["best_mix"] = Rival(total(mixed), _shown(names, weights.mean(axis=0)))

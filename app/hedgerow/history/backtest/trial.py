@@ -8,12 +8,11 @@ import numpy as np
 from hedgerow.history.course import Course
 from hedgerow.history.tables.table import Mask
 from hedgerow.learning import kernel, ledger
+from hedgerow.learning.action import action_view
 from hedgerow.learning.jit import Array
 from hedgerow.learning.learner import Learner
 from hedgerow.learning.losses import FLOOR
 from hedgerow.learning.setup import Setup
-from hedgerow.learning.task import BLOCK
-from hedgerow.sessions.views import action_view
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +52,7 @@ class Trial:
     def rounds(self) -> list[dict[str, Any]]:
         """Each round as a live session would have answered it, and its loss."""
         table, starts = self.course.table, self.course.starts.tolist()
-        form = BLOCK * (len(starts) <= len(self.served))
+        form = self.course.form(self.learner.task)
         return [
             {
                 "id": name,

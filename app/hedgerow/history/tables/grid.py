@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "null")
 NUMERIC_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT)|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
-MOST_COLUMNS = limits.EXPERTS + 100
-MOST_WORDS = 2_000_000
 
 # Each query fetches about this much, which bounds both DuckDB's memory and the time it holds the GIL.
 BATCH_CELLS = 1_000_000
@@ -45,9 +43,9 @@ def check_bytes(size: int) -> None:
 
 
 def check_shape(rows: int, columns: int) -> None:
-    if columns > MOST_COLUMNS:
+    if columns > limits.TABLE_COLUMNS:
         raise TooLargeError(
-            f"The table has {columns:,} columns, and the limits are {MOST_COLUMNS:,} columns and "
+            f"The table has {columns:,} columns, and the limits are {limits.TABLE_COLUMNS:,} columns and "
             f"{limits.EXPERTS:,} experts. Leave some out, or use the long form."
         )
     check_cells(rows, columns)
@@ -155,9 +153,9 @@ class Grid:
         self.db.execute("CREATE OR REPLACE TABLE words (word VARCHAR PRIMARY KEY)")
         for batch in self._batches(columns):
             self.db.execute(f"INSERT OR IGNORE INTO words SELECT DISTINCT cell FROM ({self.stack(batch)})")
-        if self.fetch(f"SELECT count(*) > {MOST_WORDS} FROM words")[0]:
+        if self.fetch(f"SELECT count(*) > {limits.TABLE_WORDS} FROM words")[0]:
             names = quoted([self.names[column] for column in columns])
-            raise TooLargeError(f"There are more than {MOST_WORDS:,} different names or labels in {names}.")
+            raise TooLargeError(f"There are more than {limits.TABLE_WORDS:,} different names or labels in {names}.")
         self.db.execute("CREATE OR REPLACE TYPE word AS ENUM (FROM words ORDER BY word)")
         found = [tidy(word) for word in self.fetch("FROM words ORDER BY word")]
         index = {word: code for code, word in enumerate(sorted(set(found)))}

@@ -12,7 +12,7 @@ from hedgerow.learning.rule import Algorithm, Row, State
 
 RESTARTED = 0
 STANDING = 0
-"""1 for an expert that is in, 0 for one that is dropped, and the mean of these for a newcomer."""
+"""An expert's weight over its prior, which is 0 once it is dropped."""
 
 
 @inline
@@ -31,14 +31,22 @@ def act(state: State, row: Row) -> None:
 
 @inline
 def update(state: State, row: Row) -> None:
-    standing, left = state.cells[STANDING], 0.0
+    """Survivors take over the share of those dropped, and sleepers do not put off a restart. Otherwise an
+    expert could win by sleeping."""
+    standing, votes = state.cells[STANDING], row.predictions[0]
+    before = after = everyone = 0.0
     for i in range(len(standing)):
-        if row.losses[i] > 0:
-            standing[i] = 0
-        left += state.prior[i] * standing[i]
-    state.shared[RESTARTED] = left == 0
-    if left == 0:
+        weight = state.prior[i] * standing[i]
+        everyone += weight
+        before += weight if awake(votes[i]) else 0.0
+        after += weight if row.losses[i] == 0 else 0.0
+    state.shared[RESTARTED] = after == 0 and (before > 0 or everyone == 0)
+    if state.shared[RESTARTED]:
         fill(standing, 1.0)
+        return
+    for i in range(len(standing)):
+        if awake(votes[i]):
+            standing[i] = standing[i] * (before / after) if row.losses[i] == 0 and after > 0 else 0.0
 
 
 def admit(state: State, newcomers: Indexes) -> None:
@@ -46,10 +54,10 @@ def admit(state: State, newcomers: Indexes) -> None:
 
 
 def bound(state: State, mistakes: Array) -> Array:
-    halvings = np.log2(state.prior.sum() / state.prior)
+    halvings = np.log2(float(state.prior.sum()) / state.prior)
     whole = np.floor(halvings + 1e-9)
     # A spell that ends in a restart may be outlasted by the expert with the least prior, whoever is best.
-    return np.where(mistakes == 0, halvings, mistakes * (whole.max() + 1) + whole)
+    return np.where(mistakes == 0, halvings, mistakes * (float(whole.max()) + 1) + whole)
 
 
 ALGORITHM = Algorithm(

@@ -17,12 +17,8 @@ EPSILON, HORIZON = range(2)
 
 
 class Parameters(Params):
-    epsilon: float | None = Field(
-        None, ge=1e-12, le=1e12, description="The rate, for losses scaled to [0, 1]."
-    )
-    horizon: int | None = Field(
-        None, ge=1, le=10**15, description="The rounds T to tune for: ε = √(ln N / T)."
-    )
+    epsilon: float | None = Field(None, ge=1e-12, le=1e12, description="The rate, for losses scaled to [0, 1].")
+    horizon: int | None = Field(None, ge=1, le=10**15, description="The rounds T to tune for: ε = √(ln N / T).")
 
     @model_validator(mode="after")
     def _one_of(self) -> Self:

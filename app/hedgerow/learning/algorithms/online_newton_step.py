@@ -55,9 +55,7 @@ def _descend(shares: Array, slopes: Array, products: Array) -> None:
                 seller, steepest = i, slopes[i]
             if slopes[i] < least:
                 buyer, least = i, slopes[i]
-        curvature = 2 + max(
-            products[seller, seller] + products[buyer, buyer] - 2 * products[seller, buyer], 0.0
-        )
+        curvature = 2 + max(products[seller, seller] + products[buyer, buyer] - 2 * products[seller, buyer], 0.0)
         step = (steepest - least) / curvature
         if not step > _TOLERANCE:
             return

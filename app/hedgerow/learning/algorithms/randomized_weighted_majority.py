@@ -18,12 +18,8 @@ _BELOW_HALF = math.nextafter(0.5, 0)
 
 
 class Parameters(Params):
-    eta: float | None = Field(
-        None, ge=1e-12, lt=0.5, description="The share of its weight that a mistake costs."
-    )
-    horizon: int | None = Field(
-        None, ge=1, le=10**15, description="The rounds T to tune for: η = √(ln N / T)."
-    )
+    eta: float | None = Field(None, ge=1e-12, lt=0.5, description="The share of its weight that a mistake costs.")
+    horizon: int | None = Field(None, ge=1, le=10**15, description="The rounds T to tune for: η = √(ln N / T).")
 
     @model_validator(mode="after")
     def _one_of(self) -> Self:

@@ -27,7 +27,7 @@ LEAN, COUNT, BOOK = range(3)
 
 
 @inline
-def note_guess(settings: Array, book: Array, row: Row, levels: Array) -> None:
+def note_guess(settings: Array, book: Array, prior: Array, row: Row, levels: Array) -> None:
     row.notes[GUESS], row.notes[REACH] = 0.5 + book[LEAN], math.sqrt(book[COUNT] + 1) / 8
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from hedgerow import limits
-from hedgerow.contract.base import Number
+from hedgerow.contract.base import ListOf, Number
 from hedgerow.errors import InvalidError
 from hedgerow.learning.jit import Array, inline
 from hedgerow.learning.numerics import mix
@@ -17,7 +17,7 @@ from hedgerow.learning.rule import Row
 from hedgerow.learning.task import BLOCK, Task, nullable, parse
 
 _NUMBER: TypeAdapter[float] = TypeAdapter(Number)
-_NUMBERS = TypeAdapter(list[Number | None])
+_NUMBERS = TypeAdapter(ListOf[Number | None])
 
 
 @inline
@@ -61,7 +61,7 @@ class Blocks(Task):
 
     def write_predictions(self, predictions: Array, form: int, names: Sequence[str]) -> dict[str, Any]:
         present = np.flatnonzero(~np.isnan(predictions).all(axis=(0, 1)))
-        return {"predictions": {names[i]: self.write(predictions[:, :, i], form) for i in present}}
+        return {"predictions": {names[i]: self.write(predictions[:, :, i], form) for i in present.tolist()}}
 
     def write_action(self, served: Array, head: int, form: int, names: Sequence[str]) -> dict[str, Any]:
         return {"action": self.write(self.actions(served, head), form)}

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from hedgerow import limits
-from hedgerow.contract.base import Number
+from hedgerow.contract.base import ByName, ListOf, Number
 from hedgerow.contract.requests import LearnerSpec, Predictions
 from hedgerow.errors import InvalidError
 from hedgerow.learning import interval
@@ -25,8 +25,8 @@ from hedgerow.learning.tasks.blocks import Blocks, act, choose_loss
 COVERAGE = SETTINGS
 SQUARED, ABSOLUTE, MEAN_SQUARED, MEAN_ABSOLUTE, COVERED, WIDTH, MISS, MEASURES = range(8)
 
-_NUMBERS = TypeAdapter(dict[str, Number | None])
-_BLOCKS = TypeAdapter(dict[str, list[Number | None] | None])
+_NUMBERS = TypeAdapter(ByName[Number | None])
+_BLOCKS = TypeAdapter(ByName[ListOf[Number | None] | None])
 _HINT = "Every expert sends one number, or every expert a list of numbers; null is for a missing one."
 _UNITS = {"square": "RMSE", "absolute": "MAE", "percentage": "MAPE", "pinball": "pinball loss"}
 
@@ -60,7 +60,7 @@ def linearise(row: Row) -> None:
 
 
 @inline
-def finish(settings: Array, book: Array, row: Row, levels: Array) -> None:
+def finish(settings: Array, book: Array, prior: Array, row: Row, levels: Array) -> None:
     if awake(settings[COVERAGE]):
         interval.serve(settings[COVERAGE], book, row)
 

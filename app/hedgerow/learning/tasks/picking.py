@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from hedgerow.contract.base import Number
+from hedgerow.contract.base import ByName, Number
 from hedgerow.contract.requests import Predictions
 from hedgerow.errors import InvalidError
 from hedgerow.learning.jit import Array
@@ -15,7 +15,7 @@ from hedgerow.learning.numerics import awake
 from hedgerow.learning.roster import Roster
 from hedgerow.learning.task import EVERYONE, RowError, Task, parse
 
-_BY_NAME = TypeAdapter(dict[str, Number | None])
+_BY_NAME = TypeAdapter(ByName[Number | None])
 
 
 class Picking(Task):

@@ -35,14 +35,17 @@ def act(row: Row, chance: float) -> None:
 
 
 @inline
-def finish(settings: Array, book: Array, row: Row, levels: Array) -> None:
+def finish(settings: Array, book: Array, prior: Array, row: Row, levels: Array) -> None:
     presence, shares = row.predictions[0], row.action
     ledger.holdings(book, row.work[0])
     held = row.work[0]
-    frozen = invested = 0.0
+    frozen = invested = proceeds = 0.0
     for i in range(len(shares)):
-        frozen += 0.0 if awake(presence[i]) else held[i]
         invested += held[i]
+        proceeds += held[i] if prior[i] == 0 else 0.0
+    for i in range(len(shares)):  # A retired asset is sold at once, for the rule's own mix of the others.
+        held[i] = held[i] + proceeds * row.weights[i] if prior[i] > 0 else 0.0
+        frozen += 0.0 if awake(presence[i]) else held[i]
     free = max(1 - frozen, 0.0)
     inertia = settings[INERTIA] if invested > 0 else 0.0
     for i in range(len(shares)):

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, TypeAdapter
 
+from hedgerow.contract.base import ByName, ListOf
 from hedgerow.contract.requests import LearnerSpec, Predictions
 from hedgerow.errors import InvalidError
 from hedgerow.learning.jit import Array, inline
@@ -26,10 +27,10 @@ SLACK = 0.0201
 
 _Chance = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 _ADAPTERS: dict[int, TypeAdapter[dict[str, Any]]] = {
-    0: TypeAdapter(dict[str, dict[str, _Chance] | None]),
-    COMPACT: TypeAdapter(dict[str, _Chance | None]),
-    BLOCK: TypeAdapter(dict[str, list[dict[str, _Chance] | None] | None]),
-    BLOCK | COMPACT: TypeAdapter(dict[str, list[_Chance | None] | None]),
+    0: TypeAdapter(ByName[ByName[_Chance] | None]),
+    COMPACT: TypeAdapter(ByName[_Chance | None]),
+    BLOCK: TypeAdapter(ByName[ListOf[ByName[_Chance] | None] | None]),
+    BLOCK | COMPACT: TypeAdapter(ByName[ListOf[_Chance | None] | None]),
 }
 _HINT = "All experts use one shape: label to probability, one number where there are two labels, or a list of either."
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hedgerow.contract.base import Number
+from hedgerow.contract.base import ByName, ListOf, Number
 from hedgerow.contract.requests import LearnerSpec, Predictions
 from hedgerow.errors import InvalidError
 from hedgerow.learning.jit import Array, inline
@@ -18,8 +18,8 @@ from hedgerow.learning.task import BLOCK, parse
 from hedgerow.learning.tasks.blocks import Blocks, act, choose_loss
 from hedgerow.learning.tasks.forecast import score_numbers
 
-_ROWS = TypeAdapter(dict[str, list[Number | None] | None])
-_BLOCKS = TypeAdapter(dict[str, list[list[Number | None] | None] | None])
+_ROWS = TypeAdapter(ByName[ListOf[Number | None] | None])
+_BLOCKS = TypeAdapter(ByName[ListOf[ListOf[Number | None] | None] | None])
 _HINT = "Every expert sends a list with one number a level, or every expert a list of such lists."
 
 
@@ -36,7 +36,7 @@ def linearise(row: Row) -> None:
 
 
 @inline
-def finish(settings: Array, book: Array, row: Row, levels: Array) -> None:
+def finish(settings: Array, book: Array, prior: Array, row: Row, levels: Array) -> None:
     """Sorts the levels' actions, which never raises their summed pinball loss."""
     action = levels.shape[1] - len(row.weights) - 1
     for level in range(1, len(levels)):

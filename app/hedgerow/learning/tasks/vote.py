@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.contract.requests import LearnerSpec, Predictions
+from hedgerow.errors import InvalidError
 from hedgerow.learning.jit import Array, inline
 from hedgerow.learning.kernel import Moves
 from hedgerow.learning.losses import drawn_regrets
@@ -44,6 +45,8 @@ class Vote(Task):
     def __init__(self, spec: LearnerSpec) -> None:
         self.labels = Labels(spec.labels)
         self.configure(spec, {"labels": self.labels.values})
+        if self.loss_range != (0, 1):
+            raise InvalidError("loss_range: a vote's losses are 0 and 1, so leave the field out.")
 
     def choices(self, experts: int) -> int:
         return len(self.labels.values)

@@ -1,0 +1,61 @@
+"""The OpenAPI document tells the truth: its examples work, and no answer falls outside it."""
+
+import os
+import re
+import subprocess
+import sys
+
+from hedgerow.learning.algorithms import ALGORITHMS
+
+# In the order that a newcomer would try them.
+TOUR = [
+    "create_session", "list_sessions", "read_session", "predict", "open_round", "read_round", "settle_round",
+    "settle_in_part", "correct_outcome", "batch", "list_rounds", "add_expert", "retire_expert", "upload_history",
+    "run_backtest", "report", "export_session", "import_session", "void_round", "delete_session",
+    "list_algorithms", "health", "prometheus_metrics",
+]  # fmt: skip
+
+
+def test_every_route_has_an_example_that_works(new_server):
+    http = new_server().http
+    document = http.get("/openapi.json").json()
+    operations = {
+        operation["operationId"]: (method, path, operation)
+        for path, methods in document["paths"].items()
+        for method, operation in methods.items()
+    }
+    assert sorted(operations) == sorted(TOUR)
+    for method, path, operation in map(operations.get, TOUR):
+        needed = [parameter for parameter in operation.get("parameters", ()) if parameter["required"]]
+        values = {parameter["name"]: parameter["schema"]["examples"][0] for parameter in needed}
+        options = {"params": {one["name"]: values[one["name"]] for one in needed if one["in"] == "query"}}
+        for media_type, content in list(operation.get("requestBody", {}).get("content", {}).items())[:1]:
+            model = document["components"]["schemas"].get(content["schema"].get("$ref", "").split("/")[-1])
+            example = model["examples"][0] if model else content["example"]
+            options["json" if media_type == "application/json" else "content"] = example
+        answer = http.request(method, path.format(**values), **options)
+        assert answer.is_success, (operation["operationId"], answer.text)
+
+
+def test_the_docs_page_loads_nothing_from_elsewhere(http):
+    addresses = re.findall(r'(?:src|href)="([^"]+)"', http.get("/docs").text)
+    assert len(addresses) == 3
+    assert all("//" not in address and http.get(address).is_success for address in addresses)
+
+
+def test_the_algorithms_describe_themselves(http):
+    described = {one["name"]: one for one in http.get("/v1/algorithms").json()["algorithms"]}
+    assert described.keys() == ALGORITHMS.keys()
+    assert described["weighted_majority"]["params"]["beta"]["default"] == 0.5
+    assert described["auto"]["default_for"] == ["forecast", "probability", "quantiles"]
+
+
+def test_schemathesis_finds_no_failure_and_no_answer_outside_the_schema(new_server, tmp_path):
+    server = new_server()
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--checks", checks]
+    command += ["--seed", "1", "--max-examples", os.environ.get("FUZZ_EXAMPLES", "10")]
+    command += ["--phases", os.environ.get("FUZZ_PHASES", "examples,fuzzing"), "--request-timeout", "60"]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "Tested: 23" in run.stdout

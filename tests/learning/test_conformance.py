@@ -1,0 +1,270 @@
+"""What every algorithm must do, on every task that it takes. A new one is picked up by itself."""
+
+import math
+
+import numpy as np
+import orjson
+import pytest
+
+from hedgerow import Learner
+from hedgerow.errors import ConflictError, InvalidError, NotFoundError
+from hedgerow.learning.algorithms import ALGORITHMS
+from tests.streams import PAIRINGS, PICKING, Stream, fields
+
+NAMES = ["e0", "e1", "e2"]
+
+
+def pairings(*tasks, where=lambda algorithm: True):
+    fitting = [pair for pair in PAIRINGS if (not tasks or pair[0] in tasks) and where(ALGORITHMS[pair[1]])]
+    return pytest.mark.parametrize(("task", "algorithm"), fitting)
+
+
+def tuning_free(algorithm):
+    return not algorithm.bounded
+
+
+def new(task, algorithm, experts=NAMES, **more):
+    return Learner(experts=experts, **fields(task, algorithm, **more))
+
+
+def assert_sound(answer, algorithm):
+    """orjson writes NaN and infinities as null."""
+    assert b"null" not in orjson.dumps(answer.model_dump(exclude_none=True, exclude={"params"}))
+    if algorithm != "ridge":
+        assert sum(answer.weights.values()) == pytest.approx(1, abs=1e-9)
+        assert min(answer.weights.values()) >= 0
+
+
+@pairings("forecast")
+def test_the_first_action_is_the_mean_and_a_tie_stays_one(task, algorithm):
+    learner = new(task, algorithm, ["a", "b"], loss_range=[0, 10_000])
+    assert learner.open({"a": 1000, "b": 1100}, id="1").action == pytest.approx(1050)
+    learner.settle("1", 1050)
+    assert learner.open({"a": 1000, "b": 1100}).action == pytest.approx(1050)
+
+
+@pairings()
+def test_the_order_of_experts_changes_nothing(task, algorithm):
+    stream = Stream.random(task, 20, asleep=0.2)
+    forward, backward = new(task, algorithm), new(task, algorithm, NAMES[::-1])
+    for t, opened in enumerate(stream.play(forward)):
+        ((field, given),) = stream.opening(t).items()
+        turned = given[::-1] if field == "awake" else dict(reversed(given.items()))
+        assert backward.open(id=opened.id, **{field: turned}) == opened
+        backward.settle(opened.id, **stream.settlement(t, opened.action))
+
+
+@pairings()
+def test_sleepers_have_no_say_and_spoil_nothing(task, algorithm):
+    stream, learner = Stream.random(task, 40, asleep=0.4), new(task, algorithm)
+    for t, opened in enumerate(stream.play(learner)):
+        assert opened.weights.keys() == stream.awake(t).keys()
+        assert_sound(opened, algorithm)
+    assert_sound(learner.describe(), algorithm)
+
+
+@pairings("vote", "forecast", "probability", "quantiles")
+def test_null_is_the_same_as_left_out(task, algorithm):
+    given = Stream(task, [[0.2, np.nan, 0.7]]).opening(0)["predictions"]
+    assert new(task, algorithm).predict({**given, "e1": None}) == new(task, algorithm).predict(given)
+
+
+@pairings()
+def test_the_only_expert_with_weight_may_sleep(task, algorithm):
+    stream = Stream(task, [[0, 1, 1]] * 60 + [[np.nan, 0.2, 0.8]] * 2)
+    for opened in stream.play(new(task, algorithm))[-2:]:
+        assert opened.weights.keys() == {"e1", "e2"}
+        assert_sound(opened, algorithm)
+
+
+@pairings()
+@pytest.mark.parametrize("kind", ["alone", "twins", "all right"])
+def test_experts_that_cannot_be_told_apart_keep_even_weights(task, algorithm, kind):
+    stream = Stream(task, np.zeros((30, 3))) if kind == "all right" else Stream.random(task, 30, experts=1)
+    if kind == "twins":
+        stream.names, stream.predictions = ["e0", "e1"], stream.predictions.repeat(2, axis=2)
+        stream.outcomes = stream.outcomes.repeat(2 if task in PICKING else 1, axis=1)
+    weights = stream.replay(algorithm).weights()
+    assert np.isfinite(weights).all()
+    # A bandit never sees that its experts lost alike, and ridge's coefficients need not sum to 1.
+    if task != "bandit" or kind == "alone":
+        assert weights == pytest.approx([weights[0] if algorithm == "ridge" else 1 / len(weights)] * len(weights))
+
+
+@pairings("forecast", "quantiles", "choice", where=tuning_free)
+@pytest.mark.parametrize(("factor", "shift"), [(1e-9, 0), (1e9, 0), (1, 273.15)])
+def test_units_change_no_weight(task, algorithm, factor, shift):
+    stream = Stream.random(task, 50, asleep=0.1)
+    expected = stream.replay(algorithm).weights()
+    stream.predictions, stream.outcomes = stream.predictions * factor + shift, stream.outcomes * factor + shift
+    if task == "choice":
+        stream.predictions *= 0
+    assert stream.replay(algorithm).weights() == pytest.approx(expected, abs=1e-6)
+
+
+@pairings("forecast", "quantiles", "choice", where=tuning_free)
+def test_the_largest_and_smallest_numbers_stay_finite(task, algorithm):
+    stream, learner = Stream.random(task, 24), new(task, algorithm)
+    scales = np.tile([1, 5e48, 1e-300, -5e48, 0, 1e-160], 4)
+    stream.predictions *= scales[:, None, None]
+    stream.outcomes *= np.roll(scales, 1)[:, None]
+    for opened in stream.play(learner):
+        assert_sound(opened, algorithm)
+    assert math.isfinite(learner.report().regret)
+
+
+@pairings("forecast")
+def test_the_percentage_loss_takes_negative_outcomes_and_refuses_zero(task, algorithm):
+    learner = new(task, algorithm, ["near", "far"], loss="percentage")
+    for name in "123":
+        learner.open({"near": -101, "far": -150}, id=name)
+    with pytest.raises(InvalidError, match="divides by the outcome"):
+        learner.settle("1", 0)
+    assert learner.settle("1", -100).loss == pytest.approx(0.255)
+    learner.settle("2", -100)
+    assert learner.predict({"near": -101, "far": -150}).action > -125.5
+    if algorithm != "ridge":  # Its intercept explains a constant error.
+        assert learner.weights["near"] > learner.weights["far"]
+
+
+@pairings()
+def test_asking_changes_nothing(task, algorithm):
+    stream, asked = Stream.random(task, 8), new(task, algorithm)
+    for t, expected in enumerate(stream.play(new(task, algorithm))):
+        answers = [asked.predict(**stream.opening(t)) for _ in range(10)]
+        assert all((answer.action, answer.weights) == (expected.action, expected.weights) for answer in answers)
+        assert stream.play(asked, [t]) == [expected]
+
+
+@pairings()
+def test_late_and_unordered_outcomes_go_to_their_own_rounds(task, algorithm):
+    stream, learner = Stream.random(task, 4), new(task, algorithm)
+    opened = [learner.open(id=str(t), **stream.opening(t)) for t in range(4)]
+    losses = {t: learner.settle(str(t), **stream.settlement(t, opened[t].action)).loss for t in (2, 0, 3)}
+    assert learner.void("1").status == "void"
+    for t, loss in losses.items():
+        assert loss == pytest.approx(true_loss(stream, t, opened[t].action))
+    assert learner.report().loss == pytest.approx(sum(losses.values()))
+    with pytest.raises(ConflictError, match="voided"):
+        learner.settle("1", **stream.settlement(1, opened[1].action))
+    with pytest.raises(NotFoundError):
+        learner.settle("never", **stream.settlement(1, opened[1].action))
+
+
+def true_loss(stream, t, action):
+    outcomes, outcome = stream.outcomes[t], stream.outcomes[t, 0]
+    match stream.task:
+        case "vote":
+            return float(action != outcome)
+        case "forecast":
+            return (action - outcome) ** 2
+        case "probability":
+            return 2 * (action - outcome) ** 2
+        case "quantiles":
+            errors, levels = outcome - np.array(action), np.array([0.25, 0.5, 0.75])
+            return np.maximum(levels * errors, (levels - 1) * errors).mean()
+        case "portfolio":
+            return -math.log(np.dot([action[name] for name in stream.names], outcomes))
+    return outcomes[stream.names.index(action)]
+
+
+@pairings()
+def test_the_report_gives_the_true_loss(task, algorithm):
+    stream, learner = Stream.random(task, 30), new(task, algorithm)
+    loss = sum(true_loss(stream, t, opened.action) for t, opened in enumerate(stream.play(learner)))
+    report = learner.report()
+    assert (report.rounds, report.loss) == (30, pytest.approx(loss))
+    assert report.regret == pytest.approx(report.expected_loss - min(report.expert_losses.values()))
+    assert report.guarantee.holds if report.guarantee.applies else report.guarantee.reason
+
+
+def leads_by_merit(algorithm):
+    """Newton's step buys what has lagged."""
+    return algorithm.name != "online_newton_step"
+
+
+@pairings()
+def test_a_newcomer_that_is_best_gains_the_lead(task, algorithm):
+    random = np.random.default_rng(1)
+    errors = np.column_stack([random.uniform(0.3, 1, (1100, 2)), np.where(np.arange(1100) < 500, np.nan, 0)])
+    stream, learner = Stream(task, errors), new(task, algorithm, NAMES[:2], new_experts="add")
+    stream.play(learner)
+    report = learner.report()
+    assert [expert.rows for expert in report.experts] == [1100, 1100, 600]
+    assert not report.guarantee.applies
+    if leads_by_merit(ALGORITHMS[algorithm]):
+        assert max(learner.weights, key=learner.weights.get) == "e2"
+
+
+@pairings()
+def test_an_expert_thousands_of_mistakes_behind_comes_back(task, algorithm):
+    weights = Stream(task, [[0, 1]] * 5_000 + [[1, 0]] * 6_000).replay(algorithm).weights()
+    assert np.isfinite(weights).all()
+    if task != "bandit" and leads_by_merit(ALGORITHMS[algorithm]):
+        assert weights[1] > weights[0]
+
+
+@pairings()
+@pytest.mark.parametrize("rounds_awake", [0, 30])
+def test_sleeping_earns_no_weight(task, algorithm, rounds_awake):
+    shares = []
+    for seed in range(40):
+        errors = np.random.default_rng(seed).random((30 + rounds_awake, 4))
+        errors[:30, 3] = np.nan
+        shares.append(Stream(task, errors, seed).replay(algorithm).weights()[3])
+    # Average is 0.25. ML-Poly gives nothing without regret, and BOA favours a short record up to twofold.
+    assert (0.1 if rounds_awake else 0) <= np.mean(shares) < (0.5 if rounds_awake else 0.35)
+
+
+@pairings("quantiles")
+def test_quantiles_never_cross(task, algorithm):
+    learner = new(task, algorithm, ["low", "high"], loss_range=[0, 100])
+    for t in range(5):
+        action = learner.open({"low": [None, 1, 2], "high": [50, 60, None]}, id=str(t)).action
+        assert action == sorted(action)
+        learner.settle(str(t), 20)
+    with pytest.raises(InvalidError, match=r"nobody is awake at the level 0\.25"):
+        learner.open({"low": [None, 1, 2]})
+
+
+@pairings("forecast", "probability", "quantiles")
+def test_blocks_of_any_length_learn_from_the_outcomes_present(task, algorithm):
+    stream, learner, first, loss = Stream.random(task, 72), new(task, algorithm), 0, 0.0
+    for size in (23, 24, 25):
+        rows = range(first, first := first + size)
+        opened = learner.open({name: [stream.opening(t)["predictions"][name] for t in rows] for name in NAMES})
+        assert len(opened.action) == size
+        outcome = [None if t % 6 == 0 else stream.settlement(t, None)["outcome"] for t in rows]
+        assert_sound(learner.settle(opened.id, outcome), algorithm)
+        loss += sum(true_loss(stream, t, action) for t, action in zip(rows, opened.action, strict=True) if t % 6)
+    report = learner.report()
+    assert (report.rounds, report.rows, report.loss) == (3, 60, pytest.approx(loss))
+    assert not report.guarantee.applies
+
+
+@pairings("probability")
+def test_a_probability_of_zero_for_what_happens_costs_a_finite_log_loss(task, algorithm):
+    learner = new(task, algorithm, ["sure", "unsure"], loss="log")
+    for t, unsure in enumerate([0.5, 0.5, 0.0, 0.5]):
+        assert_sound(learner.open({"sure": 0.0, "unsure": unsure}, id=str(t)), algorithm)
+        assert_sound(learner.settle(str(t), 1), algorithm)
+    assert learner.report().expert_losses["sure"] == pytest.approx(-4 * math.log(1e-15))
+
+
+@pairings()
+def test_a_prior_is_the_first_weights(task, algorithm):
+    weights = new(task, algorithm, prior={"e0": 2, "e1": 1, "e2": 1}).weights
+    assert weights["e0"] > weights["e1"] == pytest.approx(weights["e2"])
+
+
+@pairings()
+def test_a_retired_expert_keeps_its_history_and_loses_its_say(task, algorithm):
+    stream, learner = Stream(task, [[0.1, 0.6, 0.9]] * 5 + [[np.nan, 0.6, 0.9]] * 5), new(task, algorithm)
+    stream.play(learner, range(5))
+    assert_sound(learner.retire_expert("e0"), algorithm)
+    with pytest.raises(InvalidError, match="retired"):
+        learner.open(**stream.opening(0))
+    stream.play(learner, range(5, 10))
+    assert learner.weights.keys() == {"e1", "e2"}
+    assert learner.report().experts[0].rows == 5
+    assert_sound(learner.add_expert("e0"), algorithm)

@@ -1,0 +1,111 @@
+"""Rounds for any task, made from how wrong each expert is, so that one test can serve every algorithm."""
+
+import numpy as np
+
+from hedgerow.contract.requests import LearnerSpec
+from hedgerow.learning.algorithms import ALGORITHMS
+from hedgerow.learning.learner import Learner
+from hedgerow.learning.setup import Setup
+from hedgerow.learning.tape import schedule
+
+PAIRINGS = [(task, name) for name, algorithm in ALGORITHMS.items() for task in algorithm.tasks]
+LEVELS = [0.25, 0.5, 0.75]
+PICKING = ("choice", "bandit", "portfolio")
+
+
+def fields(task, algorithm, **more):
+    own = {"levels": LEVELS} if task == "quantiles" else {}
+    return {"task": task, "algorithm": algorithm, "seed": 7, **own, **more}
+
+
+class Stream:
+    """`errors[round, expert]` lies in [0, 1], where 0 is right, or is NaN for a sleeper."""
+
+    def __init__(self, task, errors, seed=0):
+        errors = np.array(errors, float)
+        random = np.random.default_rng(seed)
+        self.task, self.names = task, [f"e{i}" for i in range(errors.shape[1])]
+        truth = random.random((len(errors), 1))
+        label, asleep = (truth > 0.5) * 1.0, errors * 0
+        forecast = 10 + 3 * truth + 0.7 * errors * random.choice([-1, 1], errors.shape)
+        chance = np.abs(label - 0.05 - 0.9 * errors)
+        parts, self.outcomes = {
+            "vote": ([np.abs(label - (errors > 0.5)) + asleep], label),
+            "forecast": ([forecast], 10 + 3 * truth),
+            "quantiles": ([forecast - 0.1, forecast, forecast + 0.1], 10 + 3 * truth),
+            "probability": ([1 - chance, chance], label),
+            "choice": ([asleep], errors),
+            "bandit": ([asleep], errors),
+            "portfolio": ([asleep], 1.05 - 0.1 * errors),
+        }[task]
+        self.predictions = np.stack(parts, axis=1)
+
+    @classmethod
+    def random(cls, task, rounds, experts=3, seed=0, asleep=0.0):
+        random = np.random.default_rng(seed)
+        errors = random.random((rounds, experts))
+        sleeping = random.random((rounds, experts)) < asleep
+        sleeping[np.arange(rounds), random.integers(experts, size=rounds)] = False
+        return cls(task, np.where(sleeping, np.nan, errors), seed)
+
+    def __len__(self):
+        return len(self.outcomes)
+
+    def awake(self, t):
+        return {name: i for i, name in enumerate(self.names) if not np.isnan(self.predictions[t, 0, i])}
+
+    def opening(self, t):
+        if self.task in PICKING:
+            return {"awake": list(self.awake(t))}
+        return {"predictions": {name: self._prediction(t, i) for name, i in self.awake(t).items()}}
+
+    def settlement(self, t, action):
+        if self.task == "bandit":
+            return {"loss": float(self.outcomes[t, self.names.index(action)])}
+        if self.task in PICKING:
+            values = {name: float(self.outcomes[t, i]) for name, i in self.awake(t).items()}
+            return {"losses" if self.task == "choice" else "outcome": values}
+        outcome = float(self.outcomes[t, 0])
+        return {"outcome": int(outcome) if self.task in ("vote", "probability") else outcome}
+
+    def play(self, learner, rounds=None):
+        """On an in-process learner, with no delay. Gives the openings."""
+        opened = []
+        for t in range(len(self)) if rounds is None else rounds:
+            opened.append(learner.open(id=str(t + 1), **self.opening(t)))
+            learner.settle(str(t + 1), **self.settlement(t, opened[-1].action))
+        return opened
+
+    def replay(self, algorithm, **more):
+        """Through the kernel alone, which is quick enough for thousands of rounds."""
+        learner = Learner.start(Setup(LearnerSpec(experts=self.names, **fields(self.task, algorithm, **more))))
+        rounds = np.arange(len(self) + 1)
+        learner.play(schedule(rounds, len(self), 0), learner.tape(rounds, self.predictions, self.outcomes))
+        return learner
+
+    def csv(self):
+        if self.task in PICKING:
+            columns = dict(zip(self.names, self.outcomes.T, strict=True))
+        else:
+            suffixes = {f":{level}": k for k, level in enumerate(LEVELS)} if self.task == "quantiles" else {"": -1}
+            experts = enumerate(self.names)
+            columns = {name + end: self.predictions[:, k, i] for i, name in experts for end, k in suffixes.items()}
+            columns["outcome"] = self.outcomes[:, 0]
+        rows = np.column_stack(list(columns.values())).tolist()
+        cells = [
+            [str(t + 1), *("" if v != v else repr(v).removesuffix(".0") for v in row)] for t, row in enumerate(rows)
+        ]
+        return "\n".join(",".join(row) for row in [["time", *columns], *cells]) + "\n"
+
+    def _prediction(self, t, expert):
+        values = self.predictions[t, :, expert].tolist()
+        return {"quantiles": values, "vote": int(values[0])}.get(self.task, values[-1])
+
+
+def delayed(rounds, delay):
+    """("open" or "settle", round), where each outcome comes after `delay` more openings."""
+    for t in range(rounds + delay):
+        if t < rounds:
+            yield "open", t
+        if t >= delay:
+            yield "settle", t - delay
