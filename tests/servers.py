@@ -22,12 +22,13 @@ class Server:
     """Keyword arguments are settings: `api_key="k"` sets HEDGEROW_API_KEY."""
 
     def __init__(self, folder, command=(sys.executable, "-m", "hedgerow", "serve"), **settings):
-        self.folder, self.command, self.port = Path(folder), list(command), free_port()
+        self.folder, self.command, self.port = Path(folder).resolve(), list(command), free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url, self.log = f"http://127.0.0.1:{self.port}", self.folder / "server.log"
         settings = {"port": self.port, "data_dir": self.folder / "data", **settings}
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("HEDGEROW_")}
         self.env |= {f"HEDGEROW_{name.upper()}": str(value) for name, value in settings.items() if value is not None}
+        self.env["TMPDIR"] = str(self.folder)
         key = settings.get("api_key")
         self.http = httpx.Client(
             base_url=self.url, timeout=120, trust_env=False, headers={"Authorization": f"Bearer {key}"} if key else {}
@@ -64,12 +65,48 @@ class Server:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
+    @property
+    def database(self):
+        return self.env.get("HEDGEROW_DATABASE_URL") or f"sqlite:///{self.file}"
+
+    @property
+    def file(self):
+        return Path(self.env["HEDGEROW_DATA_DIR"], "hedgerow.db")
+
+    def refusal(self):
+        """Starts a server that should not, and gives what it said."""
+        self.launch()
+        try:
+            assert self.process.wait(60) == 1
+        finally:
+            self.kill()
+        said = self.log.read_text()
+        assert "Traceback" not in said
+        return said
+
     def __enter__(self):
         return self.start()
 
     def __exit__(self, *_):
         self.http.close()
         self.kill()
+
+
+def tuned(constants):
+    """A command that serves with other constants, such as `{"limits.QUEUE": 4}`, to reach a limit cheaply."""
+    lines = [
+        f"import hedgerow.{name.rpartition('.')[0]}; hedgerow.{name} = {value}" for name, value in constants.items()
+    ]
+    return sys.executable, "-c", "\n".join([*lines, "from hedgerow.cli import main; main(['serve'])"])
+
+
+def until(condition, seconds=30):
+    """Waits for the condition, and gives its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"It did not come about in {seconds} seconds."
+        time.sleep(0.01)
+    return value
 
 
 def free_port():

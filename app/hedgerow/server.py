@@ -1,11 +1,15 @@
 """Starts the service."""
 
+import fcntl
 import gc
+import logging.config
 import os
+import shutil
 import signal
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import uvicorn
@@ -16,7 +20,7 @@ from hedgerow.api.app import create_app
 from hedgerow.errors import StartError, UnavailableError
 from hedgerow.logs import log_config
 from hedgerow.settings import Settings, read_settings
-from hedgerow.storage.database import connect, sqlite_path
+from hedgerow.storage.database import Database, connect, sqlite_path
 from hedgerow.storage.migrate import migrate
 
 
@@ -24,19 +28,23 @@ def serve(settings: Settings) -> None:
     path = sqlite_path(settings.database)
     if path and settings.workers > 1:
         raise StartError("SQLite takes one worker. Point HEDGEROW_DATABASE_URL at PostgreSQL to run several.")
+    # uvicorn finishes what it accepted and then raises the signal again. That is a clean stop.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    logging.config.dictConfig(log_config(settings.log_level))
+    logging.captureWarnings(True)
     with ExitStack() as stack:
         try:
+            scratch = stack.enter_context(_scratch_folder())
+            database = connect(settings.database)
+            migrate(database)
             api_key = _api_key(settings, path.parent if path else settings.data_dir)
-            app: FastAPI | str = _build(settings, api_key)
         except (OSError, UnavailableError) as error:
-            raise StartError(f"Cannot open the data: {error.__cause__ or error}") from None
+            cause = error.__cause__ or error
+            raise StartError(f"Cannot open the data: {getattr(cause, 'orig', cause)}") from None
+        # Workers are new processes, which build their own application from the environment.
+        app = _build(settings, database, api_key) if settings.workers == 1 else f"{__name__}:{_worker.__name__}"
         if settings.workers > 1:
-            # Workers are new processes, which build their own application from the environment.
-            app = f"{__name__}:{_worker.__name__}"
-            os.environ["HEDGEROW_API_KEY"] = api_key or ""
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
-        # uvicorn finishes what it accepted and then raises the signal again. That is a clean stop.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            os.environ |= {"HEDGEROW_API_KEY": api_key or "", "PROMETHEUS_MULTIPROC_DIR": scratch}
         uvicorn.run(
             app,
             factory=settings.workers > 1,
@@ -53,7 +61,34 @@ def serve(settings: Settings) -> None:
             server_header=False,
             timeout_keep_alive=75,
             timeout_graceful_shutdown=60,
+            timeout_worker_healthcheck=30,
         )
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """Holds this server's temporary files. A killed server cannot remove its own, so the next to start does."""
+    parent = Path(tempfile.gettempdir())
+    for other in parent.glob("hedgerow-*.scratch"):
+        with suppress(OSError), _locked(other):
+            shutil.rmtree(other)
+    new = Path(tempfile.mkdtemp(prefix="hedgerow-"))
+    with _locked(new):
+        tempfile.tempdir = os.environ["TMPDIR"] = folder = str(new.rename(f"{new}.scratch"))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(handle)
 
 
 def _api_key(settings: Settings, data: Path) -> str | None:
@@ -70,10 +105,8 @@ def _api_key(settings: Settings, data: Path) -> str | None:
     return key
 
 
-def _build(settings: Settings, api_key: str | None) -> FastAPI:
-    database = connect(settings.database)
-    migrate(database)
-    access = Access(api_key, settings.read_key and settings.read_key.get_secret_value())
+def _build(settings: Settings, database: Database, api_key: str | None) -> FastAPI:
+    access = Access(api_key, settings.read_key.get_secret_value() if settings.read_key else None)
     app = create_app(database, access, settings.access_log)
     # Long work in a thread must hand the interpreter back to live rounds quickly.
     sys.setswitchinterval(0.001)
@@ -82,5 +115,8 @@ def _build(settings: Settings, api_key: str | None) -> FastAPI:
 
 
 def _worker() -> FastAPI:
+    """It does not touch the database, so one that replaces a dead worker starts during an outage too."""
     settings = read_settings()
-    return _build(settings, settings.api_key and settings.api_key.get_secret_value())
+    return _build(
+        settings, connect(settings.database), settings.api_key.get_secret_value() if settings.api_key else None
+    )

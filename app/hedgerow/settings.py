@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hedgerow.errors import StartError, explain
 
-Key = Annotated[SecretStr, Field(min_length=1)]
+# A key that was read from a file often ends in a newline, which no header can carry.
+Key = Annotated[SecretStr, Field(min_length=1), BeforeValidator(str.strip)]
 
 
 class Settings(BaseSettings):

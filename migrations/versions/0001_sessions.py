@@ -7,13 +7,14 @@ revision = "0001"
 down_revision = None
 
 KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+ID = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
     op.create_table(
         "sessions",
         sa.Column("key", KEY, primary_key=True),
-        sa.Column("id", sa.Text),
+        sa.Column("id", ID),
         sa.Column("version", sa.BigInteger, nullable=False),
         sa.Column("holder", sa.BigInteger),
         sa.Column("held_until", sa.Double),
@@ -39,7 +40,7 @@ def upgrade() -> None:
         "rounds",
         sa.Column("key", KEY, primary_key=True, autoincrement=False),
         sa.Column("session", sa.BigInteger, nullable=False),
-        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("id", ID, nullable=False),
         sa.Column("rows", sa.Integer, nullable=False),
         sa.Column("experts", sa.Integer, nullable=False),
         sa.Column("opening", sa.BigInteger, nullable=False),

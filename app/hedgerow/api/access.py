@@ -1,6 +1,8 @@
 """Who may call: the API keys, or without one, only programs on this machine."""
 
+import fcntl
 import ipaddress
+import os
 import secrets
 from functools import lru_cache
 from hmac import compare_digest
@@ -56,10 +58,11 @@ def is_loopback(host: str) -> bool:
 
 def stored_key(path: Path) -> tuple[str, bool]:
     """The key in this file, and whether it was generated just now."""
-    if path.exists() and (key := path.read_text().strip()):
-        return key, False
-    key = secrets.token_urlsafe(32)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch(0o600)
-    path.write_text(key + "\n")
+    with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # Replicas that share the folder may start together.
+        if key := file.read().strip():
+            return key, False
+        print(key := secrets.token_urlsafe(32), file=file, flush=True)
+        os.fsync(file)
     return key, True

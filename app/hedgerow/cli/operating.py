@@ -22,7 +22,8 @@ def serve(host: str | None, port: int | None, workers: int | None) -> None:
 def backup(target: Path) -> None:
     """Copy the SQLite database to TARGET, while the server runs."""
     from hedgerow.settings import read_settings
-    from hedgerow.storage.database import back_up, sqlite_path
+    from hedgerow.storage.database import sqlite_path
+    from hedgerow.storage.files import back_up
 
     source = sqlite_path(read_settings().database)
     if source is None:

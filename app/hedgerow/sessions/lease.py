@@ -58,8 +58,8 @@ class Lease:
 
     async def hide(self) -> None:
         """Frees the session's id. The lease's end then erases all of it."""
+        self._has_staged = True  # First, as a commit that seems to fail may still have happened.
         await self._mine(lambda store: store.change_session(self.key, id=None, opened=0, position=0))
-        self._has_staged = True
 
     # These two block, for the thread that does the work.
 

@@ -1,6 +1,7 @@
 """The use cases as the API calls them. Short writes go to the writer, and all else to threads."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,13 +19,17 @@ from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settling import SettledError
 from hedgerow.sessions.workspace import Action, ColdError, HeldError, Step, Workspace
 from hedgerow.storage.database import READERS, Database
+from hedgerow.storage.health import Health
 from hedgerow.storage.store import Store
 from hedgerow.storage.writer import GROUP_WEIGHT, Writer
 
 WAIT_FOR_SESSION = 20.0
 """Seconds that a write waits for a session that long work holds."""
+WAIT_FOR_READER = 3.0
 TIDY_EVERY = 30.0
 T = TypeVar("T")
+
+log = logging.getLogger("hedgerow")
 
 
 class Service:
@@ -32,6 +37,7 @@ class Service:
         self.database = database
         self.writer = Writer(database, Workspace())
         self._readers = ThreadPoolExecutor(READERS, "reader")
+        self.check = Health(database, self.writer).check
         self._long_jobs = 0
         self._turns = asyncio.Semaphore(2)  # Tables are large, so few are in memory at once.
 
@@ -71,13 +77,12 @@ class Service:
                 results += await self._detour(detour, steps[len(results)])
         return results
 
-    async def check(self) -> None:
-        """Raises unless the database can be read and written."""
-        await self.read(lambda store: store.held_until(""))
-        await self.writer.submit((None, Store.touch))
-
     async def read(self, work: Callable[[Store], T]) -> T:
+        deadline = time.monotonic() + WAIT_FOR_READER
+
         def run() -> T:
+            if time.monotonic() > deadline:
+                raise UnavailableError("The server is overloaded. Retry shortly.")
             with self.database.reading() as store:
                 return work(store)
 
@@ -168,12 +173,18 @@ class Service:
     async def _tidy(self) -> None:
         """Clears what the long work of a server that died left behind."""
         while True:
-            with suppress(UnavailableError):
+            try:
                 for key in await self.read(lambda store: store.held_sessions(time.time())):
                     if await (lease := Lease(self.writer, key=key)).take():
                         async with lease.kept():
                             pass
+            except UnavailableError:
+                pass
+            except Exception:
+                log.exception("tidying failed")
             await asyncio.sleep(TIDY_EVERY)
+            with suppress(UnavailableError):
+                await self.check()  # The writer mends some faults when it meets them, which an idle one would not.
 
 
 def _patience(session_id: str) -> Callable[[], Awaitable[None]]:

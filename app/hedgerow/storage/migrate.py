@@ -29,3 +29,4 @@ def migrate(database: Database) -> None:
             )
         config.attributes["connection"] = store.connection
         command.upgrade(config, "head")
+    database.disconnect()

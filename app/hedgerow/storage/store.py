@@ -34,7 +34,10 @@ class Store:
 
     def touch(self) -> None:
         """A write that changes nothing, to find out whether writes work."""
-        self.connection.exec_driver_sql("UPDATE alembic_version SET version_num = version_num")
+        if self.exclusive:
+            self.connection.exec_driver_sql("UPDATE alembic_version SET version_num = version_num")
+        else:  # Of no row, since replicas would wait for each other's lock on it.
+            self.change_session(0, version=0)
 
     # Sessions
 
@@ -96,12 +99,16 @@ class Store:
     def round_numbers(
         self, session: int, first: int, stop: int, status: int | None, newest: bool, limit: int
     ) -> list[int]:
-        query = select(rounds.c.key).where(_among(rounds, session, first, stop))
-        if status == 0:  # Open rounds have no closing, so its index finds them among any number of others.
-            query = query.where(rounds.c.session == session, rounds.c.closing.is_(None))
+        order: ColumnElement[int] = rounds.c.key
+        wanted = [_among(rounds, session, first, stop)]
+        if status == 0:
+            # Open rounds have no closing, so its index finds them among any number of others. The key is hidden
+            # in a sum, or its own index might be used instead.
+            order = rounds.c.key - session * SPAN
+            wanted = [rounds.c.session == session, rounds.c.closing.is_(None), order.between(first, stop - 1)]
         elif status is not None:
-            query = query.where(rounds.c.status == status)
-        query = query.order_by(rounds.c.key.desc() if newest else rounds.c.key).limit(limit)
+            wanted.append(rounds.c.status == status)
+        query = select(rounds.c.key).where(*wanted).order_by(order.desc() if newest else order).limit(limit)
         return [key % SPAN for key in self.connection.scalars(query)]
 
     def rounds_at(self, session: int, numbers: Sequence[int]) -> Iterator[Row]:
@@ -141,8 +148,10 @@ class Store:
 
     def erase(self, table: Table, session: int, first: int, limit: int = SPAN) -> int:
         """Deletes up to `limit` of a session's rounds or checkpoints from `first` on, and says how many."""
-        doomed = select(table.c.key).where(_among(table, session, first, SPAN)).limit(limit)
-        return self.connection.execute(table.delete().where(table.c.key.in_(doomed))).rowcount
+        doomed = select(table.c.key).where(_among(table, session, first, SPAN)).order_by(table.c.key)
+        spared = self.connection.scalar(doomed.offset(limit).limit(1))
+        stop = SPAN if spared is None else spared % SPAN
+        return self.connection.execute(table.delete().where(_among(table, session, first, stop))).rowcount
 
     def _select(self, query: Select[Any]) -> Iterator[Row]:
         return iter(self.connection.execute(query).all())

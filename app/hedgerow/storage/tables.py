@@ -16,13 +16,15 @@ from sqlalchemy import (
 
 metadata = MetaData()
 _KEY = BigInteger().with_variant(Integer(), "sqlite")
+# Ids sort by their bytes on both databases, whatever PostgreSQL's locale.
+_ID = Text().with_variant(Text(collation="C"), "postgresql")
 _HELD = text("held_until IS NOT NULL")
 
 sessions = Table(
     "sessions",
     metadata,
     Column("key", _KEY, primary_key=True),
-    Column("id", Text),  # NULL while the session is being imported or erased.
+    Column("id", _ID),  # NULL while the session is being imported or erased.
     Column("version", BigInteger, nullable=False),
     Column("holder", BigInteger),
     Column("held_until", Double),
@@ -51,7 +53,7 @@ rounds = Table(
     metadata,
     Column("key", _KEY, primary_key=True, autoincrement=False),
     Column("session", BigInteger, nullable=False),
-    Column("id", Text, nullable=False),
+    Column("id", _ID, nullable=False),
     Column("rows", Integer, nullable=False),
     Column("experts", Integer, nullable=False),
     Column("opening", BigInteger, nullable=False),

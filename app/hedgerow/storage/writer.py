@@ -1,6 +1,7 @@
 """Group commit: one thread takes all the jobs that are queued, commits them once, and only then answers."""
 
 import asyncio
+import math
 import queue
 import threading
 import time
@@ -34,6 +35,8 @@ class Writer:
         self._queue: queue.SimpleQueue[tuple[Any, int, asyncio.Future[Any]] | None] = queue.SimpleQueue()
         self.waiting: set[asyncio.Future[Any]] = set()
         self._busy_since: float | None = None
+        self.failed_at = -math.inf
+        """When the database last refused a transaction."""
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
         self._watch()
@@ -83,7 +86,9 @@ class Writer:
             self._worker.forget()
             if isinstance(error, RaceError) and tries > 1:
                 return self._commit(jobs, tries - 1)
-            if isinstance(error, UnavailableError) or len(jobs) == 1:
+            if type(error) is UnavailableError:
+                self.failed_at = time.monotonic()
+            if type(error) is UnavailableError or len(jobs) == 1:
                 return [error] * len(jobs)
             # One job broke the transaction. Alone, it harms no other.
             return [result for job in jobs for result in self._commit([job])]

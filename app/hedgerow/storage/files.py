@@ -1,0 +1,96 @@
+"""A SQLite database's files.
+
+SQLite goes on using a file that was deleted or replaced, where what it writes is lost, and it applies a
+write-ahead log to whatever file has the right name. Both pass without an error, so they are checked here.
+"""
+
+import fcntl
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from hedgerow.errors import StartError
+
+
+class Files:
+    def __init__(self, path: Path) -> None:
+        self.path, self._log = path, Path(f"{path}-wal")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._lock = Path(f"{path}.lock").open("a")  # noqa: SIM115 - held for the life of the server
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise StartError(
+                f"Another server is using {path}. SQLite takes one; use PostgreSQL to run several."
+            ) from None
+        # Kept open, so that no other file gets its inode, and since closing it would drop SQLite's own locks.
+        self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        self._inode, self._changed_at = os.fstat(self._file).st_ino, 0
+        self._log_inode: int | None = None
+        if self._log.exists() and self._log.stat().st_size and not self._uses_log():
+            self.close()
+            raise StartError(
+                f"{self._log} belongs to another database than {path.name}. Put that database back or, to start "
+                f"from a backup or from nothing, move {self._log.name} away."
+            )
+
+    def check(self) -> None:
+        """Raises OSError unless the files on disk are those in use."""
+        self.check_database()
+        if self.lost_log():
+            raise OSError(f"{self._log.name} was removed")
+
+    def check_database(self) -> None:
+        found = self.path.stat()
+        if found.st_ino != self._inode:
+            raise OSError(f"{self.path.name} was replaced: put it back, or restart the server")
+        if self._log_inode is not None and found.st_mtime_ns != self._changed_at:
+            if not self._uses_log():
+                raise OSError(f"{self.path.name} was overwritten: restart the server")
+            self._changed_at = found.st_mtime_ns
+
+    def watch_log(self) -> None:
+        """To be called once the writer has opened it."""
+        self._log_inode = self._log.stat().st_ino
+
+    def forget_log(self) -> None:
+        self._log_inode = None
+
+    def lost_log(self) -> bool:
+        try:
+            return self._log_inode not in (None, self._log.stat().st_ino)
+        except FileNotFoundError:
+            return self._log_inode is not None
+
+    def close(self) -> None:
+        os.close(self._file)
+        self._lock.close()
+
+    def _uses_log(self) -> bool:
+        """The header's write version is 2 in WAL mode. A server's file always is, and a backup never."""
+        return os.pread(self._file, 1, 18) == b"\x02"
+
+
+def back_up(source: Path, target: Path) -> None:
+    """Copies a database at one moment, while its server runs. The copy appears whole or not at all."""
+    partial = target.with_name(f"{target.name}.partial")
+    try:
+        partial.touch(0o600)
+        try:
+            os.truncate(partial, 0)
+            with (
+                closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as original,
+                closing(sqlite3.connect(partial)) as copy,
+            ):
+                original.backup(copy)
+                copy.execute("PRAGMA journal_mode=DELETE")
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        folder = os.open(target.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+    except (sqlite3.Error, OSError) as error:
+        raise StartError(f"Could not back up {source} to {target}: {error}.") from None

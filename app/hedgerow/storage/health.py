@@ -1,0 +1,44 @@
+"""Whether the database can be read and written."""
+
+import asyncio
+import math
+import time
+
+from hedgerow.errors import UnavailableError
+from hedgerow.storage.database import PATIENCE, Database
+from hedgerow.storage.store import Store
+from hedgerow.storage.writer import Writer
+
+FRESH_FOR = 1.0
+"""Seconds for which one probe answers everyone, so that callers, who need no key, cannot load the writer."""
+
+
+class Health:
+    def __init__(self, database: Database, writer: Writer) -> None:
+        self._database, self._writer = database, writer
+        self._probe: asyncio.Task[str | None] | None = None
+        self._probed_at = -math.inf
+
+    async def check(self) -> None:
+        now = time.monotonic()
+        # On a disk that is nearly full, the probe's small write may fit where a round's does not.
+        if now - self._writer.failed_at < FRESH_FOR:
+            raise UnavailableError("The database has just refused a write. See the server's log.")
+        if self._probe is None or (self._probe.done() and now - self._probed_at > FRESH_FOR):
+            self._probe, self._probed_at = asyncio.create_task(self._find_fault()), now
+        if not self._probe.done():
+            await asyncio.wait([self._probe], timeout=max(self._probed_at + PATIENCE + 1 - now, 0))
+        if fault := self._probe.result() if self._probe.done() else "The database is not answering.":
+            raise UnavailableError(fault)
+
+    async def _find_fault(self) -> str | None:
+        try:
+            await self._writer.submit((None, Store.touch))
+            await asyncio.to_thread(self._read)
+        except UnavailableError as error:
+            return error.detail
+        return None
+
+    def _read(self) -> None:
+        with self._database.reading() as store:
+            store.held_until("")
