@@ -1,0 +1,24 @@
+"""What an installed Hedgerow must be able to do."""
+
+import re
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+# The two who were wrong have their weights halved.
+WEIGHTS = {"ann": 0.25, "bob": 0.25, "cy": 0.5}
+
+
+def play_round(http):
+    http.post("/v1/sessions", json={"id": "rain", "task": "vote", "experts": [*WEIGHTS]}).raise_for_status()
+    opened = http.post("/v1/sessions/rain/rounds", json={"id": "one", "predictions": {"ann": 1, "bob": 1, "cy": 0}})
+    assert opened.json()["action"] == 1
+    assert http.post("/v1/sessions/rain/rounds/one/outcome", json={"outcome": 0}).json()["weights"] == WEIGHTS
+
+
+def load_pages(http):
+    """With their scripts and styles, which a package can easily leave out."""
+    for page in ("/", "/docs"):
+        assets = re.findall(r'"/?(static/[^"]+)"', http.get(page).raise_for_status().text)
+        assert assets, page
+        for asset in assets:
+            http.get(f"/{asset}").raise_for_status()
