@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hedgerow.storage.health import FRESH_FOR
 from tests.faults.probe import Probe, check_unavailable
+from tests.faults.traffic import SESSIONS, Traffic
 from tests.servers import Server, until
 
 
@@ -103,3 +104,18 @@ def opens(http):
     families = text_string_to_metric_families(http.get("/metrics").text)
     wanted = "hedgerow_request_seconds_count", {"route": "open_round", "status": "201"}
     return sum(sample.value for family in families for sample in family.samples if sample[:2] == wanted)
+
+
+def test_sessions_move_from_sqlite(tmp_path, cluster):
+    with Server(tmp_path / "old") as old, Server(tmp_path / "new", database_url=cluster.url) as new:
+        with Traffic([old], clients=4) as traffic:
+            traffic.wait_for(400)
+        for name in SESSIONS:
+            export = old.http.get(f"/v1/sessions/{name}/export").content
+            assert [new.http.post("/v1/sessions/import", content=export).status_code for _ in range(2)] == [201, 200]
+        traffic.check(new.http)
+        entry = traffic.books[0]
+        retry = new.http.post(
+            f"/v1/sessions/{entry.session}/rounds", json={"id": entry.id, "predictions": entry.predictions}
+        )
+        assert (retry.status_code, retry.json()) == (200, entry.opened)

@@ -72,6 +72,7 @@ class Buildah:
     def container(self, folder):
         self._name = run("buildah", "from", "--pull-never", IMAGE)
         try:
+            run("buildah", "config", "--volume=/data-", self._name)  # Or its own would be mounted over ours.
             if not self._volume.exists():  # As Docker fills a new volume, owner and all.
                 run("cp", "--archive", f"{run('buildah', 'mount', self._name)}/data", self._volume)
             server = Server(folder)
