@@ -89,7 +89,7 @@ def test_from_a_file_to_a_live_session(run, server, name):
     run("delete", name, input="y\n")
     run("import", "whole.json", "--id", f"{name}-copy")
     [_, _, line] = run("list", "--search", name).splitlines()
-    assert line.split()[:6] == [f"{name}-copy", "forecast", "auto", "61", "1", "good"]
+    assert line.split()[:4] == [f"{name}-copy", "forecast", "61", "1"]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,6 @@ def test_names_stay_text(run, server, name):
     Path("odd.csv").write_text(f"time,{odd},b,outcome\n1,1.5,2,1\n2,1,2,1\n")
     outputs = [
         run("show", name, color=True),
-        run("list", "--search", name, color=True),
         run("backtest", "odd.csv", "--algorithm", "auto", color=True),
         run("backtest", "odd.csv", "--outcome", odd * 2, fails=True, color=True),
     ]
@@ -140,6 +139,7 @@ def test_names_stay_text(run, server, name):
         ("backtest past.csv --outcome price --save past.csv", "the table itself"),
         ("backtest absent.csv", "does not exist"),
         ("export a absent/a.json", "no folder"),
+        ("export a a.xlsx", ".json, .csv or .parquet"),
         ("show absent", "no session 'absent'"),
         ("import past.csv", "export"),
         ("list --url http://127.0.0.1:{port}", "No answer from"),

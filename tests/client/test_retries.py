@@ -28,6 +28,7 @@ def proxy(server):
             headers = {"Content-Type": self.headers.get("Content-Type", "text/plain")}
             answer = server.http.request(self.command, self.path, content=body, headers=headers)
             proxy.arrivals.append(time.monotonic())
+            proxy.statuses.append(answer.status_code)
             fault = proxy.faults.pop(0) if proxy.faults else None
             if fault == "silent":
                 finished.wait(10)
@@ -48,7 +49,8 @@ def proxy(server):
 
     finished = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
-        proxy.faults, proxy.arrivals, proxy.url = [], [], f"http://127.0.0.1:{proxy.server_port}"
+        proxy.faults, proxy.arrivals, proxy.statuses = [], [], []
+        proxy.url = f"http://127.0.0.1:{proxy.server_port}"
         threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
         yield proxy
         finished.set()
@@ -60,7 +62,6 @@ def proxy(server):
 )
 def test_what_was_done_but_not_answered_counts_once(proxy, client, name, fault, tmp_path):
     (tmp_path / "past.csv").write_text("ann,bob,cy,outcome\n1,0,0,0\n")
-    sessions = len(client.sessions(limit=1000).sessions)
 
     def once(call, *args):
         proxy.faults.append(fault)
@@ -74,10 +75,9 @@ def test_what_was_done_but_not_answered_counts_once(proxy, client, name, fault, 
             {"op": "open", "session": session, "predictions": VOTES},
             {"op": "create", "task": "vote", "experts": EXPERTS},
         ]
-        once(flaky.batch, operations)
+        assert [result.status for result in once(flaky.batch, operations).results] == [200, 200]
         exported = once(flaky.export, session, tmp_path / "whole.json")
-    assert len(proxy.arrivals) == 12
-    assert len(client.sessions(limit=1000).sessions) == sessions + 2
+    assert proxy.statuses[1::2] == [200] * 6  # A retry that made something new would get 201.
     found = client.import_(exported, id=name)
     assert (found.rounds_settled, found.rounds_open) == (2, 1)
     assert found.weights == pytest.approx({"ann": 1 / 7, "bob": 2 / 7, "cy": 4 / 7})

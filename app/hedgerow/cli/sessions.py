@@ -34,13 +34,13 @@ def list_sessions(client: "Client", search: str, as_json: bool) -> None:
     else:
         rows = [
             [
-                *(each.id, each.task, each.algorithm, f"{each.rounds_settled:,}", f"{each.rounds_open:,}", each.leader),
+                *(each.id, each.task, f"{each.rounds_settled:,}", f"{each.rounds_open:,}"),
                 *(number(each.score), number(each.baseline_score), each.unit),
             ]
             for each in sessions
         ]
-        headings = ["Session", "Task", "Algorithm", "Settled", "Open", "Leader", "Score", "Baseline", "Unit"]
-        table(headings, rows, numeric=[3, 4, 6, 7])
+        headings = ["Session", "Task", "Settled", "Open", "Score", "Baseline", "Unit"]
+        table(headings, rows, numeric=[2, 3, 4, 5])
 
 
 @click.command()
@@ -62,7 +62,7 @@ def show(client: "Client", session: str, last: int | None, as_json: bool) -> Non
 @click.argument("file", type=NEW_FILE)
 @with_client
 def export(client: "Client", session: str, file: Path) -> None:
-    """Save a session to FILE: whole, or to a .csv or .parquet file its record as a table."""
+    """Save a session to FILE: whole as .json, or its record as a .csv or .parquet table."""
     with progress("Exporting"):
         client.export(session, file)
     say(f"Exported {session} to {file}.")
@@ -101,6 +101,8 @@ def _show(session: Session, report: Report) -> None:
                 f"Over {count(totals.rounds, kind + 'round')}: {report.unit} {number(totals.score)}, against "
                 f"{number(totals.baseline_score)} for the {report.baseline}"
             )
+    if figures := [f"{name} {number(value)}" for name, value in report.metrics.items() if isinstance(value, float)]:
+        say(f"Figures: {', '.join(figures)}")
     if report.best_expert is not None:
         say(f"Regret: {number(report.regret)}, to {report.best_expert}" + " (estimated)" * report.estimated)
     if (guarantee := report.guarantee).applies:

@@ -166,9 +166,11 @@ class Routes(Connection[Http]):
     def export(
         self, session: str, path: FilePath, *, format: Literal["json", "csv", "parquet"] | None = None
     ) -> Plan[Path]:
-        """Saves the whole session or, to a .csv or .parquet file, its record. The file appears whole or not at all."""
+        """Saves the whole session as .json, or its record as .csv or .parquet. The file appears whole or not at all."""
         target = Path(path)
-        query = {"format": format or {".csv": "csv", ".parquet": "parquet"}.get(target.suffix.lower(), "json")}
+        query = {"format": format or target.suffix.lower().lstrip(".")}
+        if query["format"] not in ("json", "csv", "parquet"):
+            raise InvalidError(f"An export is saved as .json, .csv or .parquet, which {target.name!r} is not.")
         with TemporaryDirectory(dir=target.parent) as folder:
             part = Path(folder, "part")
             yield from self._send("GET", f"{_path(session)}/export", query=query, download=part, long=True)
