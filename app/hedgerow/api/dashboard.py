@@ -19,7 +19,7 @@ from hedgerow.dashboard.pages.backtest import backtest_result
 from hedgerow.dashboard.pages.experts import experts_csv
 from hedgerow.dashboard.pages.session import session_page
 from hedgerow.dashboard.pages.sessions import sessions_page
-from hedgerow.dashboard.pages.shell import EMPTY_STYLE, STATIC, plotly_folder, shell
+from hedgerow.dashboard.pages.shell import PLOTLY_STYLES, STATIC, plotly_folder, shell
 from hedgerow.dashboard.samples import of_session
 from hedgerow.errors import UnauthorizedError
 from hedgerow.sessions.reporting import session_report
@@ -27,7 +27,7 @@ from hedgerow.sessions.session import Session
 from hedgerow.sessions.stored import record_of
 
 _POLICY = (
-    f"default-src 'none'; script-src 'self'; style-src 'self' {EMPTY_STYLE}; img-src 'self' data:; "
+    f"default-src 'none'; script-src 'self'; style-src 'self' {PLOTLY_STYLES}; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store", "Referrer-Policy": "same-origin"}

@@ -36,7 +36,7 @@ def overdue(session: Session, waiting: Sequence[Round], sampled: int, now: float
     closings = session.record.latest_closings(session.position, sampled) if waiting else []
     if not closings:
         return []
-    closed = session.record.closed(closings[-1], closings[0] + 1, session.position)
+    closed = session.record.closed(max(closings[-1], closings[0] - 4 * sampled), closings[0] + 1, session.position)
     settled = [round for round in closed if round.status == SETTLED]
     positions = _limit([(round.closing or 0) - round.opening for round in settled], _SPARE_POSITIONS)
     # An uploaded round says nothing of how long outcomes take.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
     from hedgerow.history.backtest import BacktestRun
 
 MOMENTS = 240
-LATEST_ROUNDS = 200
-LATEST_ROWS = 360
+LATEST_ROUNDS = 120
+LATEST_ROWS = 240
 _READ_BYTES = 32 * 2**20
 """Where rounds or snapshots are large, fewer are read."""
 _REPLAYED_BYTES = 256 * 2**20
@@ -62,6 +63,17 @@ class Samples:
     report: dict[str, Any]
     moments: list[Moment]
     latest: list[Played]
+
+    @cached_property
+    def best(self) -> dict[str, Any]:
+        """The report's entry for the expert to measure up to. It is empty until a round is settled."""
+        experts: list[dict[str, Any]] = [expert for expert in self.report["experts"] if expert["rows"]]
+        if self.learner.task.keeps_ledger:
+            return min(experts, key=lambda expert: expert["loss"], default={})
+        if self.report["regret"] < 0 and all(expert["loss"] > 0 for expert in experts):
+            # Where the learner beat them all, the least margin in total may only show who slept the most.
+            return max(experts, key=lambda expert: expert["regret"] / expert["loss"])
+        return next((expert for expert in experts if expert["name"] == self.report["best_expert"]), {})
 
 
 def of_session(session: Session, latest: Sequence[Round] | None = None) -> Samples:

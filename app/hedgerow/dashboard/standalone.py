@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from hedgerow.dashboard.pages.backtest import backtest_result
 from hedgerow.dashboard.pages.markup import Html, tag
-from hedgerow.dashboard.pages.shell import EMPTY_STYLE, STATIC, plotly_folder
+from hedgerow.dashboard.pages.shell import PLOTLY_STYLES, STATIC, plotly_folder
 
 if TYPE_CHECKING:
     from hedgerow.history.backtest import BacktestRun
@@ -21,7 +21,7 @@ def backtest_page(run: "BacktestRun") -> str:
     script = "".join((STATIC / name).read_text("utf-8") for name in _MODULES) + "drawCharts(document);"
     policy = (
         f"default-src 'none'; script-src {_digest(plotly)} {_digest(script)}; "
-        f"style-src {_digest(style)} {EMPTY_STYLE}; img-src data:; base-uri 'none'; form-action 'none'"
+        f"style-src {_digest(style)} {PLOTLY_STYLES}; img-src data:; base-uri 'none'; form-action 'none'"
     )
     head = tag(
         "head",

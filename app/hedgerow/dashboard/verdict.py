@@ -1,8 +1,9 @@
 """Whether the learner is earning its keep, in a sentence."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from hedgerow.dashboard.samples import Samples
 from hedgerow.dashboard.wording import capital, number, percent
 from hedgerow.learning import kernel, ledger
 from hedgerow.learning.learner import Learner
@@ -55,17 +56,14 @@ def against_baseline(learner: Learner) -> Margin | None:
         return margin(books["wealth"], books["even_rebalancing"]["wealth"], True) if books["periods"] else None
     if not totals[kernel.ROWS]:
         return None
-    return margin(*(task.quote(totals[loss] / totals[kernel.ROWS]) for loss in (kernel.LOSS, kernel.BASELINE)))
+    own, baseline = (task.quote(totals[loss] / totals[kernel.ROWS]) for loss in (kernel.LOSS, kernel.BASELINE))
+    return margin(own, baseline)
 
 
-def best_of(report: dict[str, Any]) -> dict[str, Any]:
-    return next(expert for expert in report["experts"] if expert["name"] == report["best_expert"])
-
-
-def against_best(task: Task, report: dict[str, Any]) -> tuple[Margin, str]:
-    if task.keeps_ledger:
+def against_best(samples: Samples) -> tuple[Margin, str]:
+    report, best = samples.report, samples.best
+    if samples.learner.task.keeps_ledger:
         return margin(report["metrics"]["wealth"], report["metrics"]["best_asset"]["wealth"], True), "the best asset"
-    best = best_of(report)
     if best["rows"] < report["rows"]:
         return margin(best["learner_score"], best["score"]), "the best expert while it was awake"
     return margin(report["score"], best["score"]), "the best expert"

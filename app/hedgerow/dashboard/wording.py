@@ -10,10 +10,12 @@ _SPANS = ("day", 86_400), ("hour", 3_600), ("minute", 60)
 def number(value: float | None, digits: int = 4) -> str:
     if value is None or not math.isfinite(value):
         return MISSING
-    if value == 0:
-        return "0"
+    if value == round(value) and abs(value) < 1e6:
+        return f"{round(value):,}".replace("-", "−")
     magnitude = math.floor(math.log10(abs(value)))
-    text = f"{value:,.{max(digits - 1 - magnitude, 0)}f}" if -5 <= magnitude < 10 else f"{value:.{digits - 1}e}"
+    if 6 <= magnitude < 12:
+        return number(value / 1e6, digits) + "M" if magnitude < 9 else number(value / 1e9, digits) + "B"
+    text = f"{value:,.{max(digits - 1 - magnitude, 0)}f}" if -5 <= magnitude < 6 else f"{value:.{digits - 1}e}"
     return text.replace("-", "−")
 
 

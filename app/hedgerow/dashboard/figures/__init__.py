@@ -17,7 +17,7 @@ _OF_TASK = {
 
 def figures_of(samples: Samples) -> list[Figure]:
     """In the order of a page. There are none until a round is settled."""
-    if not samples.moments:
+    if not samples.report["rows"]:
         return []
     first, *rest = _OF_TASK[samples.learner.task.name]
     return [draw(samples) for draw in (experts.weights, first, experts.regret, *rest)]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.dashboard.figures.experts import colours
 from hedgerow.dashboard.figures.style import (
     LEARNER,
     NEUTRAL,
@@ -18,7 +19,6 @@ from hedgerow.dashboard.figures.style import (
     layout,
     line,
     timeline,
-    tint,
 )
 from hedgerow.dashboard.samples import Samples
 from hedgerow.dashboard.wording import count
@@ -26,7 +26,6 @@ from hedgerow.learning import interval, kernel
 from hedgerow.learning.jit import Array
 
 _CATEGORIES = 12
-_TICK = {"symbol": "line-ns", "size": 14}
 
 
 class _Rows:
@@ -47,7 +46,7 @@ class _Rows:
         return [self.x[row] for row in np.flatnonzero(wanted)]
 
     def outcome_dots(self) -> Trace:
-        return dots("Outcome", self.x, self.outcomes, PALETTE[1], 3.5 if len(self.x) > 120 else 5)
+        return dots("Outcome", self.x, self.outcomes, PALETTE[1], 3.5 if len(self.x) > 120 else 4.5)
 
 
 def forecasts(samples: Samples) -> Figure:
@@ -55,7 +54,7 @@ def forecasts(samples: Samples) -> Figure:
     data = [line("Forecast", rows.x, rows.actions[:, 0], LEARNER, 1.75), rows.outcome_dots()]
     if coverage:
         low, high = (rows.served[:, 0, kernel.STAMP + edge] for edge in (interval.LOW, interval.HIGH))
-        data[:0] = band(f"{100 * coverage:g}% interval", rows.x, low, high, LEARNER, 0.18)
+        data[:0] = band(f"{100 * coverage:g}% interval", rows.x, low, high, LEARNER, 0.22)
     return Figure("actions", "Forecasts and outcomes", f"{rows.span}.", data, layout(rows.axis, {"zeroline": False}))
 
 
@@ -99,7 +98,15 @@ def votes(samples: Samples) -> Figure:
     right, waiting = rows.actions[:, 0] == rows.outcomes, np.isnan(rows.outcomes)
     kinds = ("Right", right, LEARNER, -0.1), ("Wrong", ~right & ~waiting, WRONG, 0.1), ("Open", waiting, NEUTRAL, 0)
     data = [
-        dots(name, rows.where(wanted), places[wanted] + shift, colour, **_TICK, line={"color": colour, "width": 2})
+        dots(
+            name,
+            rows.where(wanted),
+            places[wanted] + shift,
+            colour,
+            14,
+            symbol="line-ns",
+            line={"color": colour, "width": 2},
+        )
         | {"hoverinfo": "x+name"}
         for name, wanted, colour, shift in kinds
         if wanted.any()
@@ -109,22 +116,17 @@ def votes(samples: Samples) -> Figure:
 
 
 def draws(samples: Samples) -> Figure:
-    rows = _Rows(samples)
-    places, y = _commonest(rows.actions[:, 0], samples.names)
-    known = ~np.isnan(rows.outcomes)
-    losses = rows.outcomes[known].tolist()
-    settled = dots("Settled", rows.where(known), places[known], NEUTRAL, 7)
-    settled["marker"] |= {
-        "color": losses,
-        "colorscale": [[0, PALETTE[0]], [0.5, tint(NEUTRAL, 0.6)], [1, PALETTE[1]]],
-        "colorbar": {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 0, "nticks": 5, "title": {"text": "Loss"}},
-    }
-    settled["hovertemplate"] = "%{y}: loss %{marker.color:.4~r}<br>%{x}<extra></extra>"
-    data = [settled, dots("Open", rows.where(~known), places[~known], NEUTRAL, 7, symbol="circle-open")]
-    note = f"{rows.span}: who was drawn, and what it cost."
-    return Figure(
-        "actions", "Draws and losses", note, data, layout(rows.axis, y, hovermode="closest", showlegend=False)
-    )
+    rows, named = _Rows(samples), colours(samples)
+    drawn, known = rows.actions[:, 0], ~np.isnan(rows.outcomes)
+    groups = [(label(samples.names[i]), known & (drawn == i), colour) for i, colour in named.items()]
+    groups.append(("Others", known & ~np.isin(drawn, list(named)), NEUTRAL))
+    data = [
+        dots(name, rows.where(wanted), rows.outcomes[wanted], colour, 6)
+        for name, wanted, colour in groups
+        if wanted.any()
+    ]
+    note = f"{rows.span}: the loss of each, in the colour of the expert that was drawn."
+    return Figure("actions", "Draws and losses", note, data, layout(rows.axis, hovermode="closest"))
 
 
 def _commonest(codes: Array, names: Any) -> tuple[Array, dict[str, Any]]:

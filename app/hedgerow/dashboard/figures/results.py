@@ -12,6 +12,8 @@ from hedgerow.dashboard.figures.style import (
     WRONG,
     Figure,
     Timeline,
+    Trace,
+    axis_title,
     layout,
     line,
     timeline,
@@ -54,7 +56,7 @@ def lead(samples: Samples) -> Figure:
 
 
 def comparison(run: "BacktestRun", series: int = 0) -> Figure:
-    ids, task, data = run.courses[series].ids(), next(iter(run.setups.values())).task, []
+    ids, task, data = run.courses[series].ids(), next(iter(run.setups.values())).task, list[Trace]()
     for name, colour in zip(run.setups, cycle((LEARNER, *PALETTE)), strict=False):
         scores = run.trial(name, series).scores
         settled = np.flatnonzero(scores[:, kernel.ROUNDS])
@@ -84,7 +86,9 @@ def drawdown(samples: Samples) -> Figure:
     x, axis = history(samples)
     books = np.array([moment.books for moment in samples.moments])
     falls = np.expm1(books[:, :, ledger.LOG_WEALTH] - books[:, :, ledger.PEAK])
-    data = [line(name, x, falls[:, strategy], colour, 1.5) for name, strategy, colour, _ in _STRATEGIES[:2]]
+    data = [
+        line(name, x, falls[:, strategy], colour, width - 0.75) for name, strategy, colour, width in _STRATEGIES[:2]
+    ]
     data[0] |= {"fill": "tozeroy", "fillcolor": tint(LEARNER, 0.12)}
     # The deepest point may lie between two samples, so it is drawn from the books.
     worst = samples.report["metrics"]["max_drawdown"]
@@ -101,7 +105,7 @@ def calibration(samples: Samples) -> Figure:
     if samples.learner.task.name == "probability":
         stated, observed = "Stated probability", "How often it happened"
         note, sizes = "Larger dots hold more forecasts.", [5 + 11 * (size / max(counts)) ** 0.5 for size in counts]
-    points = {
+    points: Trace = {
         "mode": "lines+markers",
         "marker": {"size": sizes, "opacity": 1, "line": {"width": 0}},
         "customdata": counts,
@@ -112,6 +116,6 @@ def calibration(samples: Samples) -> Figure:
         line("Learner", said, happened, LEARNER, **points),
     ]
     scale = {"range": [-0.03, 1.03], "tickformat": ".0%", "dtick": 0.25, "zeroline": False}
-    x, y = (scale | {"title": {"text": text, "standoff": 8}} for text in (stated, observed))
+    x, y = (scale | {"title": axis_title(text)} for text in (stated, observed))
     note += " On the diagonal, the learner's odds can be taken at their word."
     return Figure("calibration", "Calibration", note, data, layout(x, y, hovermode="closest", showlegend=False))

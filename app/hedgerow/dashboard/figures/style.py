@@ -48,7 +48,7 @@ def timeline(numbers: Sequence[int], ids: Sequence[str], rows: Sequence[int] | N
         x = [str(time + step * share) for time, shares in zip(times, parts, strict=True) for share in shares.tolist()]
         return Timeline(x, {"type": "date"})
     places = np.concatenate([number + 1 + shares for number, shares in zip(numbers, parts, strict=True)])
-    axis = {"title": {"text": "Round", "standoff": 6}, "hoverformat": ",.0f"}
+    axis = {"title": axis_title("Round"), "hoverformat": ",.0f"}
     return Timeline(places.tolist(), axis | ({"dtick": 1} if places[-1] - places[0] < 6 else {}))
 
 
@@ -88,12 +88,16 @@ def layout(x: dict[str, Any], y: dict[str, Any] | None = None, **more: Any) -> d
         "hovermode": "x unified",
         "hoverlabel": {"namelength": -1},
         "showlegend": True,
-        "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1.02, "yanchor": "bottom"}
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
         | {"traceorder": "normal", "font": {"size": 11.5}},
         "xaxis": axis | spike | ticks | {"showgrid": False, "zeroline": False} | x,
         "yaxis": axis | {"hoverformat": ",.4~r", "ticklabelstandoff": 6, "fixedrange": True} | (y or {}),
         **more,
     }
+
+
+def axis_title(text: str) -> dict[str, Any]:
+    return {"text": text, "standoff": 8, "font": {"size": 12}}
 
 
 def categories(names: Sequence[object]) -> dict[str, Any]:

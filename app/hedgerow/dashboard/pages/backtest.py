@@ -16,7 +16,6 @@ from hedgerow.dashboard.pages.markup import (
     badge,
     card,
     chart,
-    charts,
     headline,
     join,
     table,
@@ -58,7 +57,8 @@ def first_scored(run: "BacktestRun") -> int:
 
 
 def _benchmark(answer: dict[str, Any], *names: str) -> dict[str, Any]:
-    return next(entry for entry in answer["benchmarks"] if entry["name"] in names)
+    benchmarks: list[dict[str, Any]] = answer["benchmarks"]
+    return next(entry for entry in benchmarks if entry["name"] in names)
 
 
 def _margin(answer: dict[str, Any], own: dict[str, Any], other: dict[str, Any]) -> verdict.Margin:
@@ -70,7 +70,9 @@ def _verdict(answer: dict[str, Any], task: Task) -> Html:
     first, second = _margin(answer, winner, _benchmark(answer, answer["baseline"])), _margin(answer, winner, best)
     noun = "gain" if answer["higher_is_better"] and not task.keeps_ledger else verdict.measure(task)
     stressed, rest = verdict.sentence(task, first, second, f"the {best['name'].replace('_', ' ')}", noun)
-    return headline(first.tone, stressed, f"{rest.removesuffix('.')}, with {winner['algorithm']}.")
+    is_unsure = first.tone == "good" and winner["versus_baseline"]["verdict"] != "better"
+    caveat = " The lead may be luck." * is_unsure
+    return headline(first.tone, stressed, f"{rest.removesuffix('.')}, with {winner['algorithm']}.{caveat}")
 
 
 def _reading(reading: dict[str, Any]) -> Html:
@@ -117,9 +119,10 @@ def _ranking(answer: dict[str, Any], task: Task) -> Html:
         Column("Against baseline", "number"),
         Column("Evidence", "text.extra", f"A Diebold-Mariano test against {verdict.baseline_name(task)}, at 5%"),
     )
-    left_out = (tag("p.note", f"{entry['name']} was left out. {entry['reason']}") for entry in answer["left_out"])
-    note = "Choose an algorithm to see it below. Hindsight needs the outcomes beforehand."
-    return card("ranking", "Ranking", note, table(columns, rows), *left_out)
+    reasons = [tag("p", tag("strong", entry["name"]), f": {entry['reason']}") for entry in answer["left_out"]]
+    left_out = tag("details.note", tag("summary", f"{len(reasons)} left out"), *reasons) if reasons else None
+    note = "Choose an algorithm to see it below. Grey rows are yardsticks; hindsight knew the outcomes."
+    return card("ranking", "Ranking", note, table(columns, rows), left_out)
 
 
 def _series(answer: dict[str, Any]) -> Html:
@@ -150,5 +153,5 @@ def _going_live(answer: dict[str, Any]) -> Html:
 def _panel(run: "BacktestRun", algorithm: str, series: int, hidden: bool) -> Html:
     samples = of_backtest(run, algorithm, series)
     heading = tag("header.title", tag("h2", algorithm), tag("p.note", samples.learner.algorithm.summary))
-    parts = heading, charts(figures_of(samples)), experts_card(samples, {})
-    return tag("div.stack", *parts, data_algorithm=algorithm, hidden=hidden)
+    cards = tag("div.grid", *map(chart, figures_of(samples)), experts_card(samples, {}))
+    return tag("div.stack", heading, cards, data_algorithm=algorithm, hidden=hidden)

@@ -8,32 +8,36 @@ from typing import Any
 from hedgerow.dashboard.pages.markup import Cell, Column, Html, badge, card, join, table, tag
 from hedgerow.dashboard.samples import Samples
 from hedgerow.dashboard.wording import capital, count, number, percent
+from hedgerow.history.writing import texts
+from hedgerow.learning import ledger
 
 MOST_LISTED = 500
-_FORMULA_STARTS = "=", "+", "-", "@"
 
 
 def experts_card(samples: Samples, remarks: Mapping[str, Html], download: Html | None = None) -> Html:
-    report, unit = samples.report, capital(samples.report["unit"])
-    ranked = sorted(report["experts"], key=lambda expert: -expert["weight"])
-    best, heaviest = report["best_expert"], ranked[0]["weight"]
+    report, best = samples.report, samples.best.get("name")
+    ranked = sorted(report["experts"], key=lambda expert: -abs(expert["weight"]))
     listed = [expert for place, expert in enumerate(ranked) if place < MOST_LISTED or expert["name"] == best]
-    columns = (
-        Column("Expert"),
-        Column("Weight", "number", "Its weight if every expert were awake"),
-        Column(unit, "number"),
-        Column("Learner's", "number.extra", f"The learner's {report['unit']} over the same rows"),
-        Column("Regret", "number.extra", "The learner's total loss less the expert's"),
-        Column("Rows awake", "number.extra"),
-    )
+    listed.sort(key=lambda expert: -expert["weight"])
+    over_same_rows = f"The learner's {report['unit']} over the same rows, with the luck of any draw averaged out"
+    figures = {
+        "score": Column(capital(report["unit"]), "number"),
+        "learner_score": Column("Learner's", "number.extra", over_same_rows),
+    }
+    if samples.learner.task.keeps_ledger:
+        figures = {"wealth": Column("Wealth", "number", "What 1 would have grown to in this asset alone")}
+        listed = [expert | {"wealth": ledger.wealth(-expert["loss"])} for expert in listed]
+    figures["regret"] = Column("Regret", "number.extra", "The learner's total loss less the expert's")
+    weight = Column("Weight", "number", "Its weight if every expert were awake")
+    columns = Column("Expert"), weight, *figures.values(), Column("Rows", "number.extra", "Those it was awake in")
 
     def row(expert: dict[str, Any]) -> list[str | Cell]:
         name, weight = expert["name"], expert["weight"]
-        bar = tag("meter", value=weight, max=heaviest, aria_hidden="true")
+        bar = tag("meter", value=weight, max=abs(ranked[0]["weight"]), aria_hidden="true")
         return [
             join([tag("span.name", name), badge("best", "good") if name == best else None, remarks.get(name)]),
             Cell(join([bar, tag("span.share", percent(weight))]), weight),
-            *(Cell(number(expert[key]), expert[key]) for key in ("score", "learner_score", "regret")),
+            *(Cell(number(expert[key]), expert[key]) for key in figures),
             Cell(f"{expert['rows']:,.0f}", expert["rows"]),
         ]
 
@@ -50,8 +54,6 @@ def experts_csv(report: dict[str, Any]) -> bytes:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(report["experts"][0]))
     writer.writeheader()
-    for expert in report["experts"]:
-        name = expert["name"]
-        is_formula = name.lstrip().startswith(_FORMULA_STARTS) or name[0] in "\t\r\n"
-        writer.writerow(expert | {"name": "'" * is_formula + name})
+    names = texts([expert["name"] for expert in report["experts"]], "csv")
+    writer.writerows(expert | {"name": name} for expert, name in zip(report["experts"], names, strict=True))
     return text.getvalue().encode("utf-8-sig")

@@ -1,12 +1,12 @@
 """HTML in which every plain string is escaped, and the parts that all pages are built from."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
+from html import escape, unescape
 from typing import NamedTuple
 
 import orjson
 
-from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.figures.style import Figure, Trace
 from hedgerow.dashboard.verdict import Margin
 
 _EMPTY_TAGS = {"input", "meta"}
@@ -69,13 +69,25 @@ def card(name: str, title: str, note: str, *content: str | None, action: Html | 
 
 
 def chart(figure: Figure) -> Html:
-    drawing = orjson.dumps({"data": figure.data, "layout": figure.layout}).decode()
+    """Its key is the page's own, since plotly's takes half the height of a chart on a phone."""
+    drawing = orjson.dumps({"data": figure.data, "layout": figure.layout | {"showlegend": False}}).decode()
     canvas = tag("div.chart", data_figure=drawing, role="figure", aria_label=figure.title)
-    return card(figure.name, figure.title, figure.note, canvas)
+    entries = (_key_entry(place, trace) for place, trace in enumerate(figure.data) if trace.get("showlegend", True))
+    key = tag("div.key", *entries) if figure.layout["showlegend"] else None
+    return card(figure.name, figure.title, figure.note, key, canvas)
 
 
-def charts(figures: Iterable[Figure]) -> Html:
-    return tag("div.grid", *map(chart, figures))
+def _key_entry(place: int, trace: Trace) -> Html:
+    if trace["mode"] == "markers":
+        mark = tag("circle", cx=7, cy=5, r=3.5, fill=trace["marker"]["color"])
+    elif not trace["line"]["width"]:
+        mark = tag("rect", x=2, width=10, height=10, rx=2, fill=trace["fillcolor"])
+    else:
+        dashes = "5 4" if trace["line"]["dash"] == "dash" else None
+        mark = tag("path", d="M0 5h14", stroke=trace["line"]["color"], stroke_width=2, stroke_dasharray=dashes)
+    shown = trace.get("visible") != "legendonly"
+    switch = tag("input", type="checkbox", value=trace.get("legendgroup", place), checked=shown)
+    return tag("label", switch, tag("svg", mark, width=14, height=10), unescape(trace["name"]))
 
 
 def headline(tone: str, stressed: str, rest: str) -> Html:
@@ -84,7 +96,7 @@ def headline(tone: str, stressed: str, rest: str) -> Html:
 
 def tiles(facts: Iterable[tuple[str, str, str]]) -> Html:
     """Each has a name, a value and a remark."""
-    parts = ((tag("dt", name), tag("dd", value), tag("dd.note", remark, title=remark)) for name, value, remark in facts)
+    parts = ((tag("dt", name), tag("dd", value), tag("dd.note", remark)) for name, value, remark in facts)
     return tag("dl.tiles", *(tag("div", *part) for part in parts))
 
 

@@ -81,4 +81,4 @@ def _result(session: Session, round: Round) -> str:
     if round.status != SETTLED:
         return badge(STATUSES[round.status])
     loss, task = views.verdict_of(session, round, views.revisions(round)[-1])[0], session.learner.task
-    return percent(math.expm1(-loss)) if task.keeps_ledger else f"{loss:g}" if task.name == "vote" else number(loss)
+    return percent(math.expm1(-loss)) if task.keeps_ledger else number(loss)

@@ -8,9 +8,9 @@ from hedgerow.dashboard import notices, verdict
 from hedgerow.dashboard.figures import figures_of
 from hedgerow.dashboard.pages import rounds
 from hedgerow.dashboard.pages.experts import experts_card
-from hedgerow.dashboard.pages.markup import Html, badge, charts, headline, join, tag, tiles
+from hedgerow.dashboard.pages.markup import Html, badge, chart, headline, join, tag, tiles
 from hedgerow.dashboard.samples import Samples, latest_rounds, of_session
-from hedgerow.dashboard.wording import ago, capital, count, duration, number, percent, shorten, some
+from hedgerow.dashboard.wording import ago, capital, count, duration, number, percent, shorten
 from hedgerow.sessions import stored
 from hedgerow.sessions.round import OPEN, Round
 from hedgerow.sessions.session import Session
@@ -36,8 +36,7 @@ def session_page(session: Session) -> Html:
             _verdict(samples),
             tag("div.notices", _silence_notice(session, silent, len(latest)), _overdue_notice(session, late, now)),
             tiles(_facts(session, samples)),
-            charts(figures_of(samples)),
-            experts_card(samples, remarks, download),
+            tag("div.grid", *map(chart, figures_of(samples)), experts_card(samples, remarks, download)),
             tag("div.grid", *tables),
         ]
     )
@@ -61,29 +60,46 @@ def _heading(session: Session, now: float) -> Html:
 
 def _verdict(samples: Samples) -> Html:
     task, first = samples.learner.task, verdict.against_baseline(samples.learner)
+    if _unbooked(samples):
+        # The best asset's wealth counts the later rounds too, so the two cannot be compared.
+        stressed = capital(first.than(verdict.baseline_name(task), "wealth")) if first else "No wealth is booked"
+        rest = f" before round {samples.report['metrics']['waiting_for']}, which is still open."
+        return headline(first.tone if first else "even", stressed, rest)
     if first is None:
         return headline("even", "Nothing to judge yet.", " The verdict and the charts come with the first outcomes.")
-    stressed, rest = verdict.sentence(task, first, *verdict.against_best(task, samples.report), verdict.measure(task))
+    stressed, rest = verdict.sentence(task, first, *verdict.against_best(samples), verdict.measure(task))
     return headline(first.tone, stressed, rest + " Both are estimates." * samples.report["estimated"])
+
+
+def _unbooked(samples: Samples) -> int:
+    """A portfolio is booked in order, so settled rounds wait behind an open one."""
+    return int(samples.report["rounds"] - samples.report["metrics"].get("periods", samples.report["rounds"]))
 
 
 def _facts(session: Session, samples: Samples) -> Iterator[tuple[str, str, str]]:
     task, report, metrics = samples.learner.task, samples.report, samples.report["metrics"]
     unit = report["unit"] + ", estimated" * report["estimated"]
     baseline = capital(verdict.baseline_name(task).removeprefix("the "))
-    if not report["rounds"]:
+    if not report["rows"]:
         return
     if task.keeps_ledger:
-        yield "Wealth", number(metrics["wealth"]), "from 1, after fees"
+        waiting = f"; {count(_unbooked(samples), 'later round')} still to be booked" * bool(_unbooked(samples))
+        yield "Wealth", number(metrics["wealth"]), f"from 1, after fees{waiting}"
         yield baseline, number(metrics["even_rebalancing"]["wealth"]), "wealth"
-        yield "Best asset", number(metrics["best_asset"]["wealth"]), metrics["best_asset"]["name"]
+        yield (
+            "Best asset",
+            number(metrics["best_asset"]["wealth"]),
+            shorten(samples.best["name"]) + ", in all settled rounds" * bool(waiting),
+        )
         yield "Sharpe ratio", number(metrics["sharpe"], 3), f"a round; turnover {percent(metrics['turnover'])}"
     else:
-        best = verdict.best_of(report)
+        best = samples.best
         yield "Learner", number(report["score"]), report["unit"]
         yield baseline, number(report["baseline_score"]), unit
-        awake = f", in {count(best['rows'], 'row')}" * (best["rows"] < report["rows"])
-        yield "Best expert", number(best["score"]), best["name"] + awake + ", estimated" * report["estimated"]
+        remark = shorten(best["name"]) + ", estimated" * report["estimated"]
+        if best["rows"] < report["rows"]:
+            remark += f"; the learner had {number(best['learner_score'])} in its {count(best['rows'], 'row')}"
+        yield "Best expert", number(best["score"]), remark
     if "coverage" in metrics:
         yield "Interval coverage", percent(metrics["coverage"]), f"{100 * task.fields['coverage']:g}% asked for"
     if (guarantee := report["guarantee"])["applies"]:
@@ -95,19 +111,19 @@ def _facts(session: Session, samples: Samples) -> Iterator[tuple[str, str, str]]
 def _silence_notice(session: Session, silent: dict[str, int], looked_at: int) -> Html | None:
     if not silent:
         return None
-    who = []
-    for name, missed in list(silent.items())[:3]:
-        who.append(
-            f"{shorten(name)} for {'at least ' * (missed == looked_at < session.opened)}{count(missed, 'round')}"
-        )
-    subject = "An expert has" if len(silent) == 1 else f"{len(silent):,} experts have"
-    return tag("p.notice", tag("strong", f"{subject} gone silent: "), f"{some(who, len(silent))}.")
+    name, missed = next(iter(silent.items()))
+    span = f"{'at least ' * (missed == looked_at < session.opened)}the last {missed:,} rounds"
+    stressed, rest = f"{shorten(name)} has gone silent.", f"It has missed {span}."
+    if len(silent) > 1:
+        stressed = f"{len(silent):,} experts have gone silent."
+        rest = f"The latest is {shorten(name)}, which has missed {span}. The table of experts marks the rest."
+    return tag("p.notice", tag("strong", stressed), " ", rest)
 
 
 def _overdue_notice(session: Session, late: Sequence[Round], now: float) -> Html | None:
     if not late:
         return None
-    oldest, since = late[0], count(session.opened - 1 - late[0].number, "round")
-    detail = f"It has been open for {duration(now - oldest.opened_at)}, with {since} opened since. Settle or void it."
-    others = " Later ones are overdue too." * (len(late) > 1)
-    return tag("p.notice", tag("strong", f"Round {oldest.id} is overdue. "), detail + others)
+    age, since = now - late[0].opened_at, session.opened - 1 - late[0].number
+    rest = f"It has waited {duration(age)}. " * (age >= 60) + f"{count(since, 'round')} opened after it. " * (since > 0)
+    rest += "Settle or void it." + " Others are overdue too." * (len(late) > 1)
+    return tag("p.notice", tag("strong", f"Round {late[0].id} is overdue."), " ", rest)

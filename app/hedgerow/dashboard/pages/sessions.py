@@ -16,7 +16,8 @@ _COLUMNS = (
     Column("Session"),
     Column("Task", "text.extra"),
     Column("Algorithm", "text.extra"),
-    Column("Rounds", "number"),
+    Column("Rounds", "number", "Those that are settled"),
+    Column("Open", "number.extra"),
     Column("Leader", "text.extra", "The expert with the most weight"),
     Column("Against the baseline"),
     Column("Last activity", "number.extra"),
@@ -52,12 +53,12 @@ def _row(session: Session) -> list[str]:
         remark = f"{'with' if margin.tone == 'even' else 'than'} {baseline_name(task)}"
         remark += ", estimated" * task.moves.keeps_draws
         standing = join([toned(margin, measure(task)), " ", tag("span.note", remark)])
-    waiting = tag("span.note", f"{session.pending:,} open") if session.pending else None
     return [
         tag("a.name", session.id, href=f"#/sessions/{quote(session.id)}"),
         badge(task.name),
         summary["algorithm"],
-        join([f"{summary['rounds_settled']:,}", " ", waiting]),
+        f"{summary['rounds_settled']:,}",
+        f"{session.pending:,}",
         tag("span", shorten(summary["leader"]), title=summary["leader"]) if margin else MISSING,
         standing,
         tag("time", ago(time.time() - session.updated_at), title=summary["updated_at"]),

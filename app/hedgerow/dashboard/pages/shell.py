@@ -11,8 +11,11 @@ from hedgerow.dashboard.pages.markup import Html, join, tag
 from hedgerow.dashboard.wording import capital
 
 STATIC = Path(__file__).parents[1] / "static"
-EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
-"""Plotly adds an empty style element, and fills it by script."""
+PLOTLY_STYLES = (
+    "'unsafe-hashes' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU=' "
+    "'sha256-+T/hjl2XrgJTzSRmeB5fsPRFBPiVBrjXputZE8EKXwg='"
+)
+"""The only inline styles allowed: empty ones, which plotly then fills by script, and its sheet for maps."""
 _FIRST = "task", "time", "outcome", "delay", "block", "loss", "coverage", "fee"
 _NOT_OFFERED = "algorithm", "params", "actions"
 
@@ -26,10 +29,10 @@ def plotly_folder() -> Path:
 
 def shell(needs_key: bool) -> str:
     fields = BacktestOptions.model_json_schema()["properties"]
-    names = dict.fromkeys([*_FIRST, *fields])
-    options = join(_option(name, fields[name]) for name in names if name not in _NOT_OFFERED)
+    options = join(_option(name, fields[name]) for name in _FIRST)
+    more = join(_option(name, schema) for name, schema in fields.items() if name not in _FIRST + _NOT_OFFERED)
     template = Template(Path(__file__).with_name("shell.html").read_text("utf-8"))
-    return template.substitute(access="key" if needs_key else "open", options=options)
+    return template.substitute(access="key" if needs_key else "open", options=options, more_options=more)
 
 
 def _option(name: str, schema: dict[str, Any]) -> Html:

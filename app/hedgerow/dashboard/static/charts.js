@@ -15,10 +15,12 @@ async function draw(chart) {
   await (loading ??= loadPlotly());
   const style = getComputedStyle(chart);
   const [muted, ink, surface, rule] = ["muted", "ink", "surface", "rule"].map((name) => style.getPropertyValue(`--${name}`));
-  const state = [chart.clientWidth, ink, chart.dataset.figure].join();
+  const off = [...chart.parentNode.querySelectorAll(".key input:not(:checked)")].map((box) => box.value);
+  const state = [chart.clientWidth, chart.clientHeight, ink, off, chart.dataset.figure].join();
   if (!chart.clientWidth || drawn.get(chart) === state) return;
   drawn.set(chart, state);
   const { data, layout } = JSON.parse(chart.dataset.figure);
+  data.forEach((trace, place) => (trace.visible = !off.includes(trace.legendgroup ?? `${place}`)));
   layout.font.color = muted;
   Object.assign(layout.hoverlabel, { bgcolor: surface, bordercolor: rule, font: { color: ink } });
   Object.assign(layout, { width: chart.clientWidth, height: chart.clientHeight, uirevision: "kept" });
@@ -36,4 +38,5 @@ function loadPlotly() {
   });
 }
 
+document.addEventListener("change", ({ target }) => target.closest(".key") && drawCharts(document));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawCharts(document));

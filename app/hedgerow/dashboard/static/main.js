@@ -17,6 +17,7 @@ function route() {
   const id = path.match(/^\/sessions\/([^/]+)$/)?.[1];
   const view = isLocked() ? "unlock" : path === "/backtest" ? "backtest" : id ? "session" : "sessions";
   if (view !== "sessions" || byId("sessions").hidden) clear();
+  if (view !== "sessions") clearTimeout(typing);
   resetBacktest();
   for (const name of ["unlock", "sessions", "backtest"]) byId(name).hidden = name !== view;
   byId("lock").hidden = !hasKey();

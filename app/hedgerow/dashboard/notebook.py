@@ -1,0 +1,51 @@
+"""The dashboard's figures as plotly's own objects."""
+
+from typing import TYPE_CHECKING
+
+import orjson
+from plotly import graph_objects
+
+from hedgerow.client import Client
+from hedgerow.dashboard.figures import figures_of
+from hedgerow.dashboard.figures.results import comparison
+from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.samples import of_backtest, of_session
+from hedgerow.errors import InvalidError
+from hedgerow.sessions.local import Learner
+
+if TYPE_CHECKING:
+    from hedgerow.history.backtest import BacktestRun
+
+Figures = dict[str, graph_objects.Figure]
+
+
+def learner_figures(learner: Learner) -> Figures:
+    """By name, such as `weights` and `regret`. There are none until a round is settled."""
+    return _titled(figures_of(of_session(learner._session)))
+
+
+def session_figures(client: Client, session: str) -> Figures:
+    """The server samples the session, so this is as quick for a long one as for a short one."""
+    path = f"/dashboard/sessions/{client.describe(session).id}/figures"
+    return _titled([Figure(**figure) for figure in orjson.loads(client._run(client._send("GET", path)))])
+
+
+def backtest_figures(run: "BacktestRun", algorithm: str | None = None, series: str | None = None) -> Figures:
+    """Those of one algorithm, by default the best, and the `comparison` of all. `series` is by default the first."""
+    if algorithm not in (None, *run.setups):
+        raise InvalidError(f"algorithm: {algorithm!r} was not run. Use one of: {', '.join(run.setups)}.")
+    scored = {found["series"]: place for place, found in enumerate(run.answer["series"]) if found["rows"]}
+    if series is not None and series not in scored:
+        raise InvalidError(f"series: the table has no series {series!r} with outcomes.")
+    place = min(scored.values(), default=0) if series is None else scored[series]
+    return _titled([comparison(run, place), *figures_of(of_backtest(run, algorithm or next(iter(run.setups)), place))])
+
+
+def _titled(figures: list[Figure]) -> Figures:
+    """A page writes each title beside its chart. Here it has to be part of the figure."""
+    made = {}
+    for figure in figures:
+        title = {"text": figure.title, "subtitle": {"text": figure.note}, "x": 0.01, "y": 0.95, "yanchor": "top"}
+        made[figure.name] = graph_objects.Figure(figure.data, figure.layout)
+        made[figure.name].update_layout(title=title, template="none", height=420, margin_t=110)
+    return made

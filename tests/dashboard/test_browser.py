@@ -1,0 +1,230 @@
+"""The pages in a real browser, against a real server."""
+
+import csv
+import io
+
+import pytest
+from playwright.sync_api import expect
+
+from hedgerow import Client
+from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.dashboard.standalone import backtest_page
+from hedgerow.demo import DEMOS, fill
+from hedgerow.history.backtest import backtest
+from tests.dashboard.chromium import wait_until_drawn
+
+KEY = "a-key-for-this-test"
+ODD_NAMES = ['<img src=x onerror="a()">', "<b>b</b>&lt;", "</script><!--", "=1+1", "@SUM(A1)", "-2", "%{y} $x$"]
+PHONE = {"viewport": {"width": 375, "height": 740}, "color_scheme": "dark"}
+
+
+def forecasts(names=("near", "far"), outcome="outcome", days=28):
+    """Each expert misses by its place in the list, from 1, on alternating sides."""
+    text = io.StringIO()
+    rows = [
+        [f"2026-02-{day:02}", *(day + (-1) ** day * (n + 1) for n in range(len(names))), day]
+        for day in range(1, days + 1)
+    ]
+    csv.writer(text).writerows([["time", *names, outcome], *rows])
+    return text.getvalue().encode()
+
+
+def choose(page, content, name="sales 2026.csv"):
+    page.set_input_files("[type=file]", {"name": name, "mimeType": "text/csv", "buffer": content})
+
+
+def play(http, path, name, predictions, outcome=None):
+    http.post(f"{path}/rounds", json={"id": name, "predictions": predictions}).raise_for_status()
+    if outcome is not None:
+        http.post(f"{path}/rounds/{name}/outcome", json={"outcome": outcome}).raise_for_status()
+
+
+def column(page, card):
+    return page.locator(f"[data-name={card}]:visible td:first-child .name")
+
+
+def refusals(page):
+    """The statuses that the browser itself has logged as failures."""
+    return [page.errors.pop(0).partition("status of ")[2][:3] for _ in list(page.errors)]
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_a_file_becomes_a_live_session(new_server, visit, key):
+    server = new_server(api_key=key)
+    page = visit(server.url, "/")
+    if key:
+        page.get_by_label("API key").fill(key)
+        page.keyboard.press("Enter")
+    expect(page.locator("pre")).to_contain_text(f"curl {server.url}/v1/sessions")
+    page.get_by_role("link", name="Backtest a file").click()
+    page.get_by_text("Options", exact=True).click()
+    page.fill("[name=outcome]", "sold")
+    page.fill("[name=delay]", "2")
+    choose(page, forecasts(outcome="sold"))
+    expect(page.locator("[data-name=reading]")).to_contain_text("28 rows in 28 periods")
+    page.get_by_role("radio", name="mlpol").check()
+    expect(page.locator("[data-algorithm]:visible h2").first).to_have_text("mlpol")
+    wait_until_drawn(page)
+    page.get_by_role("button", name="Create live session").click()
+    expect(page.locator("#page h1")).to_have_text("sales-2026")
+    wait_until_drawn(page)
+
+    live = server.http.get("/v1/sessions/sales-2026").json()
+    options = {"outcome": "sold", "delay": 2, "algorithm": "mlpol"}
+    (tried,) = server.http.post("/v1/backtests", params=options, content=forecasts(outcome="sold")).json()["results"]
+    assert (live["algorithm"], live["rounds_settled"]) == ("mlpol", 28)
+    assert live["weights"] == pytest.approx(tried["weights"])
+    page.get_by_role("link", name="Sessions").click()
+    expect(page.locator(".list tbody tr")).to_contain_text("sales-2026forecastmlpol280near")
+    assert not any(KEY in url for url in [*page.urls, page.url])
+
+
+def test_a_wrong_key_is_asked_for_again_and_a_read_key_only_reads(new_server, visit):
+    server = new_server(api_key=KEY, read_key="another-key-that-reads")
+    assert server.http.get("/dashboard/sessions", headers={"Authorization": ""}).status_code == 401
+    page = visit(server.url, "/#/")
+    page.get_by_label("API key").fill("a slip")
+    page.keyboard.press("Enter")
+    expect(page.locator("#unlock")).to_contain_text("did not accept that key")
+    page.get_by_label("API key").fill("another-key-that-reads")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Backtest a file").click()
+    choose(page, forecasts())
+    page.get_by_role("button", name="Create live session").click()
+    expect(page.locator(".live")).to_contain_text("This key may only read")
+    page.get_by_role("button", name="Lock").click()
+    expect(page.get_by_label("API key")).to_be_visible()
+    expect(page.locator("#page")).to_be_empty()
+    assert refusals(page) == ["401", "403"]
+
+
+def test_a_dropped_bad_file_gets_the_apis_message_and_can_be_mended(server, http, visit):
+    content = forecasts(outcome="<i>sold</i>")
+    page = visit(server.url, "/#/backtest")
+    dropped = page.evaluate_handle(
+        "text => { const d = new DataTransfer(); d.items.add(new File([text], 'a.csv')); return d }", content.decode()
+    )
+    page.dispatch_event(".drop", "drop", {"dataTransfer": dropped})
+    expect(page.locator("#problem")).to_have_text(http.post("/v1/backtests", content=content).json()["detail"])
+    assert refusals(page) == ["422"]
+    page.fill("[name=outcome]", "<i>sold</i>")
+    page.keyboard.press("Enter")
+    expect(page.locator("[data-name=reading]")).to_contain_text("<i>sold</i>")
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_going_live_leaves_an_existing_session_alone(server, http, visit):
+    best = http.post("/v1/backtests", content=forecasts()).json()["results"][0]
+    http.post("/v1/sessions", json={"id": "taken-already", **best["spec"]}).raise_for_status()
+    page = visit(server.url, "/#/backtest")
+    choose(page, forecasts(), "taken-already.csv")
+    page.get_by_role("button", name="Create live session").click()
+    expect(page.locator(".live")).to_contain_text("already a session 'taken-already'")
+    assert http.get("/v1/sessions/taken-already").json()["rounds_settled"] == 0
+
+
+def test_the_list_is_searched_and_paged(server, create, visit):
+    for number in range(30):
+        create(id=f"Paged+{number:02}")
+    page = visit(server.url, "/")
+    page.get_by_label("Search by id").fill("paged+")
+    names = page.locator(".list a")
+    expect(names).to_have_text([f"Paged+{number:02}" for number in range(25)])
+    page.locator(".pages a[href*='search=paged']").click()
+    expect(names).to_have_text([f"Paged+{number}" for number in range(25, 30)])
+    names.last.click()
+    expect(page.locator(".verdict")).to_contain_text("Nothing to judge yet")
+    page.go_back()
+    page.get_by_label("Search by id").fill("no such thing")
+    expect(page.locator("#page")).to_contain_text("No session matches")
+
+
+def test_a_session_refreshes_and_keeps_what_the_reader_chose(server, http, create, visit):
+    path = create("forecast", ["near", "far"], algorithm="mlpol")
+    http.post(f"{path}/history", content=forecasts()).raise_for_status()
+    page = visit(server.url, "/#" + path.removeprefix("/v1"))
+    expect(column(page, "experts")).to_have_text(["near", "far"])
+    page.get_by_role("button", name="Regret").click()
+    expect(column(page, "experts")).to_have_text(["far", "near"])
+    page.locator("[data-name=regret] .key").get_by_text("far").click()
+    lines = page.locator("[data-name=regret] .scatterlayer .trace")
+    expect(lines).to_have_count(1)
+    zoomed = page.locator("[data-name=lead] .chart")
+    area = zoomed.locator(".nsewdrag")
+    area.drag_to(area, source_position={"x": 60, "y": 90}, target_position={"x": 160, "y": 90}, force=True, steps=3)
+    expect(zoomed.locator(".xaxislayer-above")).not_to_contain_text("Feb 22")
+
+    play(http, path, "2026-03-01", {"near": 1, "far": 2})
+    for day in range(2, 8):
+        play(http, path, f"2026-03-0{day}", {"near": 1}, 1)
+    expect(page.locator(".notices")).to_contain_text("far has gone silent. It has missed the last 6 rounds.")
+    expect(page.locator(".tiles")).to_contain_text("6 live, 1 open")
+    expect(page.locator(".notices")).to_contain_text("Round 2026-03-01 is overdue")
+    expect(page.locator("[data-name=weights] .xaxislayer-above")).to_contain_text("Mar")
+    expect(column(page, "experts")).to_have_text(["far", "near"])
+    expect(lines).to_have_count(1)
+    zoomed = page.locator("[data-name=lead] .chart")
+    area = zoomed.locator(".nsewdrag")
+    area.drag_to(area, source_position={"x": 60, "y": 90}, target_position={"x": 160, "y": 90}, force=True, steps=3)
+    expect(zoomed.locator(".xaxislayer-above")).not_to_contain_text("Feb 22")
+
+
+def assert_names_are_text(page):
+    wait_until_drawn(page)
+    assert sorted(column(page, "experts").all_text_contents()) == sorted(ODD_NAMES)
+    card = page.locator("[data-name=regret]:visible")
+    assert sorted(card.locator(".key label").all_text_contents()) == sorted(ODD_NAMES)
+    card.locator(".chart").hover()
+    labels = card.locator(".hoverlayer .legendtext")
+    expect(labels).to_have_count(len(ODD_NAMES))
+    assert sorted(text.rpartition(" : ")[0] for text in labels.all_text_contents()) == sorted(ODD_NAMES)
+    expect(page.locator("main img, main b, main script")).to_have_count(0)
+
+
+def test_names_like_html_and_formulas_stay_text(server, http, create, visit):
+    path = create("forecast", ODD_NAMES, id="odd-names", algorithm="mlpol")
+    http.post(f"{path}/history", content=forecasts(ODD_NAMES)).raise_for_status()
+    page = visit(server.url, "/#/?search=odd-names")
+    expect(page.locator(".list")).to_contain_text(ODD_NAMES[0])
+    page.get_by_role("link", name="odd-names").click()
+    assert_names_are_text(page)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    with download.value.path().open(encoding="utf-8-sig") as file:
+        names = {row["name"] for row in csv.DictReader(file)}
+    assert names == {*ODD_NAMES[:3], "'=1+1", "'@SUM(A1)", "'-2", ODD_NAMES[-1]}
+
+
+def test_a_report_is_one_file_that_needs_no_server(tmp_path, visit):
+    table, report = tmp_path / "table.csv", tmp_path / "report.html"
+    table.write_bytes(forecasts(ODD_NAMES))
+    report.write_text(backtest_page(backtest(table, BacktestOptions(algorithm=["mlpol", "ridge"]))), "utf-8")
+    page = visit(report.as_uri())
+    for algorithm in ("mlpol", "ridge"):
+        page.get_by_role("radio", name=algorithm).check()
+        expect(page.locator("[data-algorithm]:visible h2").first).to_have_text(algorithm)
+        assert_names_are_text(page)
+    assert page.urls == [report.as_uri()]
+
+
+def test_every_task_is_drawn_within_a_phones_width(server, visit):
+    page = visit(server.url, "/", **PHONE)
+    with Client(server.url) as client:
+        for session in DEMOS:
+            fill(client, session)
+            page.goto(f"{server.url}/#/sessions/{session}")
+            expect(page.locator("#page h1")).to_have_text(session)
+            wait_until_drawn(page)
+            assert page.locator(".chart").count() >= 4
+            assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+
+def test_hundreds_of_experts_are_mapped(server, http, create, visit, data):
+    content = (data / "survey_us_unemployment_now.csv").read_text()
+    path = create("forecast", content.partition("\n")[0].split(",")[1:-1])
+    http.post(f"{path}/history", content=content).raise_for_status()
+    page = visit(server.url, "/#" + path.removeprefix("/v1"))
+    wait_until_drawn(page)
+    expect(page.locator("[data-name=weights] .ytick text")).to_have_count(16)
+    expect(page.locator("[data-name=regret] .key label")).to_have_count(7)
+    expect(column(page, "experts")).to_have_count(318)

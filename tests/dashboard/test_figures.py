@@ -1,0 +1,169 @@
+"""The numbers in the figures, against the same computed here from the inputs and the answers."""
+
+import numpy as np
+import pytest
+
+from hedgerow import Client, Learner
+from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.dashboard import samples
+from hedgerow.dashboard.figures.style import timeline
+from hedgerow.dashboard.notebook import backtest_figures, learner_figures, session_figures
+from hedgerow.demo import DEMOS, fill
+from hedgerow.errors import InvalidError
+from hedgerow.history.backtest import backtest
+
+NAMES = ["a", "b", "c"]
+
+
+def traces(figure):
+    return {trace.name: trace for trace in figure.data}
+
+
+def written(path, columns, values):
+    np.savetxt(path, values, delimiter=",", header=",".join(columns), comments="")
+    return path
+
+
+def stream(rounds, seed=0):
+    rng = np.random.default_rng(seed)
+    outcomes = rng.normal(size=rounds)
+    return outcomes[:, None] + rng.normal(size=(rounds, 3)) * [0.5, 1, 2], outcomes
+
+
+def assert_shows(figures, forecasts, outcomes, actions, weights):
+    own = (actions - outcomes) ** 2
+    at = np.array(figures["lead"].data[0].x, int) - 1
+    assert (at[0], at[-1]) == (0, len(outcomes) - 1)
+    assert figures["lead"].data[0].y == pytest.approx(np.cumsum((forecasts.mean(axis=1) - outcomes) ** 2 - own)[at])
+    for place, name in enumerate(NAMES):
+        regrets = np.cumsum(own - (forecasts[:, place] - outcomes) ** 2)
+        assert traces(figures["regret"])[name].y == pytest.approx(regrets[at])
+        assert traces(figures["weights"])[name].y == pytest.approx(weights[at, place])
+    assert traces(figures["actions"])["Forecast"].y == pytest.approx(actions[-120:])
+    assert traces(figures["actions"])["Outcome"].y == pytest.approx(outcomes[-120:])
+
+
+@pytest.mark.parametrize("rounds", [1, 50, 700, 40_000])
+def test_a_backtest_and_a_session_show_what_was_played(tmp_path, server, rounds):
+    forecasts, outcomes = stream(rounds)
+    table = written(tmp_path / "t.csv", [*NAMES, "outcome"], np.column_stack([forecasts, outcomes]))
+    run = backtest(table, BacktestOptions(task="forecast", algorithm=["mlpol"]))
+    trial = run.trial("mlpol")
+    with Client(server.url) as client:
+        session = client.create("forecast", NAMES, algorithm="mlpol").id
+        client.upload(session, table)
+        for figures in (backtest_figures(run), session_figures(client, session)):
+            assert_shows(figures, forecasts, outcomes, trial.actions[:, 0], trial.weights)
+            assert min(rounds, 240) <= len(figures["lead"].data[0].x) <= 242
+    lead = np.sum((forecasts.mean(axis=1) - outcomes) ** 2 - (trial.actions[:, 0] - outcomes) ** 2)
+    assert backtest_figures(run)["comparison"].data[0].y[-1] == pytest.approx(lead)
+
+
+def test_voids_corrections_and_newcomers_are_shown_as_they_now_stand():
+    learner, regret = Learner("forecast", ["a", "b"], algorithm="mlpol", new_experts="add"), {}
+    for number in range(1, 11):
+        opened = learner.open({"a": 1, "b": 4, **({"c": 2} if number > 5 else {})}, id=f"r{number}")
+        if number == 3:
+            learner.void("r3")
+            continue
+        learner.settle(opened.id, 0)
+        outcome = 3 if number == 7 else 0
+        regret[number] = (opened.action - outcome) ** 2 - (2 - outcome) ** 2 if number > 5 else 0
+    learner.correct("r7", 3)
+    learner.retire_expert("b")
+    line = traces(learner_figures(learner)["regret"])["c"]
+    assert list(line.x) == list(regret)
+    assert line.y == pytest.approx(np.cumsum(list(regret.values())))
+
+
+def test_the_bound_is_the_theorems_and_only_where_it_applies():
+    """Halving makes at most log2(N) mistakes while one expert makes none."""
+    learner = Learner("vote", [f"e{n}" for n in range(8)], algorithm="halving")
+    for bit in range(3):
+        learner.settle(learner.open({f"e{n}": n >> bit & 1 for n in range(8)}).id, 1)
+    assert traces(learner_figures(learner)["regret"])["Theorem's bound"].y == pytest.approx([3, 3, 3])
+    learner.settle(learner.open({"e7": 1}).id, 1)
+    assert "Theorem's bound" not in traces(learner_figures(learner)["regret"])
+
+
+def test_wealth_and_drawdown_are_after_fees():
+    relatives, fee = np.exp(np.random.default_rng(0).normal(0, 0.03, (60, 3))), 0.01
+    learner, wealth, held = Learner("portfolio", NAMES, fee=fee), [1.0], None
+    for relative in relatives:
+        opened = learner.open()
+        learner.settle(opened.id, dict(zip(NAMES, relative, strict=True)))
+        shares = np.array([opened.action[name] for name in NAMES])
+        traded = 0 if held is None else np.abs(shares - held).sum()
+        wealth.append(wealth[-1] * (1 - fee * traded) * (shares @ relative))
+        held = shares * relative / (shares @ relative)
+    figures, falls = learner_figures(learner), wealth / np.maximum.accumulate(wealth) - 1
+    assert traces(figures["wealth"])["Learner"].y == pytest.approx(wealth[1:])
+    assert traces(figures["wealth"])["Buy and hold"].y == pytest.approx(relatives.cumprod(axis=0).mean(axis=1))
+    assert traces(figures["drawdown"])["Learner"].y == pytest.approx(falls[1:])
+    assert [trace.y[-1] for trace in figures["weights"].data] == pytest.approx(shares)
+
+
+def test_calibration_sets_what_was_said_against_what_happened():
+    learner = Learner("probability", ["a"], algorithm="mlpol")
+    for chance, outcomes in ((0.25, [1, 0, 0, 0, 0]), (0.85, [1, 1, 1, 0])):
+        learner.settle(learner.open({"a": [chance] * len(outcomes)}).id, outcomes)
+    figures = learner_figures(learner)
+    line = traces(figures["calibration"])["Learner"]
+    assert (line.x, line.y) == (pytest.approx([0.25, 0.85]), pytest.approx([0.2, 0.75]))
+    assert traces(figures["actions"])["Outcome 0"].y == pytest.approx([0.75] * 4 + [0.15])
+
+
+def test_weights_that_are_no_shares_are_not_stacked():
+    learner, rng = Learner("forecast", ["a", "b"], algorithm="ridge"), np.random.default_rng(0)
+    for outcome, error in rng.normal(size=(200, 2)):
+        learner.settle(learner.open({"a": outcome + error, "b": outcome + 2 * error}).id, outcome)
+    line = traces(learner_figures(learner)["weights"])["b"]
+    assert line.stackgroup is None
+    assert line.y[-1] < -0.5
+
+
+def test_every_task_has_its_figures_and_a_bandits_are_marked_as_estimates(server):
+    own = {"portfolio": {"wealth", "drawdown"}, "probability": {"calibration"}, "quantiles": {"calibration"}}
+    with Client(server.url) as client:
+        for session in DEMOS:
+            fill(client, session)
+            task, figures = client.describe(session).task, session_figures(client, session)
+            assert figures.keys() >= {"weights", "regret", *own.get(task, {"actions", "lead"})}
+            assert figures["regret"].layout.title.text.startswith("Estimated") == (task == "bandit")
+
+
+def test_few_large_rounds_are_read():
+    learner = Learner("forecast", NAMES, algorithm="mlpol")
+    block = np.ones(50_000).tolist()
+    for _ in range(24):
+        learner.settle(learner.open(dict.fromkeys(NAMES, block)).id, block)
+    sampled = samples.of_session(learner._session)
+    assert len(sampled.moments) < 12
+    assert sampled.moments[-1].number == 23
+    assert sum(len(round.served) for round in sampled.latest) == samples.LATEST_ROWS
+
+
+@pytest.mark.parametrize(
+    ("ids", "first"),
+    [
+        (["1968Q4", "1969Q1"], "1968-10-01 00:00:00"),
+        (["2026-01", "2026-02"], "2026-01-01 00:00:00"),
+        (["2026-01-01T05:30:00Z", "2026-01-02"], "2026-01-01 05:30:00"),
+        (["2026-01-02", "2026-01-01"], 1),
+        (["2026-01-01+1", "2026-01-01+2"], 1),
+        (["2026-13", "2026-14"], 1),
+    ],
+)
+def test_ids_are_times_only_where_they_rise(ids, first):
+    assert timeline([0, 1], ids).x[0] == first
+
+
+def test_a_series_or_an_algorithm_is_chosen_by_name(tmp_path):
+    table = tmp_path / "t.csv"
+    table.write_text("series,time,a,b,outcome\nx,1,1.5,2,\ny,1,1.5,2,7\ny,2,1.5,2,8\nz,1,1.5,2,9\n")
+    run = backtest(table, BacktestOptions(algorithm=["mlpol"]))
+    assert traces(backtest_figures(run)["actions"])["Outcome"].y == (7, 8)
+    assert traces(backtest_figures(run, "mlpol", "z")["actions"])["Outcome"].y == (9,)
+    for wrong in ({"series": "x"}, {"algorithm": "boa"}):
+        with pytest.raises(InvalidError, match=next(iter(wrong))):
+            backtest_figures(run, **wrong)

@@ -1,0 +1,169 @@
+"""What the pages say, and what is sent with them."""
+
+import html
+import re
+import subprocess
+import sys
+import time
+
+import pytest
+
+from hedgerow import Learner
+from hedgerow.dashboard import notices, verdict, wording
+from hedgerow.dashboard.samples import latest_rounds
+
+
+def text_of(response):
+    assert response.status_code == 200, response.text
+    return html.unescape(re.sub("<[^>]*>", "", response.text))
+
+
+@pytest.fixture
+def page_after(http, create):
+    def page_after(task, table, experts=("a", "b"), **fields):
+        path = create(task, experts, **fields)
+        http.post(f"{path}/history", content=table).raise_for_status()
+        return text_of(http.get(path.replace("/v1", "/dashboard")))
+
+    return page_after
+
+
+def test_the_sentence_compares_in_the_users_unit(page_after):
+    """The first action is the prior's mix, 1.5. The mean is 2, and the best expert says 1."""
+    page = page_after("forecast", "a,b,outcome\n1,3,0\n", algorithm="adahedge", prior={"a": 3, "b": 1})
+    assert "25.0% less error than the plain mean, 50.0% more than the best expert." in page
+
+
+def test_a_bad_expert_does_not_pass_for_the_best_by_sleeping(page_after):
+    table = "a,b,c,outcome\n" + "1,-1,,0\n1,1,,0\n" * 200 + "1,-1,9,0\n"
+    page = page_after("forecast", table, ("a", "b", "c"), algorithm="adahedge")
+    assert re.search("Best expert1a", page)
+
+
+def test_a_portfolio_is_judged_after_fees_in_the_list_too(http, page_after):
+    """The learner never trades, and ends at 1 as each asset does. Halves grow by 1.25 twice, and pay 10% of 0.6."""
+    fields = {"id": "after-fees", "algorithm": "exponentiated_gradient", "fee": 0.1}
+    page = page_after("portfolio", "a,b\n2,0.5\n0.5,2\n", inertia=1, **fields)
+    assert "31.9% less wealth than even rebalancing, level with the best asset." in page  # 1 against 1.46875
+    assert "31.9% less wealth" in text_of(http.get("/dashboard/sessions", params={"search": "after-fees"}))
+
+
+def test_wealth_that_waits_for_an_open_round_says_so(http, create):
+    path = create("portfolio", ["a", "b"])
+    for name in ("r1", "r2"):
+        http.post(f"{path}/rounds", json={"id": name})
+    http.post(f"{path}/rounds/r2/outcome", json={"outcome": {"a": 1.1, "b": 1}}).raise_for_status()
+    page = text_of(http.get(path.replace("/v1", "/dashboard")))
+    assert "No wealth is booked before round r1, which is still open." in page
+    assert "1 later round still to be booked" in page
+
+
+@pytest.mark.parametrize(
+    ("task", "table", "said"),
+    [
+        ("forecast", "a,outcome\n0,0\n", "Level with the plain mean, level with the best expert"),
+        ("forecast", "a,b,outcome\n1e50,-1e50,1e-50\n1e50,1e50,0\n", "the plain mean"),
+        ("choice", "a,b\n-1,-1\n-3,-3\n", "Level with the average expert"),
+        ("portfolio", "a,b\n0,0\n1,1\n", "Level with even rebalancing"),
+        ("vote", "a,b,outcome\n1,1,1\n", "Level with the average expert"),
+        ("quantiles", "a:0.9,b:0.9,outcome\n1,1,2\n", "Level with the plain mean"),
+    ],
+)
+def test_extreme_histories_are_shown(http, task, table, said):
+    options = {"task": task, "confirm": True}
+    assert said in text_of(http.post("/dashboard/backtests", params=options, content=table))
+    spec = http.post("/v1/backtests", params=options, content=table).json()["results"][0]["spec"]
+    session = http.post("/v1/sessions", json=spec).json()["id"]
+    http.post(f"/v1/sessions/{session}/history?confirm=true", content=table).raise_for_status()
+    assert said in text_of(http.get(f"/dashboard/sessions/{session}"))
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "expected"),
+    [
+        (0.959, 1, ("4.1% less", "good")),
+        (-3, -2, ("1 less", "good")),
+        (0.5, 0, ("0.500 more", "bad")),
+        (0.1 + 0.2, 0.3, ("level", "even")),
+        (300, 2, ("150 times more", "bad")),
+    ],
+)
+def test_a_margin_is_a_percentage_only_where_that_means_something(own, other, expected):
+    assert verdict.margin(own, other) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(None, "–"), (-0.0, "0"), (0.14204, "0.1420"), (62903.4, "62,903"), (-6.2492e7, "−62.49M"), (1e50, "1.000e+50")],
+)
+def test_numbers_keep_four_digits(value, text):
+    assert wording.number(value) == text
+
+
+def test_a_habit_of_sleep_is_no_silence():
+    learner = Learner("vote", ["always", "weekly", "stopped", "retired"])
+    for day in range(34):
+        awake = ["always", *["weekly"] * (day % 7 == 0), *["stopped", "retired"] * (day < 30)]
+        learner.settle(learner.open(dict.fromkeys(awake, 1)).id, 1)
+    learner.retire_expert("retired")
+    learner.add_expert("new")
+    assert notices.silences(learner._session, latest_rounds(learner._session)) == {"stopped": 4}
+
+
+def test_a_round_is_overdue_by_the_sessions_own_pace():
+    learner = Learner("vote", ["a"])
+    for number in range(100):
+        learner.open({"a": 1}, id=f"r{number}")
+        if number >= 10 and number != 30:
+            learner.settle(f"r{number - 10}", 1)
+    session, waiting = learner._session, [learner._session.round(name) for name in ("r20", "r90")]
+    assert [round.id for round in notices.overdue(session, waiting, 100, time.time())] == ["r20"]
+    assert notices.overdue(session, waiting, 100, time.time() + 3600) == waiting
+
+
+def test_a_crowd_is_listed_in_part_and_downloaded_whole(http, create):
+    names = [f"e{number}" for number in range(10_000)]
+    path = create("choice", names)
+    http.post(f"{path}/rounds", json={"id": "r"})
+    http.post(f"{path}/rounds/r/outcome", json={"losses": dict.fromkeys(names, 1) | {"e9999": 0.5}}).raise_for_status()
+    page = http.get(path.replace("/v1", "/dashboard"))
+    assert "e9999best" in text_of(page)
+    assert len(page.content) < 400_000
+    assert len(http.get(path.replace("/v1", "/dashboard") + "/experts.csv").text.splitlines()) == 10_001
+
+
+def test_a_page_is_sent_again_once_its_session_has_changed(http, create):
+    path = create()
+    url = path.replace("/v1", "/dashboard")
+
+    def is_sent_after(change):
+        known = {"If-None-Match": http.get(url).headers["ETag"]}
+        change()
+        return http.get(url, headers=known).status_code == 200
+
+    assert not (is_sent_after(lambda: None) and is_sent_after(lambda: None))  # A minute may end during one.
+    assert is_sent_after(lambda: http.post(f"{path}/history", content="ann,bob,cy,outcome\n1,0,0,1\n"))
+    assert is_sent_after(lambda: http.put(f"{path}/rounds/row-1/outcome", json={"outcome": 0}))
+    assert is_sent_after(lambda: http.delete(f"{path}/rounds/row-1"))
+
+
+def test_several_series_are_ranked_but_cannot_go_live(http):
+    table = "series,time,a,b,outcome\n<b>x,1,1.5,2,7\n<b>x,2,1.5,2,8\ny,1,1.5,2,9\n"
+    response = http.post("/dashboard/backtests", params={"algorithm": "mlpol"}, content=table)
+    assert "The charts show <b>x alone." in text_of(response)
+    assert "Create live session" not in response.text
+
+
+def test_the_policy_allows_only_the_servers_own_scripts(http):
+    policy = dict(part.split(" ", 1) for part in http.get("/").headers["Content-Security-Policy"].split("; "))
+    assert (policy["default-src"], policy["script-src"], policy["connect-src"]) == ("'none'", "'self'", "'self'")
+    assert "'unsafe-inline'" not in policy["style-src"]
+    assert not [path for path in http.get("/openapi.json").json()["paths"] if path.startswith("/dashboard")]
+
+
+def test_serving_the_dashboard_loads_neither_plotly_nor_duckdb():
+    program = (
+        "import sys; from hedgerow.api.dashboard import plotly_folder, shell; plotly_folder(), shell(True); "
+        "print({'plotly', 'duckdb'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
