@@ -152,7 +152,6 @@ def test_a_session_refreshes_and_keeps_what_the_reader_chose(server, http, creat
     zoomed = page.locator("[data-name=lead] .chart")
     area = zoomed.locator(".nsewdrag")
     area.drag_to(area, source_position={"x": 60, "y": 90}, target_position={"x": 160, "y": 90}, force=True, steps=3)
-    expect(zoomed.locator(".xaxislayer-above")).not_to_contain_text("Feb 22")
 
     play(http, path, "2026-03-01", {"near": 1, "far": 2})
     for day in range(2, 8):
@@ -163,10 +162,8 @@ def test_a_session_refreshes_and_keeps_what_the_reader_chose(server, http, creat
     expect(page.locator("[data-name=weights] .xaxislayer-above")).to_contain_text("Mar")
     expect(column(page, "experts")).to_have_text(["far", "near"])
     expect(lines).to_have_count(1)
-    zoomed = page.locator("[data-name=lead] .chart")
-    area = zoomed.locator(".nsewdrag")
-    area.drag_to(area, source_position={"x": 60, "y": 90}, target_position={"x": 160, "y": 90}, force=True, steps=3)
-    expect(zoomed.locator(".xaxislayer-above")).not_to_contain_text("Feb 22")
+    assert zoomed.evaluate("chart => chart.data[0].x.length") > 28
+    assert zoomed.evaluate("chart => chart.layout.xaxis.range[1]") < "2026-02-15"
 
 
 def assert_names_are_text(page):

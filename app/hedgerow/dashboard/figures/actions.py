@@ -38,7 +38,7 @@ class _Rows:
         self.served = np.concatenate([round.served[:, :, : head + learner.task.width] for round in rounds])
         self.actions = self.served[:, :, head:].reshape(len(self.served), -1)
         self.outcomes = np.concatenate([round.outcomes for round in rounds])
-        self.span = f"The latest {count(len(rounds), 'round')}"
+        self.span = f"The latest {len(rounds)} rounds" if len(rounds) > 1 else "The latest round"
         if len(self.x) > len(rounds):
             self.span = f"The latest {len(self.x):,} rows, in {count(len(rounds), 'round')}"
 

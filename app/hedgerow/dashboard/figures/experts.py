@@ -48,7 +48,7 @@ def weights(samples: Samples) -> Figure:
     if others := len(samples.names) - len(named):
         layers.append((count(others, "other"), np.delete(shares, list(named), axis=1).sum(axis=1), NEUTRAL, 0.3))
     data = [
-        line(name, x, share, colour, 0, stackgroup="weights", fillcolor=tint(colour, opacity))
+        line(name, x, share, colour, 0, stackgroup="weights" if len(x) > 1 else None, fillcolor=tint(colour, opacity))
         for name, share, colour, opacity in layers
     ]
     y = {"range": [0, 1], "tickformat": ".0%", "hoverformat": ".1%", "dtick": 0.25}

@@ -46,7 +46,8 @@ def timeline(numbers: Sequence[int], ids: Sequence[str], rows: Sequence[int] | N
     step = min((later - earlier for earlier, later in pairwise(times)), default=timedelta(0))
     if len(times) == len(ids) and step > timedelta(0):
         x = [str(time + step * share) for time, shares in zip(times, parts, strict=True) for share in shares.tolist()]
-        return Timeline(x, {"type": "date"})
+        has_hours = not all(time.endswith("00:00:00") for time in x)
+        return Timeline(x, {"type": "date", "hoverformat": "%-d %b %Y" + " %H:%M" * has_hours})
     places = np.concatenate([number + 1 + shares for number, shares in zip(numbers, parts, strict=True)])
     axis = {"title": axis_title("Round"), "hoverformat": ",.0f"}
     return Timeline(places.tolist(), axis | ({"dtick": 1} if places[-1] - places[0] < 6 else {}))
@@ -64,10 +65,11 @@ def dots(name: str, x: list[Any], y: Any, colour: str, size: float = 5, **marker
 
 
 def band(name: str, x: list[Any], low: Any, high: Any, colour: str, opacity: float) -> list[Trace]:
-    edge = {"mode": "lines", "legendgroup": name}
+    edge: Trace = {"mode": "lines", "legendgroup": name}
+    both: Trace = {"customdata": _listed(low), "hovertemplate": "%{customdata:,.6~r} to %{y}"}
     return [
-        line(f"{name}, low", x, low, tint(colour, opacity), 0, showlegend=False, **edge),
-        line(name, x, high, tint(colour, opacity), 0, fill="tonexty", fillcolor=tint(colour, opacity), **edge),
+        line(f"{name}, low", x, low, colour, 0, showlegend=False, hoverinfo="skip", **edge),
+        line(name, x, high, colour, 0, fill="tonexty", fillcolor=tint(colour, opacity), **edge, **both),
     ]
 
 
@@ -91,7 +93,7 @@ def layout(x: dict[str, Any], y: dict[str, Any] | None = None, **more: Any) -> d
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
         | {"traceorder": "normal", "font": {"size": 11.5}},
         "xaxis": axis | spike | ticks | {"showgrid": False, "zeroline": False} | x,
-        "yaxis": axis | {"hoverformat": ",.4~r", "ticklabelstandoff": 6, "fixedrange": True} | (y or {}),
+        "yaxis": axis | {"hoverformat": ",.6~r", "ticklabelstandoff": 6, "fixedrange": True} | (y or {}),
         **more,
     }
 

@@ -43,7 +43,7 @@ def open_card(session: Session, waiting: Sequence[Round], late: Collection[Round
 
 
 def _name(round: Round) -> Html:
-    rows = tag("span.note", f" {count(len(round.served), 'row')}") if len(round.served) > 1 else None
+    rows = tag("span.note.extra", f" {count(len(round.served), 'row')}") if len(round.served) > 1 else None
     return join([tag("span.id", shorten(round.id), title=round.id), rows])
 
 
@@ -53,8 +53,8 @@ def _action(session: Session, round: Round) -> str:
     action = answer["action"]
     if isinstance(action, dict):
         largest = sorted(action, key=lambda name: -action[name])
-        shares = ", ".join(f"{shorten(name, 16)} {percent(action[name])}" for name in largest[:3])
-        return shares + ", …" * (len(action) > 3)
+        first, *rest = (f"{shorten(name, 16)}\N{NO-BREAK SPACE}{percent(action[name])}" for name in largest[:3])
+        return join([first, " ", tag("span.note.extra", ", ".join(rest) + "…" * (len(action) > 3))])
     if isinstance(action, list):
         return _with_range(action[len(action) // 2], action[0], action[-1])
     if "interval" in answer:
