@@ -79,7 +79,8 @@ class Store:
         return self.connection.execute(query.with_for_update()).first()
 
     def held_until(self, session_id: str) -> float | None:
-        return self.connection.scalar(select(sessions.c.held_until).where(sessions.c.id == session_id))
+        until: float | None = self.connection.scalar(select(sessions.c.held_until).where(sessions.c.id == session_id))
+        return until
 
     def end_leases(self) -> None:
         self.connection.execute(sessions.update().where(sessions.c.held_until > 0).values(held_until=0))
