@@ -19,7 +19,7 @@ def test_the_table_of_algorithms_is_the_code_s():
 
 
 def test_imports_point_one_way():
-    layers = ["contract", "learning", "history", "storage", "sessions", "dashboard", "api", "client", "cli"]
+    layers = ["contract", "client", "learning", "history", "storage", "sessions", "dashboard", "api", "cli"]
     for place, layer in enumerate(layers):
         for source in (ROOT / "app" / "hedgerow" / layer).rglob("*.py"):
             nodes = ast.parse(source.read_text()).body

@@ -283,3 +283,13 @@ def test_the_guarantee_says_when_it_does_not_apply(http, create, reason, script)
     tell(http, path, outcome=1)
     guarantee = http.get(f"{path}/report").json()["guarantee"]
     assert (guarantee["applies"], guarantee["bound"], reason in guarantee["reason"]) == (False, None, True)
+
+
+def test_a_bad_expert_is_not_the_best_for_having_slept(http, create):
+    path = create("forecast", ["high", "low", "rare"], algorithm="mlpol")
+    for t in range(50):
+        open_round(http, path, str(t), predictions={"high": 1, "low": -1.01, "rare": None if t else 3})
+        tell(http, path, str(t), outcome=0)
+    report = http.get(f"{path}/report").json()
+    assert max(expert["regret"] for expert in report["experts"]) < 0
+    assert report["best_expert"] == "high"

@@ -327,6 +327,8 @@ def test_saved_actions_are_those_of_the_answer(run, tmp_path, task):
         for line, (algorithm, round) in zip(lines, rounds, strict=True):
             action = round["action"]
             action = list(action.values()) if isinstance(action, dict) else action if task == "quantiles" else [action]
+            if task == "probability" and len(action) == 1:
+                action = [pytest.approx(1 - action[0]), *action]
             assert (line["algorithm"], str(line["round"])) == (algorithm, round["id"])
             assert [value for name, value in line.items() if name.startswith("action")] == action
             assert line["loss"] == pytest.approx(round["loss"])

@@ -192,3 +192,14 @@ def test_a_retired_asset_is_sold_whatever_the_inertia():
     assert opened.action == pytest.approx({"a": 0.5, "b": 0.5, "c": 0})
     learner.settle(opened.id, {"a": 1, "b": 1})
     assert learner.report().metrics["wealth"] == pytest.approx(1 - 0.01 * 2 / 3)
+
+
+def test_the_oracles_cover_the_same_rounds_as_the_wealth():
+    learner = Learner("portfolio", ["a", "b"], algorithm="exponentiated_gradient")
+    for name in "123":
+        learner.open(id=name)
+    learner.settle("1", {"a": 1.1, "b": 1})
+    learner.settle("3", {"a": 1, "b": 2})
+    metrics = learner.report().metrics
+    assert (metrics["waiting_for"], metrics["best_asset"]) == ("2", {"name": "a", "wealth": pytest.approx(1.1)})
+    assert metrics["best_rebalanced"]["wealth"] == pytest.approx(1.1)

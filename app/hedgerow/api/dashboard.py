@@ -67,7 +67,7 @@ async def session_figures(session: SessionId, service: Sessions) -> Response:
 
 @router.get("/dashboard/sessions/{session}/experts.csv")
 async def download_experts(session: SessionId, service: Sessions) -> Response:
-    content = await service.view(session, lambda found: experts_csv(session_report(found)))
+    content = await service.view(session, lambda found: experts_csv(session_report(found, hindsight=False)))
     return Response(content, media_type="text/csv", headers=_HEADERS)
 
 

@@ -122,7 +122,7 @@ class Routes(Connection[Http]):
         return self._ask(answers.Session, "DELETE", f"{_path(session)}/experts", query={"name": name})
 
     @Call
-    def report(self, session: str, *, last: int | None = None, hindsight: bool = False) -> Plan[answers.Report]:
+    def report(self, session: str, *, last: int | None = None, hindsight: bool | None = None) -> Plan[answers.Report]:
         """Losses, regret and the guarantee, over all settled rounds or the `last` ones."""
         query = {"last": last, "hindsight": hindsight}
         return self._ask(answers.Report, "GET", f"{_path(session)}/report", query=query, long=bool(last or hindsight))

@@ -165,4 +165,7 @@ class RoundQuery(Query):
 
 class ReportQuery(Query):
     last: int | None = Field(None, ge=1, le=2**32, description="Covers only the rounds that were settled last.")
-    hindsight: bool = Field(False, description="Finds the best rebalanced portfolio however long the history.")
+    hindsight: bool | None = Field(
+        None,
+        description="Whether to find the best rebalanced portfolio, which reads every round. Default: on short histories.",
+    )

@@ -67,18 +67,14 @@ class Samples:
     @cached_property
     def best(self) -> dict[str, Any]:
         """The report's entry for the expert to measure up to. It is empty until a round is settled."""
-        experts: list[dict[str, Any]] = [expert for expert in self.report["experts"] if expert["rows"]]
-        if self.learner.task.keeps_ledger:
-            return min(experts, key=lambda expert: expert["loss"], default={})
-        if self.report["regret"] < 0 and all(expert["loss"] > 0 for expert in experts):
-            # Where the learner beat them all, the least margin in total may only show who slept the most.
-            return max(experts, key=lambda expert: expert["regret"] / expert["loss"])
-        return next((expert for expert in experts if expert["name"] == self.report["best_expert"]), {})
+        name = self.report["metrics"].get("best_asset", {}).get("name", self.report["best_expert"])
+        experts: list[dict[str, Any]] = self.report["experts"]
+        return next((expert for expert in experts if expert["name"] == name), {})
 
 
 def of_session(session: Session, latest: Sequence[Round] | None = None) -> Samples:
     """`latest` is what `latest_rounds` gave, if the caller has it already."""
-    learner, found = session.learner, session_report(session)
+    learner, found = session.learner, session_report(session, hindsight=False)
     has_voids = session.opened - session.pending > found["rounds"]
     moments: dict[int, Moment] = {}
     furthest = None

@@ -89,7 +89,7 @@ class Learner:
             expert = int(np.argmax((losses < low) | (losses > high)))
             raise RowError(
                 f"has a loss of {losses[expert]:g}, outside the session's loss_range [{low:g}, {high:g}], which "
-                f"{self.algorithm.name} needs. Use a session with a wider loss_range, or with adahedge, which "
+                f"{self.algorithm.name} needs. Set a wider loss_range, or use adahedge, which "
                 "takes any loss",
                 refused,
                 expert,

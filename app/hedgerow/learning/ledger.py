@@ -1,6 +1,6 @@
 """A portfolio's books: wealth after fees, for the learner and its two baselines, in opening order.
 
-The book is a few numbers for each strategy, then four for each asset, so that a new asset appends.
+The book is a few numbers for each strategy, then five for each asset, so that a new asset appends.
 """
 
 import math
@@ -18,8 +18,8 @@ STRATEGIES = ("learner", "even_rebalancing", "buy_and_hold")
 LEARNER, EVEN, BOUGHT = range(3)
 LOG_WEALTH, PEAK, DRAWDOWN, TURNOVER, MEAN_RETURN, SPREAD, GROWTH, FIGURES = range(8)
 PERIODS, LATEST, ASSETS = range(3 * FIGURES, 3 * FIGURES + 3)
-SERVED, STRIDE = 3, 4
-"""An asset has each strategy's booked share, then its share in the latest action that was served."""
+SERVED, GAIN, STRIDE = range(3, 6)
+"""An asset has each strategy's booked share, its share in the latest action served, and its own wealth less 1."""
 _LARGEST_LOG = 700.0
 
 
@@ -77,6 +77,7 @@ def _book(fee: float, book: Array, action: Array, presence: Array, outcome: Arra
     for i in range(len(shares)):
         count += awake(presence[i])
         frozen += 0.0 if awake(presence[i]) else book[_at(i, EVEN)]
+        book[_at(i, GAIN)] = min((1 + book[_at(i, GAIN)]) * relative(outcome, i), 1e250) - 1
     book[PERIODS] += 1
     for strategy in range(len(STRATEGIES)):
         for i in range(len(shares)):
@@ -149,6 +150,11 @@ def _growths_kernel() -> Callable[..., None]:
 
 def wealth(log_wealth: float) -> float:
     return math.exp(min(log_wealth, _LARGEST_LOG))
+
+
+def best_asset(book: Array) -> tuple[int, float]:
+    gains = book[ASSETS + GAIN :: STRIDE]
+    return int(gains.argmax()), 1 + float(gains.max())
 
 
 def metrics(book: Array) -> dict[str, Any]:

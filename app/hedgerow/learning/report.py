@@ -18,15 +18,12 @@ def report(learner: Learner, names: Sequence[str], weights: Sequence[float], bro
     overall = summary(task, live + uploaded)
     rows, losses, learner_losses = memory.tallies / task.lanes
     regrets = learner_losses - losses
-    # Among experts who sleep, the least total loss only shows who slept the most.
-    scored = np.flatnonzero(rows)
-    ranks = losses if rows.min() == rows.max() else -regrets
-    best = int(scored[ranks[scored].argmin()]) if len(scored) else None
+    best = _best_expert(rows, losses, regrets)
     regret = 0.0 if best is None else float(regrets[best])
     metrics = task.metrics(overall["rows"], memory.measures, memory.book) if overall["rows"] else {}
     if task.keeps_ledger and best is not None:
-        asset = int(scored[losses[scored].argmin()])
-        metrics["best_asset"] = {"name": names[asset], "wealth": ledger.wealth(-losses[asset])}
+        asset, wealth = ledger.best_asset(memory.book)
+        metrics["best_asset"] = {"name": names[asset], "wealth": wealth}
     figures = zip(names, weights, rows.tolist(), losses.tolist(), learner_losses.tolist(), strict=True)
     return {
         **overall,
@@ -73,6 +70,18 @@ def guarantee(learner: Learner, broken: str | None) -> dict[str, Any]:
     bound = float(floor + (high - low) * (bounds if learner.experts > 1 else losses).min())
     holds = bool(totals[kernel.EXPECTED] <= bound + 1e-9 * abs(bound) + 1e-12 * totals[kernel.ROWS])
     return {"applies": True, "bound": bound, "holds": holds, "reason": None, "statement": algorithm.guarantee}
+
+
+def _best_expert(rows: Array, losses: Array, regrets: Array) -> int | None:
+    """Among experts who sleep, the least total loss only shows who slept the most. So does the least total margin,
+    where the learner beat them all."""
+    scored = np.flatnonzero(rows)
+    if not len(scored):
+        return None
+    if rows.min() == rows.max():
+        return int(losses.argmin())
+    regrets, losses = regrets[scored], losses[scored]
+    return int(scored[np.argmax(regrets / losses if regrets.max() < 0 < losses.min() else regrets)])
 
 
 def _broken_premise(learner: Learner, rows: float) -> str | None:

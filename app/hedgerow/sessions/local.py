@@ -71,7 +71,7 @@ class Learner:
     def retire_expert(self, name: str) -> answers.Session:
         return answers.Session(**opening.retire_expert(self._session, None, name)[1])
 
-    def report(self, *, last: int | None = None, hindsight: bool = False) -> answers.Report:
+    def report(self, *, last: int | None = None, hindsight: bool | None = None) -> answers.Report:
         query = _parse(requests.ReportQuery, last=last, hindsight=hindsight)
         return answers.Report(**session_report(self._session, query.last, query.hindsight))
 

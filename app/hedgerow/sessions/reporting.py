@@ -8,6 +8,7 @@ import numpy as np
 from hedgerow.learning import kernel, ledger
 from hedgerow.learning.kernel import KINDS
 from hedgerow.learning.learner import Learner
+from hedgerow.learning.oracles import best_rebalanced
 from hedgerow.learning.report import report
 from hedgerow.sessions.replay import tape_of
 from hedgerow.sessions.round import SETTLED, Round
@@ -18,7 +19,7 @@ HINDSIGHT_CELLS = 250_000
 _PAGE = 512
 
 
-def session_report(session: Session, last: int | None = None, hindsight: bool = False) -> dict[str, Any]:
+def session_report(session: Session, last: int | None = None, hindsight: bool | None = None) -> dict[str, Any]:
     learner, broken = session.learner, None
     settled = int(learner.memory.clock[kernel.SETTLED])
     count = settled if last is None else min(last, settled)
@@ -33,8 +34,8 @@ def session_report(session: Session, last: int | None = None, hindsight: bool = 
     if learner.task.keeps_ledger and count:
         metrics = answer["metrics"]
         metrics["waiting_for"] = session.record.at(session.booked).id if session.pending else None
-        wanted = hindsight or count * learner.experts <= HINDSIGHT_CELLS
-        metrics["best_rebalanced"] = _best_rebalanced(session, count) if wanted else None
+        wanted = count * learner.experts <= HINDSIGHT_CELLS if hindsight is None else hindsight
+        metrics["best_rebalanced"] = _best_rebalanced(session, count) if wanted and metrics["periods"] else None
     return answer
 
 
@@ -63,10 +64,10 @@ def _count_again(session: Session, count: int) -> Learner:
 
 
 def _best_rebalanced(session: Session, count: int) -> dict[str, Any]:
-    from hedgerow.learning.oracles import best_rebalanced
-
-    relatives = np.concatenate([tape_of(session.learner, rounds).outcomes for rounds in latest_settled(session, count)])
-    log_wealth, shares = best_rebalanced(relatives)
+    pages = ([round for round in page if round.number < session.booked] for page in latest_settled(session, count))
+    log_wealth, shares = best_rebalanced(
+        np.concatenate([tape_of(session.learner, page).outcomes for page in pages if page])
+    )
     return {
         "wealth": ledger.wealth(log_wealth),
         "weights": dict(zip(session.roster.names, shares.tolist(), strict=True)),

@@ -61,7 +61,6 @@ def _heading(session: Session, now: float) -> Html:
 def _verdict(samples: Samples) -> Html:
     task, first = samples.learner.task, verdict.against_baseline(samples.learner)
     if _unbooked(samples):
-        # The best asset's wealth counts the later rounds too, so the two cannot be compared.
         stressed = capital(first.than(verdict.baseline_name(task), "wealth")) if first else "No wealth is booked"
         rest = f" before round {samples.report['metrics']['waiting_for']}, which is still open."
         return headline(first.tone if first else "even", stressed, rest)
@@ -86,11 +85,7 @@ def _facts(session: Session, samples: Samples) -> Iterator[tuple[str, str, str]]
         waiting = f"; {count(_unbooked(samples), 'later round')} still to be booked" * bool(_unbooked(samples))
         yield "Wealth", number(metrics["wealth"]), f"from 1, after fees{waiting}"
         yield baseline, number(metrics["even_rebalancing"]["wealth"]), "wealth"
-        yield (
-            "Best asset",
-            number(metrics["best_asset"]["wealth"]),
-            shorten(samples.best["name"]) + ", in all settled rounds" * bool(waiting),
-        )
+        yield ("Best asset", number(metrics["best_asset"]["wealth"]), shorten(samples.best["name"]))
         yield "Sharpe ratio", number(metrics["sharpe"], 3), f"a round; turnover {percent(metrics['turnover'])}"
     else:
         best = samples.best
