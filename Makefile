@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint constraints
+.PHONY: run test lint check-install check-image check-kills constraints
 
 run: .venv/serving
 	$(BIN)/hedgerow serve $(ARGS)
@@ -13,6 +13,13 @@ lint: .venv/testing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-install check-image: check-%: .venv/testing
+	$(BIN)/pytest tests/packaging/check_$*.py
+
+# The replicas' half needs HEDGEROW_TEST_POSTGRES.
+check-kills: .venv/testing
+	HEDGEROW_TEST_FULL=1 $(BIN)/pytest -s tests/faults/test_kills.py
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:

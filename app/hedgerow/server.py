@@ -13,11 +13,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from hedgerow.api.access import Access, is_loopback, stored_key
 from hedgerow.api.app import create_app
+from hedgerow.compiler import Compiler
 from hedgerow.errors import StartError, UnavailableError
+from hedgerow.learning import kernel
 from hedgerow.logs import log_config
 from hedgerow.settings import Settings, read_settings
 from hedgerow.storage.database import Database, connect, sqlite_path
@@ -105,16 +107,17 @@ def _api_key(settings: Settings, data: Path) -> str | None:
     return key
 
 
-def _build(settings: Settings, database: Database, api_key: str | None) -> FastAPI:
+def _build(settings: Settings, database: Database, api_key: str | None) -> ASGIApp:
     access = Access(api_key, settings.read_key.get_secret_value() if settings.read_key else None)
     app = create_app(database, access, settings.access_log)
     # Long work in a thread must hand the interpreter back to live rounds quickly.
     sys.setswitchinterval(0.001)
+    kernel.precompile = Compiler()
     gc.freeze()
     return app
 
 
-def _worker() -> FastAPI:
+def _worker() -> ASGIApp:
     """It does not touch the database, so one that replaces a dead worker starts during an outage too."""
     settings = read_settings()
     return _build(

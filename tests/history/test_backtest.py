@@ -70,7 +70,7 @@ def live(spec, frame, delay):
             values = [row[f"{expert}:{level}"] for level in LEVELS]
             return None if math.isnan(values[0]) else values
         value = row[expert]
-        return None if math.isnan(value) else {"0": 1 - value, "1": value} if task == "probability" else value
+        return None if math.isnan(value) else value
 
     def rounds_of(rows):
         if task in ("forecast", "probability", "quantiles"):

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from hedgerow.api import batch, history, rounds, sessions, status
 from hedgerow.api.access import Access
@@ -11,11 +12,12 @@ from hedgerow.api.dashboard import add_dashboard
 from hedgerow.api.docs import add_docs
 from hedgerow.api.gate import Gate
 from hedgerow.api.problems import answer_with_problems
+from hedgerow.api.routing import Route
 from hedgerow.sessions.service import Service
 from hedgerow.storage.database import Database
 
 
-def create_app(database: Database, access: Access, log_all: bool) -> FastAPI:
+def create_app(database: Database, access: Access, log_all: bool) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
         try:
@@ -24,8 +26,7 @@ def create_app(database: Database, access: Access, log_all: bool) -> FastAPI:
         finally:
             database.close()
 
-    # Routes are tried in order, so those of a live round come first.
-    routers = rounds.router, batch.router, history.router, sessions.router, status.router
+    routers = sessions.router, rounds.router, batch.router, history.router, status.router
     app = FastAPI(
         title="Hedgerow",
         version=status.VERSION,
@@ -37,8 +38,8 @@ def create_app(database: Database, access: Access, log_all: bool) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.add_middleware(Gate, access=access, log_all=log_all)
     answer_with_problems(app)
     add_docs(app)
     add_dashboard(app, access)
-    return app
+    live = [route for route in app.routes if isinstance(route, Route) and route.name in ("open_round", "settle_round")]
+    return Gate(app, access, log_all, live)

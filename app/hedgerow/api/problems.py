@@ -28,9 +28,9 @@ def respond(body: dict[str, Any], headers: Any = None) -> Response:
 
 
 def answer_with_problems(app: FastAPI) -> None:
-    @app.exception_handler(HedgerowError)
-    async def refused(_: Request, error: HedgerowError) -> Response:
-        return respond(problem_of(error))
+    @app.exception_handler(Exception)
+    async def pass_on(_: Request, error: Exception) -> Response:
+        raise error  # The gate answers it.
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:

@@ -167,5 +167,5 @@ class ReportQuery(Query):
     last: int | None = Field(None, ge=1, le=2**32, description="Covers only the rounds that were settled last.")
     hindsight: bool | None = Field(
         None,
-        description="Whether to find the best rebalanced portfolio, which reads every round. Default: on short histories.",
+        description="Finds the best rebalanced portfolio, which reads every round. Default: if they are few.",
     )

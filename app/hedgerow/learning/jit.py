@@ -33,7 +33,10 @@ def exact(function: Function) -> Function:
     return cast(Function, register_jitable(fastmath=False, **_OPTIONS)(function))
 
 
-def compile_kernel(function: Function, name: str, signature: str) -> Function:
+def compile_kernel(
+    function: Function, name: str, signature: str, on_miss: Callable[[], None] | None = None
+) -> Function:
+    """`on_miss` gets a chance to fill the cache, where the kernel is not in it."""
     # numba names cache files after the function and checks only its own file for edits. A name for each
     # kernel and each state of its sources keeps stale code out and concurrent processes apart.
     functions, constants = set[Callable[..., Any]](), set[str]()
@@ -41,7 +44,12 @@ def compile_kernel(function: Function, name: str, signature: str) -> Function:
     files = {__file__, *(traced.__code__.co_filename for traced in functions)}
     sources = [*(Path(file).read_bytes() for file in sorted(files)), repr(sorted(constants)).encode()]
     function.__qualname__ = f"{name}_{hashlib.sha256(b''.join(sources)).hexdigest()[:12]}"
-    return cast(Function, numba.njit(signature, cache=True, nogil=True, **_OPTIONS)(function))
+    kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    if on_miss and not any(Path(kernel.stats.cache_path).glob(f"*.{function.__qualname__}-*.nbc")):
+        on_miss()
+    kernel.compile(signature)
+    kernel.disable_compile()
+    return cast(Function, kernel)
 
 
 def _trace(function: Callable[..., Any], functions: set[Callable[..., Any]], constants: set[str]) -> None:

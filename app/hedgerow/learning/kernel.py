@@ -3,7 +3,6 @@
 It is specialised for each pairing of a task and an algorithm, and does what a list of events says.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -58,16 +57,16 @@ _SIGNATURE = (
     " f8[::1], f8[::1], f8[:,::1], f8[:,:,::1], f8[::1], f8[:,::1], f8[:,::1], f8[:,::1])"
 )
 compiled: dict[tuple[str, str], Kernel] = {}
-_compiling = threading.Lock()
+precompile: Callable[[str, str], None] = nothing
+"""Called with a pairing that is not in the cache. A server has another process compile it."""
 
 
 def kernel_for(task: str, moves: Moves, algorithm: Algorithm) -> Kernel:
     """The first call for a pairing loads it from the cache, or takes seconds to compile it."""
     pairing = task, algorithm.name
     if pairing not in compiled:
-        with _compiling:
-            if pairing not in compiled:
-                compiled[pairing] = compile_kernel(_specialise(moves, algorithm), "_".join(pairing), _SIGNATURE)
+        play = _specialise(moves, algorithm)
+        compiled[pairing] = compile_kernel(play, "_".join(pairing), _SIGNATURE, lambda: precompile(*pairing))
     return compiled[pairing]
 
 

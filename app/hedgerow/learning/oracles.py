@@ -59,7 +59,7 @@ def best_log_mix(values: Array) -> Array:
     weights, promise = np.zeros(values.shape[1]), values.sum(axis=0)
     chosen = np.argsort(-promise)[:_FIRST_ASSETS]
     while True:
-        weights[chosen] = _best_log_mix(values[:, chosen])
+        weights[chosen] = _best_log_mix(np.asfortranarray(values[:, chosen]))
         promise = (1 / (values @ weights)) @ values / len(values)
         promise[chosen] = 0
         joining = np.argsort(-promise)[: min(len(chosen), np.count_nonzero(promise > 1 + _PRECISION / 100))]
@@ -76,9 +76,16 @@ def best_rebalanced(relatives: Array) -> tuple[float, Array]:
     """
     if not len(relatives):
         return 0.0, np.full(relatives.shape[1], 1 / relatives.shape[1])
-    values = np.where(np.isnan(relatives), 1.0, np.maximum(relatives, FLOOR))
+    values = priced(relatives)
     weights = best_log_mix(values)
     return float(np.log(values @ weights).sum()), weights
+
+
+def priced(relatives: Array) -> Array:
+    """With 1 for a suspended asset, and a total loss raised to where it has a logarithm."""
+    if relatives.min() >= FLOOR:  # False if any is NaN.
+        return relatives
+    return np.where(np.isnan(relatives), 1.0, np.maximum(relatives, FLOOR))
 
 
 def best_switching(losses: Array, switches: int, cost: float = 0.0) -> float:

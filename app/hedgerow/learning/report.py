@@ -73,15 +73,15 @@ def guarantee(learner: Learner, broken: str | None) -> dict[str, Any]:
 
 
 def _best_expert(rows: Array, losses: Array, regrets: Array) -> int | None:
-    """Among experts who sleep, the least total loss only shows who slept the most. So does the least total margin,
-    where the learner beat them all."""
-    scored = np.flatnonzero(rows)
-    if not len(scored):
+    """The one to which the learner has the most regret. Where it beat them all, that may only be the one who slept
+    the most, so each is then taken to have been average in the rows that it missed."""
+    if not rows.any():
         return None
     if rows.min() == rows.max():
         return int(losses.argmin())
-    regrets, losses = regrets[scored], losses[scored]
-    return int(scored[np.argmax(regrets / losses if regrets.max() < 0 < losses.min() else regrets)])
+    if regrets[rows > 0].max() < 0:
+        regrets = regrets + (rows.max() - rows) * regrets.sum() / rows.sum()
+    return int(np.where(rows > 0, regrets, -np.inf).argmax())
 
 
 def _broken_premise(learner: Learner, rows: float) -> str | None:

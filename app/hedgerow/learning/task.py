@@ -157,6 +157,5 @@ def parse(adapter: TypeAdapter[T], value: Any, field: str, hint: str = "") -> T:
         raise InvalidError(f"{explain(error, field)} {hint}".strip()) from None
 
 
-def nullable(values: Array) -> Any:
-    """As nested lists, with None for NaN."""
-    return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
+def nullable(values: list[float]) -> list[float | None]:
+    return [value if value == value else None for value in values]

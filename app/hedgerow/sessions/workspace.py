@@ -57,7 +57,10 @@ class Workspace:
 
     def apply(self, store: Store, jobs: Sequence[list[Step] | tuple[str | None, Chore]]) -> list[Any]:
         """A job is a list of steps, or a chore with the id of the session that it changes."""
-        used = self._fetch(store, [step for job in jobs if isinstance(job, list) for step in job])
+        steps = [step for job in jobs if isinstance(job, list) for step in job]
+        if not store.exclusive and (held := {job[0] for job in jobs if isinstance(job, tuple) and job[0]}):
+            list(store.lock_sessions([*held, *{step[0] for step in steps}]))  # All at once, or replicas deadlock.
+        used = self._fetch(store, steps)
         results: list[Any] = [self._steps(store, used, job) if isinstance(job, list) else None for job in jobs]
         changed = [session for session in used.values() if _has_changed(session)]
         stored.save(store, changed)

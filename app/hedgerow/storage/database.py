@@ -17,6 +17,7 @@ from hedgerow.storage.store import Store
 PATIENCE = 2
 """Seconds to wait for a lock or a connection before answering 503."""
 READERS = 8
+_FAILURES = SQLAlchemyError, sqlite3.Error, OSError
 _RACES = {"23505", "40001", "40P01"}
 """PostgreSQL's codes for losing a race to another replica."""
 
@@ -41,7 +42,7 @@ class Database(ABC):
             with self._readers.connect() as connection:
                 self._begin(connection, write=False)
                 yield Store(connection, self.exclusive)
-        except (SQLAlchemyError, OSError) as error:
+        except _FAILURES as error:
             self._readers.dispose()
             raise _translate(error) from error
 
@@ -59,7 +60,7 @@ class Database(ABC):
             except BaseException:
                 connection.rollback()
                 raise
-        except (SQLAlchemyError, OSError) as error:
+        except _FAILURES as error:
             self._recover()
             if may_be_stale and _was_hung_up(error):
                 raise RaceError("The database closed its connection. Retry with the same ids.") from error
@@ -201,7 +202,8 @@ def _translate(error: Exception) -> Exception:
     cause = error.orig if isinstance(error, DBAPIError) else error
     if getattr(cause, "sqlstate", None) in _RACES:
         return RaceError("Another replica was changing the same session. Retry with the same ids.")
-    if isinstance(error, DataError | IntegrityError):  # One job's fault, which no retry would mend.
+    if isinstance(error, DataError | IntegrityError | sqlite3.DataError | sqlite3.IntegrityError):
+        # One job's fault, which no retry would mend.
         return RuntimeError(f"The database refused a value: {cause}")
     log.error("database unavailable", extra={"cause": str(cause)})
     # SQLite's messages, such as "database or disk is full", name no paths or hosts; the others may.

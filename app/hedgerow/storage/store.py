@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import (
@@ -22,11 +23,13 @@ from hedgerow.storage.tables import ROUND_PROGRESS, SESSION_PROGRESS, SPAN, chec
 
 Row = Sequence[Any]
 _MOST_AT_ONCE = 512
+_ROWS_A_STATEMENT = 64
 
 
 class Store:
     def __init__(self, connection: Connection, exclusive: bool) -> None:
         self.connection, self.exclusive = connection, exclusive
+        self._driver = connection.connection.driver_connection if connection.dialect.name == "sqlite" else None
 
     def end_snapshot(self) -> None:
         """For a reader whose rows nobody changes. SQLite cannot recycle its log while a snapshot lasts."""
@@ -126,7 +129,7 @@ class Store:
         return self.connection.scalars(query).all()
 
     def add_rounds(self, rows: list[Row]) -> None:
-        self._run(_insert, (rounds,), rows)
+        self._insert(rounds, rows)
 
     def advance_rounds(self, rows: list[Row]) -> None:
         """Each row is ROUND_PROGRESS, then the key."""
@@ -138,14 +141,14 @@ class Store:
         return next(self._select_each(_checkpoints, [(session * SPAN + position,)]))
 
     def add_checkpoints(self, rows: list[Row]) -> None:
-        self._run(_insert, (checkpoints,), rows)
+        self._insert(checkpoints, rows)
 
     def uploads(self, session: int) -> dict[str, bytes]:
         query = select(uploads.c.digest, uploads.c.answer).where(uploads.c.session == session)
         return dict(self.connection.execute(query).all())
 
     def add_uploads(self, session: int, answers: dict[str, bytes]) -> None:
-        self._run(_insert, (uploads,), [(session, *upload) for upload in answers.items()])
+        self._insert(uploads, [(session, *upload) for upload in answers.items()])
 
     def erase(self, table: Table, session: int, first: int, limit: int = SPAN) -> int:
         """Deletes up to `limit` of a session's rounds or checkpoints from `first` on, and says how many."""
@@ -157,12 +160,23 @@ class Store:
     def _select(self, query: Select[Any]) -> Iterator[Row]:
         return iter(self.connection.execute(query).all())
 
-    # The statements of a live round are compiled once, since building their parameters by name would cost more
-    # than running them.
+    # The statements of a live round are compiled once and, on SQLite, go straight to the driver. Building their
+    # parameters and results the usual way would cost several times as much as running them.
+
+    def _insert(self, table: Table, rows: list[Row]) -> None:
+        if self._driver is None:
+            return self._run(_insert, (table,), rows)
+        # sqlite3 lets go of the interpreter at every statement, and a busy thread keeps it for a millisecond.
+        sql = _compiled(self.connection.dialect, _insert, table)
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            some = rows[start : start + _ROWS_A_STATEMENT]
+            self._driver.execute(sql + f",{sql[sql.rindex('(') :]}" * (len(some) - 1), [*chain.from_iterable(some)])
+        return None
 
     def _run(self, build: Callable[..., ClauseElement], shape: tuple[Any, ...], rows: list[Row]) -> None:
         if rows:
-            self.connection.exec_driver_sql(_compiled(self.connection.dialect, build, *shape), rows)
+            run = self._driver.executemany if self._driver else self.connection.exec_driver_sql
+            run(_compiled(self.connection.dialect, build, *shape), rows)
 
     def _select_each(self, build: Callable[[int], ClauseElement], wanted: Sequence[tuple[Any, ...]]) -> Iterator[Row]:
         for start in range(0, len(wanted), _MOST_AT_ONCE):
@@ -170,8 +184,8 @@ class Store:
             # Padded to a power of two, so that few statements are ever compiled.
             size = 1 << (len(some) - 1).bit_length()
             parameters = [value for item in some for value in item] + [None] * (len(some[0]) * (size - len(some)))
-            sql = _compiled(self.connection.dialect, build, size)
-            yield from self.connection.exec_driver_sql(sql, tuple(parameters)).all()
+            run = self._driver.execute if self._driver else self.connection.exec_driver_sql
+            yield from run(_compiled(self.connection.dialect, build, size), tuple(parameters)).fetchall()
 
 
 def _among(table: Table, session: int, first: int, stop: int) -> ColumnElement[bool]:
@@ -188,7 +202,8 @@ def _slots(name: str, like: ColumnElement[Any], size: int) -> list[Any]:
 
 
 def _insert(table: Table) -> ClauseElement:
-    return table.insert()
+    # A failure ends the transaction anyway, and saying so spares SQLite a journal for each statement.
+    return table.insert().prefix_with("OR ROLLBACK", dialect="sqlite")
 
 
 def _advance(table: Table, fields: Sequence[str]) -> ClauseElement:

@@ -34,8 +34,8 @@ def rivals(course: Course, task: Task, switches: int | None) -> dict[str, Rival]
     table, rows, names = course.table, scored_rows(course), course.table.experts
     predictions, outcomes = (values if rows.all() else values[rows] for values in (table.predictions, table.outcomes))
     if task.keeps_ledger:
-        losses = -np.log(np.where(np.isnan(outcomes), 1.0, np.maximum(outcomes, FLOOR)))
-        found = _portfolios(course, rows, task.fields["fee"])
+        relatives = oracles.priced(outcomes)
+        losses, found = -np.log(relatives), _portfolios(course, rows, relatives, task.fields["fee"])
     elif task.takes_blocks:
         losses, found = _mixes(task, predictions, outcomes, names)
     else:
@@ -137,8 +137,8 @@ def _majority(votes: Array) -> Ints:
     return np.asarray(leaders)
 
 
-def _portfolios(course: Course, rows: Mask, fee: float) -> dict[str, Rival]:
-    _, weights = oracles.best_rebalanced(course.table.outcomes[rows])
+def _portfolios(course: Course, rows: Mask, relatives: Array, fee: float) -> dict[str, Rival]:
+    weights = oracles.best_log_mix(relatives)
     book = np.zeros(ledger.size(len(weights)))
     totals = losses_after_fees(course, rows, fee, book, np.tile(weights, (rows.sum(), 1))).sum(axis=0)
     return {

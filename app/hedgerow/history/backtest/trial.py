@@ -80,5 +80,6 @@ class Trial:
 
 def losses_after_fees(course: Course, rows: Mask, fee: float, book: Array, actions: Array) -> Array:
     """`[row, ledger strategy]`, for a portfolio that holds `actions` in the table's `rows`."""
-    growths = ledger.growths(fee, book, actions, course.table.predictions[rows, 0], course.table.outcomes[rows])
+    kept = slice(None) if rows.all() else rows  # A slice copies nothing.
+    growths = ledger.growths(fee, book, actions, course.table.predictions[kept, 0], course.table.outcomes[kept])
     return -np.log(np.maximum(growths, FLOOR))

@@ -60,30 +60,35 @@ class Blocks(Task):
         return parse(_NUMBERS, given, "outcome") if form & BLOCK else parse(_NUMBER, given, "outcome")
 
     def write_predictions(self, predictions: Array, form: int, names: Sequence[str]) -> dict[str, Any]:
-        present = np.flatnonzero(~np.isnan(predictions).all(axis=(0, 1)))
-        return {"predictions": {names[i]: self.write(predictions[:, :, i], form) for i in present.tolist()}}
+        blocks = zip(names, predictions.transpose(2, 0, 1).tolist(), strict=False)
+        present = np.fmax.reduce(predictions, axis=(0, 1)).tolist()
+        return {
+            "predictions": {
+                name: self.write(rows, form) for (name, rows), x in zip(blocks, present, strict=True) if x == x
+            }
+        }
 
     def write_action(self, served: Array, head: int, form: int, names: Sequence[str]) -> dict[str, Any]:
-        return {"action": self.write(self.actions(served, head), form)}
+        return {"action": self.write(self.actions(served, head).tolist(), form)}
 
     def write_offset(self, predictions: Array, served: Array, head: int, form: int) -> Any:
         """What the action adds to the weighted mix of the predictions."""
         mixed = np.nansum(predictions * served[:, :, head + self.width :], axis=2)
-        return self.write(self.actions(served, head) - mixed, form)
+        return self.write((self.actions(served, head) - mixed).tolist(), form)
 
     def write_outcome(self, outcomes: Array, form: int, names: Sequence[str]) -> dict[str, Any]:
-        return {"outcome": nullable(outcomes[:, 0]) if form & BLOCK else outcomes.item(0)}
+        return {"outcome": nullable(outcomes[:, 0].tolist()) if form & BLOCK else outcomes.item(0)}
 
     def actions(self, served: Array, head: int) -> Array:
         return served[:, :, head : head + self.width].reshape(len(served), -1)
 
-    def write(self, values: Array, form: int) -> Any:
+    def write(self, values: list[list[float]], form: int) -> Any:
         """`[row, label or level]`, in the shape that was sent."""
-        rows = [self.write_row(row, form) for row in nullable(values)]
-        return rows if form & BLOCK else rows[0]
+        return [self.write_row(row, form) for row in values] if form & BLOCK else self.write_row(values[0], form)
 
     @abstractmethod
-    def write_row(self, values: list[float | None], form: int) -> Any: ...
+    def write_row(self, values: list[float], form: int) -> Any:
+        """With None for NaN."""
 
 
 def choose_loss(given: str | None, known: Sequence[str]) -> str:

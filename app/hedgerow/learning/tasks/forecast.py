@@ -118,8 +118,8 @@ class Forecast(Blocks):
         action, *weights = served[0, 0, head:].tolist()
         return action - sum(filter(awake, map(mul, weights, predictions[0, 0].tolist())))
 
-    def write_row(self, values: list[float | None], form: int) -> Any:
-        return values[0]
+    def write_row(self, values: list[float], form: int) -> Any:
+        return values[0] if values[0] == values[0] else None
 
     def metrics(self, rows: float, measures: Array, book: Array) -> dict[str, Any]:
         means = (measures[0] / rows).tolist()

@@ -114,10 +114,10 @@ class Probability(Blocks):
         labels = [self.labels.decode(code) for code in outcomes[:, 0].tolist()]
         return {"outcome": labels if form & BLOCK else labels[0]}
 
-    def write_row(self, values: list[float | None], form: int) -> Any:
-        if form & COMPACT or values[1] is None:
-            return values[1]
-        return dict(zip(self.labels.keys, values, strict=True))
+    def write_row(self, values: list[float], form: int) -> Any:
+        if math.isnan(values[1]):
+            return None
+        return values[1] if form & COMPACT else dict(zip(self.labels.keys, values, strict=True))
 
     def metrics(self, rows: float, measures: Array, book: Array) -> dict[str, Any]:
         return {

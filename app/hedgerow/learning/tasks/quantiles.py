@@ -14,7 +14,7 @@ from hedgerow.learning.losses import number_regrets
 from hedgerow.learning.numerics import mean, mix
 from hedgerow.learning.roster import Roster
 from hedgerow.learning.rule import Row
-from hedgerow.learning.task import BLOCK, parse
+from hedgerow.learning.task import BLOCK, nullable, parse
 from hedgerow.learning.tasks.blocks import Blocks, act, choose_loss
 from hedgerow.learning.tasks.forecast import score_numbers
 
@@ -78,8 +78,8 @@ class Quantiles(Blocks):
                     )
         return self.stack(blocks, roster), form
 
-    def write_row(self, values: list[float | None], form: int) -> Any:
-        return values
+    def write_row(self, values: list[float], form: int) -> Any:
+        return nullable(values)
 
     def metrics(self, rows: float, measures: Array, book: Array) -> dict[str, Any]:
         observed = zip(self.levels.tolist(), (measures[:, 0] / rows).tolist(), strict=True)
