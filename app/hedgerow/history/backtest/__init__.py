@@ -25,8 +25,6 @@ from hedgerow.learning.task import RowError
 __all__ = ["BacktestRun", "Trial", "backtest", "backtest_tables"]
 
 Progress = Callable[[int, int], None]
-_WORTH_THREADS = 500_000
-"""Below so many cells, handing the interpreter between threads costs more than they save."""
 _WORKING_BYTES = 2**30
 """Fewer threads run where the arrays of their trials would together take more."""
 
@@ -110,8 +108,6 @@ def backtest_tables(
 
 def _threads(tables: list[Table], setups: dict[str, Setup]) -> int:
     """An oracle holds a few copies of the predictions, and a trial about as much in what it serves."""
-    if len(setups) * sum(table.predictions.size for table in tables) < _WORTH_THREADS:
-        return 1
     head = max(setup.head for setup in setups.values())
     largest = max(table.predictions.nbytes * (4 + head / len(table.experts)) for table in tables)
     return max(min(os.cpu_count() or 1, int(_WORKING_BYTES / largest)), 1)
