@@ -17,10 +17,10 @@ from hedgerow.history.backtest import backtest
 from hedgerow.history.backtest.significance import diebold_mariano, student_tail
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.learning.tasks import TASKS
+from tests.streams import PICKING
 
 EXPERTS = ["ann", "bob", "cy"]
 LEVELS = [0.1, 0.5, 0.9]
-PICKING = ("choice", "bandit", "portfolio")
 FIELDS = {"forecast": {"coverage": 0.8}, "portfolio": {"fee": 0.002, "inertia": 0.3, "max_share": 0.7}}
 
 

@@ -1,7 +1,6 @@
 """Forms, tasks, columns and cells."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,9 @@ from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables import read_tables
+from tests.conftest import DATA
 
 NAN = math.nan
-DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real forecasts in ../shared/data are absent")
 
 

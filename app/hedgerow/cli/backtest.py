@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from hedgerow.cli.options import FILE, NEW_FILE, as_json, options_from, parse
-from hedgerow.cli.terminal import count, number, progress, say, say_json, say_reading, table
+from hedgerow.cli.terminal import number, progress, say, say_json, say_reading, table
 from hedgerow.contract.backtests import AlgorithmResult, Backtest, BacktestOptions, Benchmark
+from hedgerow.dashboard.wording import count
 
 _VERDICTS = {
     "better": "did better than the {baseline} by more than noise (p {p}).",

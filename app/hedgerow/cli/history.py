@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hedgerow.cli.options import FILE, as_json, options_from, parse, with_client
-from hedgerow.cli.terminal import count, progress, say, say_json, say_reading
+from hedgerow.cli.terminal import progress, say, say_json, say_reading
 from hedgerow.contract.answers import Uploaded
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.tables import HistoryOptions
+from hedgerow.dashboard.wording import count
 from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
 
 if TYPE_CHECKING:
@@ -66,11 +67,10 @@ def upload(client: "Client", session: str, file: Path, as_json: bool, **options:
 
 def _spec(file: Path, options: BacktestOptions, algorithm: str | None) -> dict[str, Any]:
     """The session that a backtest of the file would run."""
-    from hedgerow.history.backtest.plan import plan
-    from hedgerow.history.tables import read_tables
+    from hedgerow.history.backtest.plan import plan, tables_for
     from hedgerow.learning.tasks import TASKS
 
-    tables, reading = read_tables(file, options, options.task or ("choice" if options.gains else None))
+    tables, reading = tables_for(file, options)
     algorithm = algorithm or TASKS[reading.task].default_algorithm
     setups, _ = plan(tables, options.model_copy(update={"algorithm": [algorithm]}))
     return {**setups[algorithm].filled, "experts": _in_column_order(reading.experts, file, options)}

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from hedgerow.cli.options import FILE, NEW_FILE, as_json, with_client
-from hedgerow.cli.terminal import count, number, progress, say, say_json, table
+from hedgerow.cli.terminal import number, progress, say, say_json, table
 from hedgerow.contract.answers import Report, Session
+from hedgerow.dashboard.wording import count
 from hedgerow.limits import PAGE
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from hedgerow.contract.tables import Reading
+from hedgerow.dashboard.wording import count
 
 MOST_NAMES = 12
 
@@ -28,10 +29,6 @@ def say_json(answer: Any) -> None:
 
 def number(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:#.5g}".rstrip(".")
-
-
-def count(how_many: int, noun: str) -> str:
-    return f"{how_many:,} {noun}{'s' * (how_many != 1)}"
 
 
 def some_of(names: Sequence[Any]) -> str:

@@ -15,7 +15,7 @@ from hedgerow.client.plans import Call, Plan
 from hedgerow.contract import answers
 from hedgerow.contract.backtests import Backtest
 from hedgerow.contract.base import ID_PATTERN, Answer, TaskName
-from hedgerow.contract.frames import existing_file, is_bare, plain_options, table_file, with_names
+from hedgerow.contract.frames import LOSS_TASKS, existing_file, is_bare, plain_options, table_file, with_names
 from hedgerow.contract.plain import Layout, needs_session, plain_body
 from hedgerow.errors import InvalidError
 
@@ -153,7 +153,7 @@ class Routes(Connection[Http]):
         """Learns from past rounds, in a file or a frame. `options`, such as `block`, say how to read them."""
         if is_bare(table):
             layout: Layout = yield from self._layout(session)
-            outcome: list[str] = [] if layout.task in ("choice", "bandit", "portfolio") else ["outcome"]
+            outcome: list[str] = [] if layout.task in LOSS_TASKS else ["outcome"]
             table = with_names(table, [*layout.places(), *outcome])
         return (yield from self._post_table(answers.Uploaded, f"{_path(session)}/history", table, options))
 

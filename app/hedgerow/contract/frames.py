@@ -10,6 +10,9 @@ from typing import Any
 from hedgerow.contract.plain import check_alignment, is_frame, named, plain
 from hedgerow.errors import InvalidError
 
+LOSS_TASKS = "choice", "bandit", "portfolio"
+"""Their tables hold each expert's loss or price relative, and no outcome column."""
+
 
 def table_file(table: Any, folder: Path) -> Path:
     """The table's own path, or that of a copy which is written in `folder`."""

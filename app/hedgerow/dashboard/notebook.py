@@ -37,7 +37,7 @@ def backtest_figures(run: "BacktestRun", algorithm: str | None = None, series: s
     scored = {found["series"]: place for place, found in enumerate(run.answer["series"]) if found["rows"]}
     if series is not None and series not in scored:
         raise InvalidError(f"series: the table has no series {series!r} with outcomes.")
-    place = min(scored.values(), default=0) if series is None else scored[series]
+    place = run.first_scored if series is None else scored[series]
     return _titled([comparison(run, place), *figures_of(of_backtest(run, algorithm or next(iter(run.setups)), place))])
 
 

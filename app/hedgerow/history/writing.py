@@ -15,7 +15,6 @@ from hedgerow.learning import interval, kernel
 from hedgerow.learning.jit import Array
 from hedgerow.learning.setup import Setup
 
-"""As many as a spreadsheet has."""
 _BATCH_CELLS = 1_000_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CASTS = {"O": "::VARCHAR", "M": "::TIMESTAMPTZ"}

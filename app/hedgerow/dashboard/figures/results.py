@@ -56,7 +56,7 @@ def lead(samples: Samples) -> Figure:
 
 
 def comparison(run: "BacktestRun", series: int = 0) -> Figure:
-    ids, task, data = run.courses[series].ids(), next(iter(run.setups.values())).task, list[Trace]()
+    ids, task, data = run.courses[series].ids(), run.task, list[Trace]()
     for name, colour in zip(run.setups, cycle((LEARNER, *PALETTE)), strict=False):
         scores = run.trial(name, series).scores
         settled = np.flatnonzero(scores[:, kernel.ROUNDS])

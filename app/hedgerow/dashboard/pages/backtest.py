@@ -38,8 +38,7 @@ _EVIDENCE = {
 
 
 def backtest_result(run: "BacktestRun", can_go_live: bool) -> Html:
-    answer, task = run.answer, next(iter(run.setups.values())).task
-    series = first_scored(run)
+    answer, task, series = run.answer, run.task, run.first_scored
     return join(
         [
             _verdict(answer, task),
@@ -50,10 +49,6 @@ def backtest_result(run: "BacktestRun", can_go_live: bool) -> Html:
             *(_panel(run, name, series, place > 0) for place, name in enumerate(run.setups)),
         ]
     )
-
-
-def first_scored(run: "BacktestRun") -> int:
-    return next((place for place, series in enumerate(run.answer["series"]) if series["rows"]), 0)
 
 
 def _benchmark(answer: dict[str, Any], *names: str) -> dict[str, Any]:

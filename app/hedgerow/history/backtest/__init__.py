@@ -12,15 +12,15 @@ from hedgerow import limits
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.tables import Reading
 from hedgerow.errors import InvalidError
-from hedgerow.history.backtest.plan import plan
+from hedgerow.history.backtest.plan import plan, tables_for
 from hedgerow.history.backtest.ranking import Finding, Ranking
 from hedgerow.history.backtest.rivals import Rival, rivals, scored_rows
 from hedgerow.history.backtest.saving import save
 from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.course import Course, locate
-from hedgerow.history.tables import Table, read_tables
+from hedgerow.history.tables import Table
 from hedgerow.learning.setup import Setup
-from hedgerow.learning.task import RowError
+from hedgerow.learning.task import RowError, Task
 
 __all__ = ["BacktestRun", "Trial", "backtest", "backtest_tables"]
 
@@ -38,6 +38,15 @@ class BacktestRun:
     setups: dict[str, Setup]
     """Those of the algorithms that ran, the best first."""
 
+    @property
+    def task(self) -> Task:
+        return next(iter(self.setups.values())).task
+
+    @property
+    def first_scored(self) -> int:
+        """The place of the first series that has an outcome."""
+        return next((place for place, series in enumerate(self.answer["series"]) if series["rows"]), 0)
+
     def trial(self, algorithm: str, series: int = 0) -> Trial:
         """Plays it again, which is cheaper than keeping what every algorithm served."""
         return Trial.play(self.courses[series], self.setups[algorithm])
@@ -48,8 +57,7 @@ class BacktestRun:
 
 def backtest(path: Path | str, options: BacktestOptions, progress: Progress | None = None) -> BacktestRun:
     """`progress(done, total)` is called in the caller's thread. What it raises stops the work."""
-    task = options.task or ("choice" if options.gains else None)
-    return backtest_tables(*read_tables(Path(path), options, task), options, progress)
+    return backtest_tables(*tables_for(Path(path), options), options, progress)
 
 
 def backtest_tables(

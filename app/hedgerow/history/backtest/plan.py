@@ -1,6 +1,7 @@
 """From a backtest's options and tables to the learners that it will run."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -8,12 +9,18 @@ from pydantic import ValidationError
 from hedgerow import limits
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.requests import LearnerSpec
+from hedgerow.contract.tables import Reading
 from hedgerow.errors import InvalidError, TooLargeError, explain
-from hedgerow.history.tables import Table
+from hedgerow.history.tables import Table, read_tables
 from hedgerow.learning.algorithms import ALGORITHMS, algorithms_for
 from hedgerow.learning.setup import Setup
 
 _SHARED_FIELDS = {"seed", "loss", "level", "coverage", "loss_range", "gain_range", "fee", "max_share", "inertia"}
+
+
+def tables_for(path: Path, options: BacktestOptions) -> tuple[list[Table], Reading]:
+    """Only a choice table holds gains, so that option names the task."""
+    return read_tables(path, options, options.task or ("choice" if options.gains else None))
 
 
 def plan(tables: list[Table], options: BacktestOptions) -> tuple[dict[str, Setup], dict[str, str]]:

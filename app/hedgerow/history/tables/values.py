@@ -8,6 +8,7 @@ import numpy as np
 
 from hedgerow import limits
 from hedgerow.contract.base import Label, TaskName
+from hedgerow.contract.frames import LOSS_TASKS
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import Roles
@@ -15,7 +16,6 @@ from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.labels import as_label, infer_labels, label_finder, labels_in, read_labels
 from hedgerow.history.tables.table import Floats, Ints, Mask
 
-LOSS_TASKS = ("choice", "bandit", "portfolio")
 NOT_A_NUMBER = f"is not a number within ±{limits.MAGNITUDE:g}. Correct it, or empty it if it is missing."
 COUNTER_NAME = re.compile(
     r"t|time|timestamp|date|round|step|period|year|quarter|month|week|weekday|day|hour|minute|horizon|lead"
