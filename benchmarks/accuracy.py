@@ -17,6 +17,7 @@ import numpy as np
 from scipy.stats import gmean
 
 from benchmarks import series
+from benchmarks.harness import DATA, print_table
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.contract.tables import TableOptions
 from hedgerow.history.tables import read_tables
@@ -26,7 +27,6 @@ from hedgerow.learning.learner import Learner
 from hedgerow.learning.setup import Setup
 from hedgerow.learning.tape import schedule
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 COVERAGE = 0.9
 
 
@@ -133,9 +133,7 @@ def show(title, header, rows):
         return f"{value:,.0f}" if value >= 1000 else f"{value:#.5g}" if value >= 10 else f"{value:.4f}"
 
     print(f"## {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(cell, row)), "|")
-    print()
+    print_table(header, (map(cell, row) for row in rows))
 
 
 def report_forecasts(feeds, peers):

@@ -7,11 +7,12 @@ that were drawn, less that of the best arm. Every rule meets the same losses.
 import argparse
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from benchmarks.harness import print_table
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.learning.jit import Array, Indexes
@@ -115,21 +116,23 @@ def main() -> None:
     ours = sorted(algorithms_for("bandit"), key=lambda name: name != Bandit.default_algorithm)
     rules = [(f"`{name}`", play, name) for name in ours]
     rules += [(f"river {name}", play_river, name) for name in ("Exp3", "UCB", "Thompson")]
+
+    def rows() -> Iterator[list[object]]:
+        worst = np.full(len(rules), -np.inf)
+        for title, stream in STREAMS.items():
+            for delay in DELAYS:
+                regrets = []
+                for seed in range(given.first_seed, given.first_seed + given.seeds):
+                    chances, losses = draw(stream, given.rounds, seed)
+                    regrets.append([regret(chances, run(name, losses, delay, seed)) for _, run, name in rules])
+                means, errors = np.mean(regrets, axis=0), np.std(regrets, axis=0, ddof=1) / math.sqrt(given.seeds)
+                worst = np.maximum(worst, means)
+                cells = (f"{mean:.0f} ± {error:.0f}" for mean, error in zip(means, errors, strict=True))
+                yield [title, delay, *cells, f"{means[0] / means[len(ours)]:.2f}"]
+        yield ["**Worst case**", "", *(f"{mean:.0f}" for mean in worst), ""]
+
     print(f"Mean regret ± its standard error over {given.seeds} seeds of {given.rounds:,} rounds.\n")
-    print("| Losses | Delay |", " | ".join(title for title, *_ in rules), f"| `{ours[0]}` ÷ river Exp3 |")
-    print("| --- |" + " ---: |" * (len(rules) + 2))
-    worst = np.full(len(rules), -np.inf)
-    for title, stream in STREAMS.items():
-        for delay in DELAYS:
-            regrets = []
-            for seed in range(given.first_seed, given.first_seed + given.seeds):
-                chances, losses = draw(stream, given.rounds, seed)
-                regrets.append([regret(chances, run(name, losses, delay, seed)) for _, run, name in rules])
-            means, errors = np.mean(regrets, axis=0), np.std(regrets, axis=0, ddof=1) / math.sqrt(given.seeds)
-            worst = np.maximum(worst, means)
-            cells = " | ".join(f"{mean:.0f} ± {error:.0f}" for mean, error in zip(means, errors, strict=True))
-            print(f"| {title} | {delay} | {cells} | {means[0] / means[len(ours)]:.2f} |", flush=True)
-    print("| **Worst case** | |", " | ".join(f"{mean:.0f}" for mean in worst), "| |")
+    print_table(["Losses", "Delay", *(title for title, *_ in rules), f"`{ours[0]}` ÷ river Exp3"], rows())
 
 
 if __name__ == "__main__":

@@ -7,9 +7,7 @@ every chart is drawn or the list is shown, and "from the server" is the page's r
 """
 
 import argparse
-import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import Page
 
+from benchmarks.harness import in_turns, print_table, seconds
 from hedgerow import Client
 from tests.dashboard.chromium import chromium
 from tests.servers import Server
@@ -46,23 +45,25 @@ def add_sessions(server: Server, count: int) -> None:
 
 
 def in_browser(page: Page, path: str, is_ready: str, server: Server) -> float:
+    def visit() -> None:
+        page.goto(f"{server.url}/#{path}", wait_until="commit")
+        page.wait_for_function(is_ready)
+
     page.goto("about:blank")
-    started = time.perf_counter()
-    page.goto(f"{server.url}/#{path}", wait_until="commit")
-    page.wait_for_function(is_ready)
-    seconds = time.perf_counter() - started
+    taken = seconds(visit)
     page.goto("about:blank")  # An open page refreshes, which would load the next measurement.
-    return seconds
+    return taken
 
 
 def from_server(path: str, server: Server) -> float:
     return server.http.get(f"/dashboard{path}").raise_for_status().elapsed.total_seconds()
 
 
-def compare(measure: Callable[[Server], float], servers: tuple[Server, Server], runs: int) -> str:
-    _, *times = ([measure(server) for server in servers] for _ in range(1 + runs))
-    small, large = map(statistics.median, zip(*times, strict=True))
-    return f"{1000 * small:,.0f} ms | {1000 * large:,.0f} ms | {large / small:.2f}"
+def compare(measure: Callable[[Server], float], servers: tuple[Server, Server], runs: int) -> list[str]:
+    trials = {server.url: partial(measure, server) for server in servers}
+    in_turns(trials, 1)  # Warms both up.
+    small, large = in_turns(trials, runs).values()
+    return [f"{1000 * small:,.0f} ms", f"{1000 * large:,.0f} ms", f"{large / small:.2f}"]
 
 
 def main() -> None:
@@ -83,7 +84,7 @@ def main() -> None:
             (f"A session of {FEW_ROUNDS:,} and of {sizes.rounds:,} rounds", "/sessions/history", _DRAWN),
             (f"A list of {FEW_SESSIONS:,} and of {sizes.sessions:,} sessions", "/sessions", _LISTED),
         )
-        print("| Page | Measured | Small | Large | Ratio (target: 2 at most) |\n| --- | --- | ---: | ---: | ---: |")
+        rows = []
         with chromium() as browser:
             page = browser.new_page()
             for name, path, is_ready in cases:
@@ -92,7 +93,8 @@ def main() -> None:
                     "from the server": partial(from_server, path),
                 }
                 for way, measure in ways.items():
-                    print(f"| {name} | {way} | {compare(measure, (small, large), sizes.runs)} |")
+                    rows.append([name, way, *compare(measure, (small, large), sizes.runs)])
+    print_table(["Page", "Measured", "Small", "Large", "Ratio (target: 2 at most)"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the timing benchmarks share: servers, load from wrk, and tables."""
+"""What the benchmarks share: the real tables' folder, servers, load from wrk, timers and Markdown tables."""
 
 import itertools
 import json
@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from tests.servers import Server, fresh_database
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT.parent / "shared" / "data"
 EXPERTS = [f"e{i}" for i in range(10)]
 _tags = itertools.count(100)
 
@@ -96,10 +97,11 @@ def megabytes(server, field="VmRSS"):
 
 
 def print_table(heading, rows):
-    for row in [heading, ["---"] * len(heading), *rows]:
+    """Prints each row as it comes, so a generator shows a long run's progress."""
+    for row in itertools.chain([heading, ["---"] * len(heading)], rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
     print()
 
 
 def shared_data():
-    return Path(os.environ.get("DATA", ROOT.parent / "shared" / "data"))
+    return Path(os.environ.get("DATA", DATA))

@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import DATA, print_table
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.history.backtest import backtest
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 MARKETS = "nyse_o", "djia", "msci"
 FEES = 0.0, 0.0025
 DAMPED = {"algorithm": ["online_newton_step"], "inertia": 0.9}
@@ -36,16 +36,16 @@ def cell(entry: dict[str, Any]) -> str:
 def main(data: Path) -> None:
     found = {(market, fee): entries(data / f"market_{market}.csv", fee) for market in MARKETS for fee in FEES}
     print("Final wealth from 1. ↓ is below even rebalancing, and * differs from it by more than noise.\n")
-    print("| Rule |", " | ".join(f"{market}, {fee * 1e4:g} bp" for market, fee in found), "| Daily turnover, nyse_o |")
-    print("| --- |" + " ---: |" * (len(found) + 1))
+    rows = []
     for name, entry in found["nyse_o", 0.0].items():
         turnover = f"{entry['metrics']['turnover']:.1%}" if "metrics" in entry else ""
-        cells = " | ".join(cell(column[name]) for column in found.values())
-        print(f"| {name if 'metrics' in entry else name.replace('_', ' ')} | {cells} | {turnover} |")
+        cells = (cell(column[name]) for column in found.values())
+        rows.append([name if "metrics" in entry else name.replace("_", " "), *cells, turnover])
+    print_table(["Rule", *(f"{market}, {fee * 1e4:g} bp" for market, fee in found), "Daily turnover, nyse_o"], rows)
 
     published = json.loads((data / "peers.json").read_text())["portfolio_wealth"]
-    print("\nWithout fees, Hedgerow's wealth / the reference figure (the rules' are from universal-portfolios).\n")
-    print("| Rule |", " | ".join(MARKETS), "|\n| --- |" + " ---: |" * len(MARKETS))
+    print("Without fees, Hedgerow's wealth / the reference figure (the rules' are from universal-portfolios).\n")
+    rows = []
     for name in published["market_nyse_o"]:
         cells = []
         for market in MARKETS:
@@ -55,7 +55,8 @@ def main(data: Path) -> None:
                 published[f"market_{market}"][name],
             )
             cells.append(f"{wealth:#.5g} / {figure:g} ({wealth / figure - 1:+.2%})")
-        print(f"| {name.replace('_', ' ')} |", " | ".join(cells), "|")
+        rows.append([name.replace("_", " "), *cells])
+    print_table(["Rule", *MARKETS], rows)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import pandas as pd
 from river import base, ensemble
 from universal import algos
 
-from benchmarks.portfolios import DATA
+from benchmarks.harness import DATA, print_table
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.history.backtest import Trial, backtest, backtest_tables
@@ -47,7 +47,7 @@ class Column(base.Regressor):
         return x[self.place]
 
 
-def seconds(work: Callable[[], object]) -> float:
+def least_seconds(work: Callable[[], object]) -> float:
     work()
     return min(timeit.repeat(work, number=1, repeat=3))
 
@@ -69,17 +69,15 @@ def replay_river(forecasts: list[list[float]], outcomes: list[float]) -> None:
 
 def forecasting() -> None:
     print("Microseconds a round, and how many times faster than river.\n")
-    print("| Experts | river `EWARegressor` |", " | ".join(f"`{rule}`" for rule in RULES), "|")
-    print("| ---: |" + " ---: |" * (len(RULES) + 1))
-    rng = np.random.default_rng(0)
+    rng, rows = np.random.default_rng(0), []
     for experts in (10, 100, 1_000):
         rounds, few = CELLS // experts, RIVER_CELLS // experts
         outcomes = rng.uniform(0.3, 0.7, (rounds, 1))
         forecasts = outcomes + rng.uniform(-1, 1, (rounds, experts)) * rng.uniform(0.05, 0.3, experts)
-        river = seconds(partial(replay_river, forecasts[:few].tolist(), outcomes[:few, 0].tolist())) / few
-        ours = [seconds(partial(replay, rule, forecasts, outcomes)) / rounds for rule in RULES]
-        cells = " | ".join(f"{own * 1e6:.2f} ({river / own:.0f}×)" for own in ours)
-        print(f"| {experts:,} | {river * 1e6:.1f} | {cells} |", flush=True)
+        river = least_seconds(partial(replay_river, forecasts[:few].tolist(), outcomes[:few, 0].tolist())) / few
+        ours = [least_seconds(partial(replay, rule, forecasts, outcomes)) / rounds for rule in RULES]
+        rows.append([f"{experts:,}", f"{river * 1e6:.1f}", *(f"{own * 1e6:.2f} ({river / own:.0f}×)" for own in ours)])
+    print_table(["Experts", "river `EWARegressor`", *(f"`{rule}`" for rule in RULES)], rows)
 
 
 def rule_alone(table: Table, algorithm: str) -> Trial:
@@ -88,22 +86,22 @@ def rule_alone(table: Table, algorithm: str) -> Trial:
 
 
 def portfolios(path: Path) -> None:
-    print("\nMilliseconds for a backtest of `market_nyse_o`, and how many times faster than universal-portfolios.")
+    print("Milliseconds for a backtest of `market_nyse_o`, and how many times faster than universal-portfolios.")
     print("It starts from prices in memory, and gives the rule's weights and wealth, as the rule alone does.\n")
-    print("| Rule | universal-portfolios | Rule alone | With the oracles and the test | Also reading the file |")
-    print("| --- | ---: | ---: | ---: | ---: |")
-    prices = pd.read_csv(path, index_col="time").cumprod()
+    prices, rows = pd.read_csv(path, index_col="time").cumprod(), []
     for algorithm, peer in [("exponentiated_gradient", algos.EG), ("online_newton_step", algos.ONS)]:
         options = BacktestOptions(task="portfolio", algorithm=[algorithm])
         tables, reading = read_tables(path, options, options.task)
-        theirs = seconds(lambda peer=peer: peer().run(prices, log_progress=False).total_wealth)
+        theirs = least_seconds(lambda peer=peer: peer().run(prices, log_progress=False).total_wealth)
         works = (
             partial(rule_alone, tables[0], algorithm),
             partial(backtest_tables, tables, reading, options),
             partial(backtest, path, options),
         )
-        cells = " | ".join(f"{own * 1e3:.1f} ({theirs / own:.0f}×)" for own in map(seconds, works))
-        print(f"| `{algorithm}` | {theirs * 1e3:,.0f} | {cells} |", flush=True)
+        cells = (f"{own * 1e3:.1f} ({theirs / own:.0f}×)" for own in map(least_seconds, works))
+        rows.append([f"`{algorithm}`", f"{theirs * 1e3:,.0f}", *cells])
+    heading = ["Rule", "universal-portfolios", "Rule alone", "With the oracles and the test", "Also reading the file"]
+    print_table(heading, rows)
 
 
 if __name__ == "__main__":
