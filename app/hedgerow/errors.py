@@ -1,9 +1,12 @@
 """Every refusal that Hedgerow gives. The server turns these into problem answers, and the client back."""
 
+import re
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class HedgerowError(Exception):
@@ -57,6 +60,13 @@ class StartError(HedgerowError):
     """A setting or the stored data keeps the server, or a command, from starting."""
 
 
+def parse(model: type[Model], fields: Any) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidError(explain(error)) from None
+
+
 def explain(error: ValidationError, field: str = "") -> str:
     """Names the first few faults. It never echoes the input, which may be NaN or huge."""
     return explain_faults(error.errors(include_url=False, include_context=False, include_input=False), field)
@@ -66,8 +76,13 @@ def explain_faults(faults: Sequence[Any], field: str = "") -> str:
     sentences = []
     for fault in faults[:3]:
         where = ".".join(str(part)[:300] for part in (field, *fault["loc"]) if part != "") or "body"
-        sentences.append(f"{where}: {_WORDING.get(fault['type'], fault['msg'][:300])}.")
+        sentences.append(f"{where}: {_WORDING.get(fault['type']) or _LONG_NUMBER.sub(_short, fault['msg'])[:300]}.")
     return " ".join(sentences) + (f" There are {len(faults) - 3} more faults." if len(faults) > 3 else "")
 
 
+def _short(number: re.Match[str]) -> str:
+    return f"{float(number[0]):g}"
+
+
+_LONG_NUMBER = re.compile(r"\d[\d.]{20,}")
 _WORDING = {"extra_forbidden": "there is no such field; remove it or check its spelling"}

@@ -67,6 +67,21 @@ def test_a_table_is_learned_whole_or_not_at_all(http, create, table, status, wor
     assert http.get(f"{path}/export").content == before
 
 
+@pytest.mark.parametrize(
+    ("first", "earlier"),
+    [("2020-05", "2019-12"), ("2020Q2", "2020Q1"), ("2020-01-01 10:00", "2020-01-01 09:00"), ("11", "9")],
+)
+def test_an_older_table_is_not_learned_after_a_newer_one(http, path, first, earlier):
+    answers = [upload(http, path, f"time,a,b,outcome\n{time},1,3,1\n", delay=0) for time in (first, earlier)]
+    assert [answer.status_code for answer in answers] == [200, 409]
+
+
+def test_a_session_of_gains_does_not_take_a_table_for_losses(http, create):
+    path, table = create("choice", "ab", gain_range=[-100, 100]), "time,a,b\n1,90,-90\n"
+    assert upload(http, path, table).status_code == 422
+    assert upload(http, path, table, gains=True).json()["weights"]["a"] > 0.5
+
+
 def test_rounds_expire_in_an_upload_as_they_do_live(http, create):
     path = create("forecast", "ab", algorithm="mlpol", expire_after=2)
     table = "time,a,b,outcome\n1,1,3,\n2,1,3,1\n3,1,3,1\n4,1,3,1\n"

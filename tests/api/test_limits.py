@@ -80,6 +80,14 @@ def test_revisions(http, create):
     assert (answer["failed"], answer["results"][-1]["status"]) == (1, 409)
 
 
+def test_a_small_batch_cannot_ask_for_a_huge_answer(http, create):
+    at = {"op": "open", "session": create("choice", names(limits.EXPERTS)).split("/")[-1], "round": "r"}
+    answer = http.post("/v1/batch", json={"operations": [at] * 5_000}).content
+    fitting = limits.BATCH_WEIGHTS // limits.EXPERTS
+    assert fitting <= answer.count(b'{"status":20') < 1.05 * fitting
+    assert answer.count(b'{"status":413') == 5_000 - answer.count(b'{"status":20')
+
+
 def test_body_size(http):
     body = b'{"operations": []}'.ljust(limits.BODY_BYTES)
     assert http.post("/v1/batch", content=body, headers=JSON).is_success

@@ -144,7 +144,7 @@ def machine(http):
         @rule(session=sessions, name=rounds, vote=labels)
         def upload(self, session, name, vote):
             def upload(model):
-                if name not in model.rounds:
+                if name not in model.rounds and name > [*"0", *model.rounds][-1]:
                     model.uploads[name] = vote
                     model.open(name, {"a": vote, "b": 1})
                     model.settle(name, 1)

@@ -93,6 +93,13 @@ def test_other_content_is_a_conflict_that_names_the_difference(http, create):
     assert [answer.json()["stored"] for answer, _ in conflicts[1:]] == [opened, settled]
 
 
+def test_a_retry_is_compared_after_parsing(http):
+    body = {"id": "parsed", "task": "vote", "experts": ["a"], "algorithm": "fixed_share", "labels": [0, 1]}
+    tries = [{"params": {"eta": 10**23, "alpha": 1}}, {"params": {"eta": 10**23, "alpha": 1.0}}]
+    tries += [{"params": {"eta": 10**23, "alpha": True}}, {**tries[0], "labels": [False, True]}]
+    assert [http.post("/v1/sessions", json=body | one).status_code for one in tries] == [201, 200, 409, 409]
+
+
 @pytest.mark.parametrize("method", ["POST", "PUT"])
 def test_one_outcome_from_twenty_clients_counts_once(http, create, method):
     path = create()

@@ -253,8 +253,27 @@ def test_a_probability_of_zero_for_what_happens_costs_a_finite_log_loss(task, al
 
 @pairings()
 def test_a_prior_is_the_first_weights(task, algorithm):
-    weights = new(task, algorithm, prior={"e0": 2, "e1": 1, "e2": 1}).weights
+    learner = new(task, algorithm, prior={"e0": 2, "e1": 1, "e2": 1})
+    weights = learner.weights
+    learner.retire_expert("e0")
+    assert learner.add_expert("e0").weights == weights
     assert weights["e0"] > weights["e1"] == pytest.approx(weights["e2"])
+
+
+@pairings()
+@pytest.mark.parametrize("others", [np.nan, 0.9], ids=["alone", "far ahead"])
+def test_an_expert_may_retire_while_its_round_is_open(task, algorithm, others):
+    stream = Stream(task, [[0, 0.9, 0.9]] * 30 + [[0, others, np.nan]] + [[np.nan, 0.9, 0]] * 90)
+    learner = new(task, algorithm)
+    stream.play(learner, range(30))
+    opened = learner.open(**stream.opening(30))
+    learner.retire_expert("e0")
+    assert_sound(learner.settle(opened.id, **stream.settlement(30, opened.action)), algorithm)
+    before = learner.weights
+    for opened in stream.play(learner, range(31, len(stream))):
+        assert_sound(opened, algorithm)
+    if leads_by_merit(ALGORITHMS[algorithm]):
+        assert learner.weights["e2"] > min(before["e2"], 0.9)
 
 
 @pairings()

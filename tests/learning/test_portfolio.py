@@ -203,3 +203,18 @@ def test_the_oracles_cover_the_same_rounds_as_the_wealth():
     metrics = learner.report().metrics
     assert (metrics["waiting_for"], metrics["best_asset"]) == ("2", {"name": "a", "wealth": pytest.approx(1.1)})
     assert metrics["best_rebalanced"]["wealth"] == pytest.approx(1.1)
+
+
+def test_a_suspended_asset_is_not_traded_when_its_round_was_opened_early():
+    learner = Learner("portfolio", ["a", "b", "c"], algorithm="exponentiated_gradient", fee=0.01)
+    learner.open(id="1")
+    learner.open(id="2", awake=["a", "b"])
+    learner.settle("2", {"a": 1, "b": 1})
+    learner.settle("1", {"a": 1, "b": 1, "c": 2})
+    metrics = learner.report().metrics
+    assert (metrics["wealth"], metrics["turnover"]) == pytest.approx((4 / 3, 0))
+
+
+def test_retiring_cannot_make_the_cap_impossible():
+    with pytest.raises(InvalidError, match="max_share: 2 assets"):
+        Learner("portfolio", ["a", "b", "c"], max_share=0.4).retire_expert("c")

@@ -54,7 +54,10 @@ def test_a_correction_gives_the_weights_of_the_truth(task, algorithm, seed, at, 
     run(misled, truth, steps[:cut], lambda t: lie if t in wrong else truth, served)
     before = dict(served)
     for t in sorted(wrong):
-        misled.void(str(t)) if voids else misled.correct(str(t), **truth.settlement(t, None))
+        if voids:
+            misled.void(str(t))
+        else:
+            assert misled.correct(str(t), **truth.settlement(t, None)).weights == misled.weights
     run(misled, truth, steps[cut:], lambda t: truth, served)
 
     assert misled.weights == honest.weights

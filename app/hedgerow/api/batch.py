@@ -1,14 +1,17 @@
 """Many operations in one request."""
 
+from collections import deque
+from itertools import islice
 from typing import Any
 
 from fastapi import APIRouter
 from pydantic import TypeAdapter, ValidationError
 
+from hedgerow import limits
 from hedgerow.api.problems import problem_of
 from hedgerow.api.routing import Route, Sessions
 from hedgerow.contract import answers, requests
-from hedgerow.errors import HedgerowError, InvalidError, explain
+from hedgerow.errors import HedgerowError, InvalidError, TooLargeError, explain
 from hedgerow.sessions import correcting, opening, settling
 from hedgerow.sessions.session import Reply
 from hedgerow.sessions.workspace import Step, creation
@@ -16,23 +19,29 @@ from hedgerow.storage.writer import GROUP_WEIGHT
 
 router = APIRouter(tags=["rounds"], route_class=Route)
 _OPERATION: TypeAdapter[requests.Operation] = TypeAdapter(requests.Operation)
+_TOO_LARGE = TooLargeError(f"The answers before this hold {limits.BATCH_WEIGHTS:,} weights. Send it in another batch.")
 
 
 @router.post("/v1/batch", response_model=answers.BatchResults)
 async def batch(body: requests.Batch, service: Sessions) -> Reply:
     """Applies the operations in order. One that fails does not stop the rest."""
-    results: list[dict[str, Any]] = []
-    failed = 0
-    for start in range(0, len(body.operations), GROUP_WEIGHT):
-        steps = [_step(operation) for operation in body.operations[start : start + GROUP_WEIGHT]]
-        replies = iter(await service.write_all([step for step in steps if isinstance(step, tuple)]))
-        for step in steps:
-            result = next(replies) if isinstance(step, tuple) else step
-            if isinstance(result, HedgerowError):
-                failed += 1
-                result = result.status, problem_of(result)
-            results.append({"status": result[0], "body": result[1]})
-    return 200, {"failed": failed, "results": results}
+    operations, results = iter(body.operations), list[dict[str, Any]]()
+    waiting: list[Step | InvalidError] = []
+    weights = 0
+    while waiting := waiting + [_step(operation) for operation in islice(operations, GROUP_WEIGHT - len(waiting))]:
+        steps = [step for step in waiting if isinstance(step, tuple)]
+        fits = steps and weights < limits.BATCH_WEIGHTS
+        replies = deque(await service.write_some(steps) if fits else [_TOO_LARGE] * len(steps))
+        done = len(results)
+        for step in waiting:
+            if isinstance(step, tuple) and not replies:
+                break
+            result = replies.popleft() if isinstance(step, tuple) else step
+            status, answer = (result.status, problem_of(result)) if isinstance(result, HedgerowError) else result
+            weights += len(answer.get("stored", answer).get("weights", ()))
+            results.append({"status": status, "body": answer})
+        del waiting[: len(results) - done]
+    return 200, {"failed": sum(result["status"] >= 400 for result in results), "results": results}
 
 
 def _step(given: Any) -> Step | InvalidError:

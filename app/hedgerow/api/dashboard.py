@@ -75,7 +75,7 @@ async def download_experts(session: SessionId, service: Sessions) -> Response:
 async def show_backtest(options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions) -> Response:
     from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
 
-    async with service.long_job(), spooled(request, limits.UPLOAD_BYTES) as path:
+    async with service.long_job() as turn, spooled(request, limits.UPLOAD_BYTES) as path, turn:
         page = await asyncio.to_thread(lambda: backtest_result(backtest(path, options), can_go_live=True))
     return HTMLResponse(page, headers=_HEADERS)
 

@@ -49,7 +49,7 @@ async def upload_history(
     session: SessionId, options: Annotated[HistoryOptions, Query()], request: Request, service: Sessions
 ) -> Response:
     """Learns from a table of past rounds: all of it or none. The same table counts once."""
-    async with service.long_job(), spooled(request, limits.UPLOAD_BYTES) as path:
+    async with service.long_job() as turn, spooled(request, limits.UPLOAD_BYTES) as path, turn:
         status, answer = await service.upload(session, path, options)
     return reply(answer, status)
 
@@ -59,7 +59,7 @@ async def run_backtest(options: Annotated[BacktestOptions, Query()], request: Re
     """Ranks the algorithms on a table, beside baselines and the oracles of hindsight. Nothing is stored."""
     from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
 
-    async with service.long_job(), spooled(request, limits.UPLOAD_BYTES) as path:
+    async with service.long_job() as turn, spooled(request, limits.UPLOAD_BYTES) as path, turn:
         return await asyncio.to_thread(lambda: reply(backtest(path, options).answer))
 
 
@@ -75,7 +75,7 @@ async def export_session(session: SessionId, query: Annotated[ExportQuery, Query
         from hedgerow.sessions.record_table import write_record
 
         write = partial(write_record, format=query.format)
-    async with service.long_job():
+    async with service.long_job() as turn, turn:
         with scratch_file() as path:
             await service.view(session, lambda found: write(found, path))
             size, file = path.stat().st_size, path.open("rb")
@@ -92,7 +92,7 @@ async def export_session(session: SessionId, query: Annotated[ExportQuery, Query
 )
 async def import_session(query: Annotated[ImportQuery, Query()], request: Request, service: Sessions) -> Response:
     """Restores an exported session, whole or not at all. Sending the same again answers 200."""
-    async with service.long_job(), spooled(request, limits.IMPORT_BYTES) as path:
+    async with service.long_job() as turn, spooled(request, limits.IMPORT_BYTES) as path, turn:
         status, answer = await service.restore(path, query.id)
     return reply(answer, status)
 

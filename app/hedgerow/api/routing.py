@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -13,17 +12,16 @@ import orjson
 from fastapi import Depends, Request, Response
 from fastapi import Path as InPath
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from hedgerow import limits
-from hedgerow.contract.base import ID_PATTERN
-from hedgerow.errors import InvalidError, MediaTypeError, NotFoundError, TooLargeError, UnavailableError, explain
+from hedgerow.contract.base import ID_PATTERN, is_id
+from hedgerow.errors import InvalidError, MediaTypeError, NotFoundError, TooLargeError, UnavailableError, parse
 from hedgerow.sessions.service import Service
 
-_IS_ID = re.compile(ID_PATTERN).fullmatch
 _LARGE = 2**18
 """A body of more bytes is parsed off the event loop."""
 
@@ -54,7 +52,7 @@ class Route(APIRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         ids = scope["path_params"]
         for name, value in ids.items():
-            if not _IS_ID(value):
+            if not is_id(value):
                 raise NotFoundError(f"There is no {name} {value[:200]!r}. Ids match {ID_PATTERN}.")
         if self._model is None or scope["method"] not in (self.methods or ()):
             return await super().handle(scope, receive, send)
@@ -75,9 +73,7 @@ def reply(answer: Any, status: int = 200) -> Response:
 def _parse(model: type[BaseModel], text: bytes) -> BaseModel:
     try:
         # NaN gets past this step, so that the fault can name its field.
-        return model.model_validate(from_json(text))
-    except ValidationError as error:
-        raise InvalidError(explain(error)) from None
+        return parse(model, from_json(text))
     except ValueError as error:
         raise InvalidError(f"Invalid JSON: {error}.") from None
 

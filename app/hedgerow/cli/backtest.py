@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from hedgerow.cli.options import FILE, NEW_FILE, as_json, options_from, parse
+from hedgerow.cli.options import FILE, NEW_FILE, as_json, options_from
 from hedgerow.cli.terminal import number, progress, say, say_json, say_reading, table
 from hedgerow.contract.backtests import AlgorithmResult, Backtest, BacktestOptions, Benchmark
 from hedgerow.dashboard.wording import count
+from hedgerow.errors import parse
 
 _VERDICTS = {
     "better": "did better than the {baseline} by more than noise (p {p}).",

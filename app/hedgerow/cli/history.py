@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hedgerow.cli.options import FILE, as_json, options_from, parse, with_client
+from hedgerow.cli.options import FILE, as_json, options_from, with_client
 from hedgerow.cli.terminal import progress, say, say_json, say_reading
 from hedgerow.contract.answers import Uploaded
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.dashboard.wording import count
-from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
+from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError, parse
 
 if TYPE_CHECKING:
     from hedgerow.client import Client

@@ -3,15 +3,12 @@
 from collections.abc import Callable, Collection
 from functools import wraps
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import click
-from pydantic import BaseModel, ValidationError
-
-from hedgerow.errors import InvalidError, explain
+from pydantic import BaseModel
 
 Command = Callable[..., None]
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class NewFile(click.Path):
@@ -48,13 +45,6 @@ def options_from(model: type[BaseModel], leave_out: Collection[str] = ()) -> Cal
         return given
 
     return add
-
-
-def parse(model: type[Model], options: dict[str, Any]) -> Model:
-    try:
-        return model.model_validate(options)
-    except ValidationError as error:
-        raise InvalidError(explain(error)) from None
 
 
 def with_client(command: Command) -> Command:

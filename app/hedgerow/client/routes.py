@@ -1,7 +1,6 @@
 """One method for each route. Those that a `Learner` has too take the session's id, and then the same arguments."""
 
 import os
-import re
 import secrets
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
@@ -14,13 +13,12 @@ from hedgerow.client.connection import Connection, Http
 from hedgerow.client.plans import Call, Plan
 from hedgerow.contract import answers
 from hedgerow.contract.backtests import Backtest
-from hedgerow.contract.base import ID_PATTERN, Answer, TaskName
+from hedgerow.contract.base import ID_PATTERN, Answer, TaskName, is_id
 from hedgerow.contract.frames import LOSS_TASKS, existing_file, is_bare, plain_options, table_file, with_names
 from hedgerow.contract.plain import Layout, needs_session, plain_body
 from hedgerow.errors import InvalidError
 
 FilePath = str | os.PathLike[str]
-_IS_ID = re.compile(ID_PATTERN).fullmatch
 
 
 class Routes(Connection[Http]):
@@ -225,7 +223,7 @@ class Routes(Connection[Http]):
 def _path(session: str, *round: str) -> str:
     """An id that passes holds nothing that could end its part of the path."""
     for name in (session, *round):
-        if not (isinstance(name, str) and _IS_ID(name)):
+        if not (isinstance(name, str) and is_id(name)):
             raise InvalidError(f"{name!r:.200} is no id. An id is text that matches {ID_PATTERN}.")
     return "/v1/sessions/" + "/rounds/".join((session, *round))
 

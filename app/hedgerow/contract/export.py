@@ -1,4 +1,4 @@
-"""The export format. `docs/export-format.md` describes it."""
+"""The export format. `docs/history.md` describes it."""
 
 from typing import Annotated, Any, Literal
 

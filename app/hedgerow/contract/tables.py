@@ -36,6 +36,7 @@ class TableOptions(BaseModel):
     delay: int | None = Field(
         None,
         ge=0,
+        le=10**9,
         description="How many further periods open before a period's outcome is known. Default: 0.",
     )
     sheet: str | None = Field(None, description="The workbook's sheet. Default: the only one that holds a table.")

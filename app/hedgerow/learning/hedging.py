@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from hedgerow.learning.jit import Array, Indexes, exact, inline
-from hedgerow.learning.numerics import LN2, TINY, awake, exp2, largest
+from hedgerow.learning.numerics import LN2, TINY, awake, exp2, largest, unretired
 from hedgerow.learning.rule import Row, State
 
 SCORE = 0
@@ -23,13 +23,16 @@ def charge(state: State, row: Row, rate: float, low: float, high: float) -> None
     sleepers = 0
     for i in range(len(scores)):
         sleepers += not awake(presence[i])
-    before = log_weight(state.prior, scores, rate, presence) if sleepers else 0.0
+    staying = row.work[0]
+    if sleepers:
+        unretired(state.prior, presence, staying)
+    before = log_weight(state.prior, scores, rate, staying) if sleepers else 0.0
     unit = 1 / (high - low)
     for i in range(len(scores)):
         loss = (row.losses[i] - low) * unit
         scores[i] -= loss if awake(presence[i]) else 0.0
     if sleepers:
-        change = log_weight(state.prior, scores, rate, presence) - before
+        change = log_weight(state.prior, scores, rate, staying) - before
         for i in range(len(scores)):
             scores[i] += 0.0 if awake(presence[i]) else change
 

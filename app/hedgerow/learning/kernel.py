@@ -89,6 +89,14 @@ def _outside_range(row: Row) -> bool:
 
 
 @inline
+def _anyone_left(prior: Array, presence: Array) -> bool:
+    left = 0
+    for i in range(len(prior)):
+        left += awake(presence[i]) & (prior[i] > 0)
+    return left > 0
+
+
+@inline
 def _known(outcome: Array) -> bool:
     for i in range(len(outcome)):  # noqa: SIM110 - numba has no generator expressions
         if awake(outcome[i]):
@@ -176,9 +184,10 @@ def _specialise(moves: Moves, algorithm: Algorithm) -> Kernel:
                         expected_sum += expected
                         baseline_sum += baseline
                         if kind == SETTLE:
-                            if linearised:
-                                linearise(row)
-                            update(state, row)
+                            if _anyone_left(prior, part[0]):
+                                if linearised:
+                                    linearise(row)
+                                update(state, row)
                             kept = _view(
                                 part, outcome, learned[r, lane], work, settings, level, notes, memo, position, size
                             )  # fmt: skip

@@ -19,7 +19,7 @@ SNAPSHOT_VERSION = 1
 _ONE_ROW = np.array([0, 1])
 _OPEN = np.array([kernel.OPEN])
 _SETTLE = np.array([kernel.SETTLE, kernel.STAND])
-_JUDGE = np.array([kernel.SCORE, kernel.STAND])
+_JUDGE = np.array([kernel.STAND, kernel.SCORE])
 _ACCOUNT = np.array([kernel.ACCOUNT])
 _STAND = np.array([kernel.STAND])
 _NO_OUTCOME = np.full((1, 1), np.nan)
@@ -111,6 +111,7 @@ class Learner:
     def judge(self, predictions: Array, outcomes: Array, served: Array) -> list[float]:
         """What `settle` gives, for a round that is scored but neither learned from nor counted."""
         scratch = self.copy()
+        # Weighed first, since counting the round again would move a rate that depends on the rounds so far.
         scratch.play(_JUDGE, (_starts(served), predictions, outcomes, served, served))
         return scratch._verdict()
 
@@ -147,9 +148,9 @@ class Learner:
         self._everyone[..., expert] = np.nan
 
     def recall(self, expert: int) -> None:
-        """Brings a retired expert back. It has been asleep, and has the mean prior again."""
-        prior = self.memory.prior
-        prior[expert] = prior[prior > 0].mean()
+        """Brings a retired expert back, as one that has been asleep. One that joined later gets the mean prior."""
+        prior, given = self.memory.prior, self.setup.prior
+        prior[expert] = given[expert] if expert < len(given) else prior[prior > 0].mean()
         self._everyone[..., expert] = 1 / self.task.width
 
     def _welcome(self, newcomers: Indexes) -> None:

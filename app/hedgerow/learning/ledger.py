@@ -73,16 +73,23 @@ def account(fee: float, book: Array, row: Row) -> None:
 
 @inline
 def _book(fee: float, book: Array, action: Array, presence: Array, outcome: Array, shares: Array) -> None:
-    count, frozen = 0, 0.0
+    count, frozen, held, allotted, drifted = 0, 0.0, 0.0, 0.0, False
     for i in range(len(shares)):
         count += awake(presence[i])
         frozen += 0.0 if awake(presence[i]) else book[_at(i, EVEN)]
         book[_at(i, GAIN)] = min((1 + book[_at(i, GAIN)]) * relative(outcome, i), 1e250) - 1
+        if awake(presence[i]):
+            allotted += action[i]
+        elif action[i] > 0:
+            held += book[_at(i, LEARNER)]
+            drifted |= book[_at(i, LEARNER)] != action[i]
+    # A round opened early was served from holdings that have since drifted, and a suspended one cannot be traded.
+    scale = max(1 - held, 0.0) / allotted if drifted and allotted > 0 else 1.0
     book[PERIODS] += 1
     for strategy in range(len(STRATEGIES)):
         for i in range(len(shares)):
             if strategy == LEARNER:
-                shares[i] = action[i]
+                shares[i] = action[i] * scale if awake(presence[i]) else book[_at(i, LEARNER)] * (action[i] > 0)
             elif awake(presence[i]) and (strategy == EVEN or book[PERIODS] == 1):
                 shares[i] = max(1 - frozen, 0.0) / count
             else:

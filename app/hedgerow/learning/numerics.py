@@ -47,6 +47,13 @@ def awake(prediction: float) -> bool:
 
 
 @inline
+def unretired(prior: Array, presence: Array, out: Array) -> None:
+    """`presence` without those who retired while the round was open, and so have no weight to share."""
+    for i in range(len(prior)):
+        out[i] = presence[i] if prior[i] > 0 else math.nan
+
+
+@inline
 def fill(values: Array, value: float) -> None:
     for i in range(len(values)):
         values[i] = value

@@ -2,7 +2,6 @@
 
 import secrets
 from collections import Counter
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,7 @@ class Setup:
     def is_compiled(self) -> bool:
         return (self.task.name, self.algorithm.name) in kernel.compiled
 
-    @cached_property
+    @property
     def kernel(self) -> kernel.Kernel:
         return kernel.kernel_for(self.task.name, self.task.moves, self.algorithm)
 

@@ -82,6 +82,11 @@ class Task(ABC):
     def action_size(self, experts: int) -> int:
         return self.width
 
+    def check_enough(self, experts: int) -> None:
+        """Refuses to go on with only so many experts."""
+        if not experts:
+            raise InvalidError("This is the only expert left. Add another first, or delete the session.")
+
     def choices(self, experts: int) -> int:
         """How many labels or experts the action is an index into; 0 where it is no index."""
         return 0

@@ -6,13 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from hedgerow.contract import answers, requests
 from hedgerow.contract.backtests import Backtest, BacktestOptions
 from hedgerow.contract.frames import plain_options, table_file
 from hedgerow.contract.plain import Layout, needs_session, plain_body
-from hedgerow.errors import InvalidError, explain
+from hedgerow.errors import parse
 from hedgerow.sessions import correcting, opening, settling, views
 from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.round import SETTLED, Checkpoint, Round
@@ -131,7 +131,4 @@ class MemoryRecord:
 
 
 def _parse(model: type[Body], layout: Layout | None = None, /, **fields: Any) -> Body:
-    try:
-        return model.model_validate(plain_body(fields, layout))
-    except ValidationError as error:
-        raise InvalidError(explain(error)) from None
+    return parse(model, plain_body(fields, layout))

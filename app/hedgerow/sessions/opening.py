@@ -68,8 +68,7 @@ def retire_expert(session: Session, _: None, name: str) -> Reply:
         raise NotFoundError(f"There is no expert {name!r}; the nearest is {session.roster.nearest(name)!r}.")
     if name in session.roster.retired:
         return 200, views.session_view(session)
-    if len(session.roster.active) == 1:
-        raise InvalidError(f"{name!r} is the only expert left. Add another first, or delete the session.")
+    session.learner.task.check_enough(len(session.roster.active) - 1)
     return 200, _change(session, name, joins=False)
 
 

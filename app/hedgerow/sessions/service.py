@@ -21,7 +21,7 @@ from hedgerow.sessions.workspace import Action, ColdError, HeldError, Step, Work
 from hedgerow.storage.database import READERS, Database
 from hedgerow.storage.health import Health
 from hedgerow.storage.store import Store
-from hedgerow.storage.writer import GROUP_WEIGHT, Writer
+from hedgerow.storage.writer import Writer
 
 WAIT_FOR_SESSION = 20.0
 """Seconds that a write waits for a session that long work holds."""
@@ -60,18 +60,17 @@ class Service:
         if type(result) is tuple:
             return result
         if not isinstance(result, HedgerowError):
-            (result,) = await self.write_all([step])
+            (result,) = await self.write_some([step])
         if isinstance(result, HedgerowError):
             raise result
         return result
 
-    async def write_all(self, steps: list[Step]) -> list[Reply | HedgerowError]:
-        """Applies the steps in order. One that is refused does not stop the rest."""
+    async def write_some(self, steps: list[Step]) -> list[Reply | HedgerowError]:
+        """Applies the first steps in order, as many as make one job, and gives their results."""
         results: list[Any] = []
-        while len(results) < len(steps):
-            some = steps[len(results) : len(results) + GROUP_WEIGHT]
-            replay = next((place for place, step in enumerate(some) if step[2] is correcting.correct), len(some))
-            results += await self.writer.submit(some[:replay], replay) if replay else [SettledError()]
+        while not results:
+            replay = next((place for place, step in enumerate(steps) if step[2] is correcting.correct), len(steps))
+            results = await self.writer.submit(steps[:replay], replay) if replay else [SettledError()]
             if not isinstance(results[-1], tuple | HedgerowError):
                 detour = results.pop()
                 results += await self._detour(detour, steps[len(results)])
@@ -125,14 +124,13 @@ class Service:
             await lease.hide()
 
     @asynccontextmanager
-    async def long_job(self) -> AsyncIterator[None]:
-        """A turn for work on a table or an export."""
+    async def long_job(self) -> AsyncIterator[asyncio.Semaphore]:
+        """Admits work on a file. It then takes a turn, but not while a slow client is still sending."""
         if self._long_jobs >= limits.LONG_JOBS:
             raise UnavailableError(f"{limits.LONG_JOBS} uploads, backtests and exports are under way. Retry shortly.")
         self._long_jobs += 1
         try:
-            async with self._turns:
-                yield
+            yield self._turns
         finally:
             self._long_jobs -= 1
 

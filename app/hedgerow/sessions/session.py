@@ -94,6 +94,11 @@ class Session:
 def content_of(request: NewSession) -> dict[str, Any]:
     """What a retry must repeat: the fields as parsed, with no defaults, and the experts in any order."""
     content = request.model_dump(exclude_none=True, exclude={"id", "op", "session"})
+    # Python takes True for 1, and JSON writers refuse whole numbers past 64 bits.
+    if request.params:
+        content["params"] = {name: repr(value).removesuffix(".0") for name, value in request.params.items()}
+    if request.labels:
+        content["labels"] = [repr(label).removesuffix(".0") for label in request.labels]
     return {**content, "experts": sorted(request.experts)}
 
 

@@ -1,11 +1,12 @@
 """Learning from a table of past rounds, exactly as if they had been played live: all of it or none."""
 
 import hashlib
+import re
 import time
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date
+from datetime import datetime
 from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ class Upload:
             raise InvalidError(f"The table has {len(tables)} series, and a session learns one. Upload each to its own.")
         if options.gains and "gains" not in task.settled_with:
             raise InvalidError(f"gains: a {task.name} session is not settled with gains.")
+        if task.fields.get("gain_range") and not options.gains:
+            raise InvalidError("gains: the session has a gain_range, but the table would be read as losses. Set gains.")
         table = replace(tables[0], outcomes=0 - tables[0].outcomes) if options.gains else tables[0]
         self.task, self.course = task, Course.of(table, task, options.confirm)
         self.reading: Reading = reading
@@ -119,7 +122,7 @@ def _ids(session: Session, course: Course) -> list[str]:
         for row in record.store.rounds_by_id([(record.key, name) for name in ids[start : start + 10_000]]):
             raise ConflictError(f"The session already has a round {row[2]!r}. Upload only the rows that are new.")
     latest = record.at(session.opened - 1).id
-    if (_day(ids[0]) or date.max) < (_day(latest) or date.min):
+    if _is_before(ids[0], latest):
         raise ConflictError(
             f"The table starts at {ids[0]}, before the session's latest round, {latest}, so it would be learned out "
             "of order. Upload it to a new session."
@@ -127,11 +130,19 @@ def _ids(session: Session, course: Course) -> list[str]:
     return ids
 
 
-def _day(round_id: str) -> date | None:
+def _is_before(round_id: str, other: str) -> bool:
+    """False unless both ids are times that can be compared."""
     try:
-        return date.fromisoformat(round_id[:10]) if round_id[4:5] == "-" else None
-    except ValueError:
-        return None
+        return bool(_time(round_id) < _time(other))
+    except (TypeError, ValueError):
+        return False
+
+
+def _time(round_id: str) -> Any:
+    """A number or a moment, from the ids that tables give: 17, 2020Q2, 2020-05, a day, or a time of day."""
+    text = re.sub(r"[+@]\d+$", "", round_id)
+    text = re.sub(r"^(\d{4})Q([1-4])$", lambda quarter: f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}", text)
+    return datetime.fromisoformat(text + "-01" * (len(text) == 7)) if text[4:5] == "-" else float(text)
 
 
 def _newcomers(session: Session, course: Course, opening: Indexes) -> list[Change]:

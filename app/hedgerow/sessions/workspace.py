@@ -25,6 +25,8 @@ Chore = Callable[[Store], Any]
 
 CACHE_BYTES = 64 * 2**20
 _KEPT_ROUNDS = 64
+_EXPERTS_A_JOB = 200_000
+"""Summed over its steps. A job on wide sessions ends early, so that other sessions get their turn."""
 
 
 class DetourError(Exception):
@@ -103,10 +105,14 @@ class Workspace:
 
     def _steps(self, store: Store, used: dict[str, Session], steps: list[Step]) -> list[Reply | Exception]:
         results: list[Reply | Exception] = []
+        experts = 0
         for name, round_id, action, request in steps:
+            if experts > _EXPERTS_A_JOB:
+                break
             session = used.get(name)
             try:
                 if session is not None:
+                    experts += session.learner.experts
                     if record_of(session).is_held:
                         raise HeldError
                     if not session.learner.setup.is_compiled:

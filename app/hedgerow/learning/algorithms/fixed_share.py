@@ -10,18 +10,21 @@ from pydantic import Field
 
 from hedgerow.learning.hedging import log_experts, mixability_gap
 from hedgerow.learning.jit import inline
-from hedgerow.learning.numerics import LN2, TINY, awake, exp2, largest, normalise
+from hedgerow.learning.numerics import LN2, TINY, awake, exp2, largest, normalise, unretired
 from hedgerow.learning.rule import FULL_INFORMATION, Algorithm, Params, Row, State
+from hedgerow.limits import MAGNITUDE
 
 ETA, ALPHA = range(2)
 GAP, ROWS = range(2)
+_LEAST_SHARE = 1e-200
+"""Stands in for an α of 0, so that no weight underflows for good."""
 FAVOUR = 0
 """An expert's weight over its prior."""
 
 
 class Parameters(Params):
-    eta: float | None = Field(None, ge=1e-100, le=1e100, description="The rate, for each unit of loss.")
-    alpha: float | None = Field(None, ge=1e-12, le=1, description="The share of weight spread after a row.")
+    eta: float | None = Field(None, ge=1 / MAGNITUDE, le=MAGNITUDE, description="The rate, for each unit of loss.")
+    alpha: float | None = Field(None, ge=0, le=1, description="The share of weight spread after a row.")
 
 
 @inline
@@ -42,7 +45,8 @@ def weigh(state: State, row: Row) -> None:
 
 @inline
 def update(state: State, row: Row) -> None:
-    favour, presence = state.cells[FAVOUR], row.predictions[0]
+    favour, presence = state.cells[FAVOUR], row.work[1]
+    unretired(state.prior, row.predictions[0], presence)
     state.shared[ROWS] += 1
     state.shared[GAP] += mixability_gap(row, rate(state))
     doublings, top = min(rate(state) / LN2, 1 / TINY), largest(row.regrets, presence)
@@ -52,7 +56,7 @@ def update(state: State, row: Row) -> None:
         before += share * favour[i]
         favour[i] *= exp2(doublings * (row.regrets[i] - top)) if awake(presence[i]) else 1.0
         after += share * favour[i]
-    alpha = state.params[ALPHA] if state.params[ALPHA] > 0 else 1 / (state.shared[ROWS] + 1)
+    alpha = max(state.params[ALPHA], _LEAST_SHARE) if state.params[ALPHA] >= 0 else 1 / (state.shared[ROWS] + 1)
     for i in range(len(favour)):
         kept = favour[i] * (before / after) if awake(presence[i]) else favour[i]
         favour[i] = (1 - alpha) * kept + alpha

@@ -124,14 +124,18 @@ class Portfolio(Picking):
 
     def __init__(self, spec: LearnerSpec) -> None:
         fields = {"fee": spec.fee or 0.0, "max_share": spec.max_share or 1.0, "inertia": spec.inertia or 0.0}
-        if fields["max_share"] * len(spec.experts) < 1 - ROUNDING:
-            raise InvalidError(
-                f"max_share: {len(spec.experts)} assets cannot hold all the wealth at that cap. "
-                f"Use at least {1 / len(spec.experts):g}, or add an asset for cash."
-            )
         if fields["max_share"] < 1 or fields["inertia"]:
             self.no_guarantee = "With max_share or inertia, the action is not the rule's own."
         self.configure(spec, fields, list(fields.values()))
+        self.check_enough(len(spec.experts))
+
+    def check_enough(self, experts: int) -> None:
+        super().check_enough(experts)
+        if self.fields["max_share"] * experts < 1 - ROUNDING:
+            raise InvalidError(
+                f"max_share: {experts} assets cannot hold all the wealth at that cap. "
+                f"Use at least {1 / experts:g}, or add an asset for cash."
+            )
 
     def action_size(self, experts: int) -> int:
         return experts
@@ -154,6 +158,7 @@ class Portfolio(Picking):
         odd = (
             (highest < PLAUSIBLE[0]) | (lowest > PLAUSIBLE[1]) | ((beside_cash > 1e-6) & (beside_cash < LARGEST_RETURN))
         )
+        odd &= (highest > 0) | (np.count_nonzero(outcomes == 0, axis=1) > 1)  # The one asset priced may well fail.
         if odd.any() and not confirmed:
             row = odd.argmax()
             raise RowError(
