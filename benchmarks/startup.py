@@ -59,7 +59,7 @@ def main():
     print_table(["Process", "Seconds", "Over its baseline"], rows)
     print_table(
         ["Idle server", "MB"],
-        [[name.replace("First", "After a"), f"{first_round(*how)[1]:.0f}"] for name, how in list(starts.items())[1:]],
+        [[name.replace("First", "After one"), f"{first_round(*how)[1]:.0f}"] for name, how in list(starts.items())[1:]],
     )
 
 

@@ -17,7 +17,8 @@ def main():
                 "Hedgerow, all on one session": partial(load, hedgerow, sessions=1),
                 "Hedgerow, `forecast` with `auto`": partial(load, hedgerow, "f", task="forecast"),
                 "Hedgerow, batches of 500": partial(load, hedgerow, batch=500),
-            }
+            },
+            turns=5,
         )
         one = in_turns({name: partial(load, server, connections=1, seconds=2) for name, server in servers.items()})
     for heading, loads in (("32 connections", many), ("One connection", one)):

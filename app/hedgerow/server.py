@@ -113,7 +113,9 @@ def _build(settings: Settings, database: Database, api_key: str | None) -> ASGIA
     # Long work in a thread must hand the interpreter back to live rounds quickly.
     sys.setswitchinterval(0.001)
     kernel.precompile = Compiler()
+    # Sessions pass through the cache and hold no cycles, so the default would search them often for nothing.
     gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
     return app
 
 

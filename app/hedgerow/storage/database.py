@@ -168,7 +168,7 @@ class SQLite(Database):
                     self.disconnect()
 
 
-_SQLITE_TUNING = "cache_size=-32768", "wal_autocheckpoint=4096", "journal_size_limit=67108864"
+_SQLITE_TUNING = "cache_size=-8192", "wal_autocheckpoint=4096", "journal_size_limit=67108864"
 
 
 def connect(address: str) -> Database:
