@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -101,7 +100,3 @@ def print_table(heading, rows):
     for row in itertools.chain([heading, ["---"] * len(heading)], rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
     print()
-
-
-def shared_data():
-    return Path(os.environ.get("DATA", DATA))

@@ -5,13 +5,13 @@ import time
 from functools import partial
 
 from benchmarks.harness import (
+    DATA,
     EXPERTS,
     create_sessions,
     in_turns,
     megabytes,
     print_table,
     process_seconds,
-    shared_data,
     unstarted,
 )  # fmt: skip
 
@@ -44,7 +44,7 @@ def main():
         {
             "`import numba`": partial(process_seconds, "-c", "import numba"),
             "`hedgerow backtest power_price_de.csv`": partial(
-                process_seconds, "-m", "hedgerow", "backtest", shared_data() / "power_price_de.csv"
+                process_seconds, "-m", "hedgerow", "backtest", DATA / "power_price_de.csv"
             ),
         },
         {

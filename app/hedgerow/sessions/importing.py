@@ -12,16 +12,16 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from hedgerow import limits
 from hedgerow.contract.export import FORMAT, VERSION, ExportedRound, ExportedSession
 from hedgerow.contract.requests import Settlement
-from hedgerow.errors import ConflictError, InvalidError, explain
+from hedgerow.errors import ConflictError, InvalidError, Model, explain
 from hedgerow.learning import kernel
 from hedgerow.learning.jit import Array
 from hedgerow.learning.learner import SNAPSHOT_VERSION, Learner
@@ -37,7 +37,6 @@ from hedgerow.storage.database import Database
 from hedgerow.storage.store import Row, Store
 
 _LONGEST_LINE = 256 * 2**20
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Import:

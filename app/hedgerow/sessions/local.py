@@ -4,21 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
-
-from pydantic import BaseModel
+from typing import Any
 
 from hedgerow.contract import answers, requests
 from hedgerow.contract.backtests import Backtest, BacktestOptions
 from hedgerow.contract.frames import plain_options, table_file
 from hedgerow.contract.plain import Layout, needs_session, plain_body
-from hedgerow.errors import parse
+from hedgerow.errors import Model, parse
 from hedgerow.sessions import correcting, opening, settling, views
 from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.round import SETTLED, Checkpoint, Round
 from hedgerow.sessions.session import Session
-
-Body = TypeVar("Body", bound=BaseModel)
 
 
 class Learner:
@@ -75,7 +71,7 @@ class Learner:
         query = _parse(requests.ReportQuery, last=last, hindsight=hindsight)
         return answers.Report(**session_report(self._session, query.last, query.hindsight))
 
-    def _read(self, model: type[Body], /, **fields: Any) -> Body:
+    def _read(self, model: type[Model], /, **fields: Any) -> Model:
         layout = Layout.of(views.session_view(self._session)) if needs_session(fields) else None
         return _parse(model, layout, **fields)
 
@@ -130,5 +126,5 @@ class MemoryRecord:
         self._checkpoints[checkpoint.position] = checkpoint
 
 
-def _parse(model: type[Body], layout: Layout | None = None, /, **fields: Any) -> Body:
+def _parse(model: type[Model], layout: Layout | None = None, /, **fields: Any) -> Model:
     return parse(model, plain_body(fields, layout))

@@ -14,7 +14,7 @@ from hedgerow.learning.tape import Tape, resize
 from hedgerow.sessions.exporting import pages
 from hedgerow.sessions.round import SETTLED, STATUSES, Round
 from hedgerow.sessions.session import Session
-from hedgerow.sessions.settling import arrays
+from hedgerow.sessions.views import arrays
 
 
 def write_record(session: Session, path: Path, format: str) -> None:

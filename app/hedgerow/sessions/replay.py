@@ -12,7 +12,8 @@ from hedgerow.learning.learner import Learner, resize_served
 from hedgerow.learning.tape import Tape
 from hedgerow.sessions.round import CHECKPOINT_EVERY, SETTLED, VOID, Checkpoint, Round
 from hedgerow.sessions.session import Session, apply_changes, roster_after
-from hedgerow.sessions.settling import arrays, learned_outcomes
+from hedgerow.sessions.settling import learned_outcomes
+from hedgerow.sessions.views import arrays
 
 _VOID = KINDS - 1
 

@@ -56,11 +56,7 @@ class Service:
             service._readers.shutdown(cancel_futures=True)
 
     async def write(self, step: Step) -> Reply:
-        (result,) = [None] if step[2] is correcting.correct else await self.writer.submit([step])
-        if type(result) is tuple:
-            return result
-        if not isinstance(result, HedgerowError):
-            (result,) = await self.write_some([step])
+        (result,) = await self.write_some([step])
         if isinstance(result, HedgerowError):
             raise result
         return result

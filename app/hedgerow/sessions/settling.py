@@ -8,7 +8,6 @@ from hedgerow.contract.requests import PartialSettlement, Settlement
 from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.learning.jit import Array
 from hedgerow.learning.learner import Learner
-from hedgerow.learning.tape import resize
 from hedgerow.learning.task import BLOCK, GAINS, RowError
 from hedgerow.sessions import views
 from hedgerow.sessions.round import OPEN, SETTLED, VOID, Round
@@ -72,7 +71,7 @@ def read_outcomes(session: Session, round: Round, request: Settlement) -> tuple[
     given, form = task.given(request)
     form |= round.form & ~GAINS
     try:
-        outcomes = task.read_outcome(given, *arrays(learner, round), form, session.roster)
+        outcomes = task.read_outcome(given, *views.arrays(learner, round), form, session.roster)
         task.check_outcomes(outcomes, request.confirm)
     except RowError as error:
         raise word(session, error) from None
@@ -82,14 +81,6 @@ def read_outcomes(session: Session, round: Round, request: Settlement) -> tuple[
 def word(session: Session, error: RowError) -> InvalidError:
     field = session.learner.task.settled_with[0]
     return error.worded(session.roster.names, f"{field}, row {error.row + 1}" if error.row else field)
-
-
-def arrays(learner: Learner, round: Round) -> tuple[Array, Array]:
-    """What the round was given and served with, as wide as the learner."""
-    experts = round.predictions.shape[2]
-    if experts == learner.experts:
-        return round.predictions, round.served
-    return resize(round.predictions, learner.experts), learner.fit(round.served, experts)
 
 
 def learned_outcomes(learner: Learner, round: Round) -> Array:
@@ -105,7 +96,7 @@ def same_outcomes(learner: Learner, stored: Array, sent: Array) -> bool:
 
 def _learn(session: Session, round: Round, outcomes: Array, form: int) -> Reply:
     learner = session.learner
-    predictions, served = arrays(learner, round)
+    predictions, served = views.arrays(learner, round)
     replayed = served if round.replayed is None else learner.fit(round.replayed, round.experts)
     try:
         verdict = views.without_retired(session, learner.settle(predictions, outcomes, served, replayed))
@@ -126,7 +117,7 @@ def _close(session: Session, round: Round, status: int) -> None:
     session.pending -= 1
     learner = session.learner
     while learner.task.keeps_ledger and session.booked == round.number and round.status != OPEN:
-        predictions, served = arrays(learner, round)
+        predictions, served = views.arrays(learner, round)
         learner.account(predictions, learned_outcomes(learner, round), served)
         session.booked += 1
         if session.booked < session.opened:

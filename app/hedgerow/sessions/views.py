@@ -133,7 +133,7 @@ def verdict_of(session: Session, round: Round, revision: Revision) -> Sequence[f
     if revision.verdict is not None:
         return revision.verdict
     learner = session.learner
-    predictions, served = resize(round.predictions, learner.experts), learner.fit(round.served, round.experts)
+    predictions, served = arrays(learner, round)
     return without_retired(session, learner.judge(predictions, fit_outcomes(learner, revision.outcomes), served))
 
 
@@ -141,6 +141,14 @@ def without_retired(session: Session, verdict: list[float]) -> list[float]:
     for name in session.roster.retired:
         verdict[session.roster.places[name] - session.learner.experts] = np.nan
     return verdict
+
+
+def arrays(learner: Learner, round: Round) -> tuple[Array, Array]:
+    """What the round was given and served with, as wide as the learner."""
+    experts = round.predictions.shape[2]
+    if experts == learner.experts:
+        return round.predictions, round.served
+    return resize(round.predictions, learner.experts), learner.fit(round.served, experts)
 
 
 def fit_outcomes(learner: Learner, outcomes: Array) -> Array:
