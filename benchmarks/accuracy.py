@@ -1,4 +1,4 @@
-"""How accurate `auto` and the prediction intervals are, as the Markdown tables of docs/accuracy.md.
+"""How accurate `auto` and the prediction intervals are, as the Markdown tables of docs/reference/accuracy.md.
 
     python -m benchmarks.accuracy [DATA_FOLDER]
 

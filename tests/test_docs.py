@@ -61,7 +61,7 @@ def run(name, text, folder, url):
     )
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks_of(page.read_text())]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if blocks_of(page.read_text())]
 
 
 @pytest.fixture(scope="module")

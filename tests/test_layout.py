@@ -36,6 +36,16 @@ LAYERS = [
 ]
 
 
+TASK_PARTS = {"reading": "history", "rivals": "history", "display": "dashboard"}
+"""The modules of a task's package that belong to a higher layer."""
+
+
+def layer_of(module):
+    """For the parts of a name below `hedgerow`."""
+    is_part = module[0] == "tasks" and len(module) > 2 and module[1] in TASKS and module[2] in TASK_PARTS
+    return LAYERS.index(TASK_PARTS[module[2]] if is_part else module[0])
+
+
 def imports_of(tree):
     """Every one, those inside functions and those for type checkers too."""
     for node in ast.walk(tree):
@@ -58,10 +68,10 @@ def test_the_table_of_algorithms_is_the_code_s():
 
 def test_imports_point_one_way():
     for path, tree in SOURCES.items():
-        layer = LAYERS.index(path.parts[0].removesuffix(".py"))
+        layer = layer_of(path.with_suffix("").parts)
         for name in imports_of(tree):
             if name.startswith("hedgerow."):
-                assert LAYERS.index(name.split(".")[1]) <= layer, f"{path} imports {name}"
+                assert layer_of(name.split(".")[1:]) <= layer, f"{path} imports {name}"
 
 
 def test_the_engine_is_private_and_learning_is_numerics():

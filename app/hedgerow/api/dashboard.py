@@ -21,12 +21,12 @@ from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.requests import SessionQuery
 from hedgerow.contract.steering import WhatIfOptions
 from hedgerow.dashboard import answers
+from hedgerow.dashboard.display import display_of
 from hedgerow.dashboard.pages.backtest import backtest_result
 from hedgerow.dashboard.pages.experts import experts_csv
 from hedgerow.dashboard.pages.sessions import PAGE, sessions_page
 from hedgerow.dashboard.pages.shell import PLOTLY_STYLES, STATIC, plotly_folder, shell
 from hedgerow.dashboard.pages.templates import render
-from hedgerow.dashboard.tasks import display_of
 from hedgerow.errors import NotFoundError, UnauthorizedError
 from hedgerow.sessions import listing
 from hedgerow.sessions.session import Session

@@ -4,12 +4,12 @@ from hedgerow import limits
 from hedgerow.contract.panels import Grouping, RecordQuery
 from hedgerow.contract.requests import ReportQuery, RoundQuery
 from hedgerow.contract.steering import NoticeQuery
+from hedgerow.dashboard.display import figures_of
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.pages.panels import DRAWN_ROWS, Panel, panel_figures
 from hedgerow.dashboard.pages.session import Overview, panel_page, session_page
 from hedgerow.dashboard.samples import of_session
-from hedgerow.dashboard.tasks import figures_of
 from hedgerow.sessions.attention.notices import list_notices
 from hedgerow.sessions.listing import list_rounds
 from hedgerow.sessions.reporting import answer_report, describe

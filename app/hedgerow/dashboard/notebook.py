@@ -5,11 +5,11 @@ from plotly import graph_objects
 
 from hedgerow.client import Client
 from hedgerow.dashboard import answers
+from hedgerow.dashboard.display import display_of, figures_of
 from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.pages.panels import record_figure
 from hedgerow.dashboard.samples import leads_of, of_backtest
-from hedgerow.dashboard.tasks import display_of, figures_of
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest import BacktestRun, PanelRun
 from hedgerow.sessions.local import Learner

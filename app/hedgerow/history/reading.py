@@ -13,8 +13,8 @@ from hedgerow.history.panels import Forecasts, Layout, Outcomes, last_values, ou
 from hedgerow.history.panels.forecasts import forecasts_of, is_panel, open_forecasts
 from hedgerow.history.tables import Table
 from hedgerow.history.tables.grid import quoted
+from hedgerow.history.tables.reader import Source
 from hedgerow.history.tables.tasks import reader_for
-from hedgerow.history.tables.tasks.base import Source
 
 _ABOUT_OUTCOMES = {"outcome", "time_format", "timezone", "decimal", "encoding", "missing"}
 

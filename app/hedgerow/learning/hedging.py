@@ -1,7 +1,7 @@
 """What the rules with exponential weights share: weight ∝ prior·exp(rate·score).
 
-They keep each expert's score and not its weight, so that no expert underflows for good. `docs/guarantees.md` has the
-proof behind `mix_regret`, on which all their bounds rest.
+They keep each expert's score and not its weight, so that no expert underflows for good. `docs/reference/guarantees.md`
+has the proof behind `mix_regret`, on which all their bounds rest.
 """
 
 import math

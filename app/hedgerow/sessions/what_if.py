@@ -11,8 +11,8 @@ from hedgerow import limits
 from hedgerow.contract.steering import Rule, WhatIfOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.backtest.ranking import gains_over
+from hedgerow.history.backtest.rivals import judge_for
 from hedgerow.history.backtest.significance import diebold_mariano
-from hedgerow.history.backtest.tasks import judge_for
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.results import Served, Totals

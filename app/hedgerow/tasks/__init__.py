@@ -1,20 +1,34 @@
-"""What each task takes and answers: bodies to arrays, and the engine's results to answers and reports.
+"""One package a task, which is found by itself. Whatever differs between tasks is asked of it.
 
-Whatever differs between tasks is asked of a `Task`. Their numerics are in `hedgerow.learning.tasks`.
+A package holds its `Task`, which turns bodies into arrays and results into answers. Its modules `reading`, `rivals` and
+`display` serve tables, backtests and the dashboard, and are loaded only by those. Its numerics are in
+`hedgerow.learning.tasks`, and the shapes of its bodies in `hedgerow.contract`.
 """
 
-from hedgerow.tasks.bandit import Bandit
-from hedgerow.tasks.base import Task
-from hedgerow.tasks.choice import Choice
-from hedgerow.tasks.forecast import Forecast
-from hedgerow.tasks.portfolio import Portfolio
-from hedgerow.tasks.positions import Positions
-from hedgerow.tasks.probability import Probability
-from hedgerow.tasks.quantiles import Quantiles
-from hedgerow.tasks.vote import Vote
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any
 
-__all__ = ["TASKS", "Task"]
+from hedgerow.tasks.base import Task
+
+__all__ = ["TASKS", "Task", "part_of"]
+
+
+def _subclass_in(module: str, base: type) -> Any:
+    """The one subclass of `base` that a module defines."""
+    defined = (value for value in vars(import_module(module)).values() if isinstance(value, type))
+    (found,) = (value for value in defined if value.__module__ == module and issubclass(value, base))
+    return found
+
+
+@cache
+def part_of(task: type[Task], module: str, base: type) -> Any:
+    return _subclass_in(f"{task.__module__}.{module}", base)
+
 
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Vote, Choice, Forecast, Probability, Quantiles, Portfolio, Positions, Bandit)
+    package.name: _subclass_in(f"{__name__}.{package.name}", Task)
+    for package in iter_modules(__path__)
+    if package.ispkg
 }

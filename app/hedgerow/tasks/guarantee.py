@@ -1,4 +1,4 @@
-"""What an algorithm's theorem says of the rounds so far. `docs/guarantees.md` explains it."""
+"""What an algorithm's theorem says of the rounds so far. `docs/reference/guarantees.md` explains it."""
 
 from collections.abc import Sequence
 from typing import Any

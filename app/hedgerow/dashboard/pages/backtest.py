@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.dashboard import samples
+from hedgerow.dashboard.display import display_of, figures_of
 from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures
 from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.pages.experts import MOST_LISTED, expert_table
 from hedgerow.dashboard.pages.panels import losing_most, record_figure
 from hedgerow.dashboard.pages.templates import render
-from hedgerow.dashboard.tasks import display_of, figures_of
 from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, margin
 from hedgerow.dashboard.wording import count
 

@@ -4,8 +4,8 @@ import csv
 import io
 from typing import NamedTuple
 
+from hedgerow.dashboard.display import Column, Display
 from hedgerow.dashboard.history import Json, best_expert
-from hedgerow.dashboard.tasks.display import Column, Display
 from hedgerow.history.writing import texts
 
 MOST_LISTED = 500

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from hedgerow.dashboard.display import panel_display_of
 from hedgerow.dashboard.figures.panels import horizon_figures, series_figure
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import Json
-from hedgerow.dashboard.tasks import panel_display_of
 
 DRAWN_ROWS = 1_000
 """Of one series' record, the latest."""

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from hedgerow.dashboard.display import display_of
 from hedgerow.dashboard.figures.panels import horizon_figures
 from hedgerow.dashboard.history import History, Json
 from hedgerow.dashboard.pages.experts import expert_table
 from hedgerow.dashboard.pages.panels import Panel, record_figure
 from hedgerow.dashboard.pages.templates import render
-from hedgerow.dashboard.tasks import display_of
 
 
 class Overview(NamedTuple):

@@ -1,8 +1,8 @@
 """The list of sessions."""
 
+from hedgerow.dashboard.display import display_of
 from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.pages.templates import render
-from hedgerow.dashboard.tasks import display_of
 
 PAGE = 25
 

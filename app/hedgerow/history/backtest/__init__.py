@@ -13,8 +13,8 @@ from hedgerow.history.backtest.jobs import Progress, run_jobs
 from hedgerow.history.backtest.panel import PanelRun, backtest_panel
 from hedgerow.history.backtest.plan import history_for, plan
 from hedgerow.history.backtest.ranking import Finding, Ranking
+from hedgerow.history.backtest.rivals import Judge, Rival, judge_for
 from hedgerow.history.backtest.saving import save
-from hedgerow.history.backtest.tasks import Judge, Rival, judge_for
 from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.reading import PanelHistory
 from hedgerow.history.table_rounds import TableRounds, as_told, locate

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from hedgerow.history.backtest.ranking import Finding, Ranking, gains_over
-from hedgerow.history.backtest.tasks import MixJudge, Rival
+from hedgerow.history.backtest.rivals import Rival
 from hedgerow.history.panels import Forecasts
 from hedgerow.history.tables.periods import changes
 from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.tasks.forecast.rivals import MixJudge
 
 
 class PanelScores:

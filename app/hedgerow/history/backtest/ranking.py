@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.history.backtest.rivals import Judge, Rival
 from hedgerow.history.backtest.significance import diebold_mariano
-from hedgerow.history.backtest.tasks import Judge, Rival
 from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.table_rounds import TableRounds
 from hedgerow.learning.fields import Array, Indexes

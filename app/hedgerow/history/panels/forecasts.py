@@ -26,9 +26,9 @@ from hedgerow.history.tables.files import open_grid
 from hedgerow.history.tables.grid import Grid, check_cells, quoted
 from hedgerow.history.tables.judging import refuse_strangers
 from hedgerow.history.tables.names import expert_of
+from hedgerow.history.tables.reader import file_facts
 from hedgerow.history.tables.table import Floats, Ints
 from hedgerow.history.tables.tasks import read_values
-from hedgerow.history.tables.tasks.base import file_facts
 from hedgerow.history.tables.values import Values
 
 PANEL_TASKS = ("forecast", "quantiles")

@@ -6,9 +6,9 @@ from pathlib import Path
 from hedgerow.contract.base import Label, TaskName
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.history.tables.files import open_grid
+from hedgerow.history.tables.reader import Source
 from hedgerow.history.tables.table import Table
 from hedgerow.history.tables.tasks import reader_for
-from hedgerow.history.tables.tasks.base import Source
 
 __all__ = ["Table", "read_tables"]
 

@@ -5,7 +5,7 @@ regrets' squares, and B the largest square seen. Experts that the learner has be
 nothing, so one wild forecast slows it for good.
 
 P. Gaillard, G. Stoltz and T. van Erven, "A second-order bound with excess losses", COLT 2014. They know the range of
-the losses, and here B stands in for it. `docs/guarantees.md` carries their proof over.
+the losses, and here B stands in for it. `docs/reference/guarantees.md` carries their proof over.
 
 >>> from hedgerow import Learner
 >>> learner = Learner("forecast", ["high", "low"], algorithm="mlpol")

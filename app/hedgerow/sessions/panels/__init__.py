@@ -1,1 +1,4 @@
-"""Sessions of many series and horizons, whose rows are known by key. `docs/architecture.md` explains their storage."""
+"""Sessions of many series and horizons, whose rows are known by key.
+
+`docs/reference/architecture.md` explains their storage.
+"""

@@ -1,4 +1,4 @@
-"""How each task's table is read, and which task a table shows."""
+"""Which task a table shows."""
 
 from collections.abc import Sequence
 
@@ -11,30 +11,15 @@ from hedgerow.history.tables.columns import Roles
 from hedgerow.history.tables.grid import Grid
 from hedgerow.history.tables.labels import labels_in
 from hedgerow.history.tables.names import BOUND, level_of, suffix_of
+from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.table import Floats, is_whole
-from hedgerow.history.tables.tasks.base import Source, TaskReader
-from hedgerow.history.tables.tasks.forecast import ForecastReader
-from hedgerow.history.tables.tasks.losses import BanditReader, ChoiceReader
-from hedgerow.history.tables.tasks.portfolio import PortfolioReader
-from hedgerow.history.tables.tasks.positions import PositionsReader
-from hedgerow.history.tables.tasks.probability import ProbabilityReader
-from hedgerow.history.tables.tasks.quantiles import QuantilesReader
-from hedgerow.history.tables.tasks.vote import VoteReader
 from hedgerow.history.tables.values import Values, holds_text
+from hedgerow.tasks import TASKS, part_of
 
-READERS: dict[str, TaskReader] = {
-    reader.name: reader
-    for reader in (
-        ForecastReader(),
-        QuantilesReader(),
-        ProbabilityReader(),
-        VoteReader(),
-        ChoiceReader(),
-        BanditReader(),
-        PortfolioReader(),
-        PositionsReader(),
-    )
-}
+
+def reader_of(task: str) -> TaskReader:
+    reader: type[TaskReader] = part_of(TASKS[task], "reading", TaskReader)
+    return reader()
 
 
 def reader_for(source: Source, task: TaskName | None) -> TaskReader:
@@ -42,10 +27,10 @@ def reader_for(source: Source, task: TaskName | None) -> TaskReader:
     if source.prices or (task is None and {"asset", "position"} <= names and source.roles.outcome is None):
         if task not in (None, "positions"):
             raise InvalidError(f"prices: only a table of positions takes them apart, and this one's task is {task}.")
-        return READERS["positions"]
+        return reader_of("positions")
     if task is None and source.options.values is None:
         source.check_roles(None)
-    reader = READERS[task or ("portfolio" if source.options.values else _infer(source))]
+    reader = reader_of(task or ("portfolio" if source.options.values else _infer(source)))
     if source.options.values and not reader.takes_prices:
         raise InvalidError(f"`values` says what a table of assets holds, and this table's task is {task}.")
     return reader
@@ -62,7 +47,7 @@ def read_values(
     """The cells alone, for a reader that arranges the rows itself. It needs no column of outcomes."""
     source = Source(grid, options, labels, levels)
     source.roles = roles
-    return READERS[task or _infer(source)].values(source)
+    return reader_of(task or _infer(source)).values(source)
 
 
 def _infer(source: Source) -> TaskName:

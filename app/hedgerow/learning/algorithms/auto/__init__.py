@@ -5,7 +5,7 @@
 3. `offset` corrects the blend, as far as correcting it has paid so far.
 4. `safeguard` hands a series to the mean, the median or an expert that has clearly done better. This gives the bound.
 
-`docs/auto.md` has the reasons for the design, the proof of the bound and the weak points.
+`docs/reference/auto.md` has the reasons for the design, the proof of the bound and the weak points.
 
 >>> from hedgerow import Learner
 >>> learner = Learner("forecast", ["high", "low"])

@@ -5,7 +5,7 @@ less two standard errors. While no rival leads, the action is `auto`'s own propo
 who lead, in proportion to their leads. The own proposal takes part with no handicap, so it soon wins the series back.
 
 For a convex loss, that mix cannot raise the sum of the squared leads by more than the row's squared regrets. So no lead
-exceeds √W, where W sums those. `docs/auto.md` has the proof.
+exceeds √W, where W sums those. `docs/reference/auto.md` has the proof.
 """
 
 import math

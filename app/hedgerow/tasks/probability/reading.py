@@ -9,8 +9,8 @@ from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.judging import no_forecast, refuse_flags
 from hedgerow.history.tables.labels import as_label, infer_labels, label_finder, labels_in, read_labels
 from hedgerow.history.tables.names import suffix_of
+from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.table import Mask, is_whole
-from hedgerow.history.tables.tasks.base import Source, TaskReader
 from hedgerow.history.tables.values import Values
 
 

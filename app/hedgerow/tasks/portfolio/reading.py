@@ -9,10 +9,10 @@ from hedgerow.history.tables import prices
 from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.names import plain_name
 from hedgerow.history.tables.periods import changes
+from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.table import Floats
-from hedgerow.history.tables.tasks.base import Source, TaskReader
-from hedgerow.history.tables.tasks.losses import with_results
 from hedgerow.history.tables.values import Values
+from hedgerow.tasks.choice.reading import with_results
 
 CLOSES = "adj_close", "close"  # The first counts dividends, so it is preferred.
 OTHER_QUOTES = "open", "high", "low", "volume", "dividends", "stock_splits", "capital_gains"

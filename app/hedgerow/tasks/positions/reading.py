@@ -12,9 +12,9 @@ from hedgerow.history.tables.columns import find_column
 from hedgerow.history.tables.files import open_grid
 from hedgerow.history.tables.grid import check_cells, quoted
 from hedgerow.history.tables.periods import changes, split_periods
+from hedgerow.history.tables.reader import Source, TaskReader, describe
 from hedgerow.history.tables.table import Floats, Table
-from hedgerow.history.tables.tasks.base import Source, TaskReader, describe
-from hedgerow.history.tables.tasks.portfolio import PortfolioReader
+from hedgerow.tasks.portfolio.reading import PortfolioReader
 
 USUAL_NAMES = {
     "expert": ("expert", "strategy"),

@@ -1,29 +1,14 @@
-"""Tables that hold each expert's own result, and no column of outcomes."""
-
-from dataclasses import replace
+"""A table of every arm's result in each round. A bandit's own log is refused."""
 
 import numpy as np
 
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.table import Floats
-from hedgerow.history.tables.tasks.base import Source, TaskReader
+from hedgerow.history.tables.reader import Source, TaskReader
+from hedgerow.tasks.choice.reading import with_results
 
 NEED = "A backtest or an upload needs every arm's loss in each round, since its own draws will differ."
-
-
-def with_results(rows: Rows, results: Floats) -> Rows:
-    """`results` is [rows, experts]. The predictions only say who is awake."""
-    return replace(rows, outcomes=results, predictions=np.where(np.isnan(results), np.nan, 0.0)[:, None])
-
-
-class ChoiceReader(TaskReader):
-    name = "choice"
-    has_outcome = False
-
-    def finish(self, source: Source, rows: Rows) -> Rows:
-        return with_results(rows, rows.predictions[:, 0])
 
 
 class BanditReader(TaskReader):

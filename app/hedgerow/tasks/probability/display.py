@@ -1,18 +1,10 @@
-"""How votes for a label, and probabilities of labels, are shown."""
+"""How probabilities of labels are shown."""
 
+from hedgerow.dashboard.display import Display, RoundText, first_row, label_text, largest_shares
 from hedgerow.dashboard.figures import actions, results
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import History, Json
-from hedgerow.dashboard.tasks.display import Display, RoundText, first_row, label_text, largest_shares
-from hedgerow.dashboard.wording import percent, shorten
-
-
-class VoteDisplay(Display):
-    def action_figures(self, history: History) -> list[Figure]:
-        return [actions.votes(history)]
-
-    def round_text(self, round: Json) -> RoundText:
-        return RoundText(shorten(str(round["action"])), outcome=label_text(round.get("outcome")))
+from hedgerow.dashboard.wording import percent
 
 
 class ProbabilityDisplay(Display):

@@ -1,28 +1,11 @@
-"""The rivals of a task that picks one expert or label: the average expert, and two plain rules for votes."""
+"""The rivals of a vote: the plain majority, the commonest label and the average voter."""
 
 import numpy as np
 
-from hedgerow.history.backtest.tasks.base import Judge, Rival
-from hedgerow.history.backtest.trial import Trial
+from hedgerow.history.backtest.rivals import Rival
 from hedgerow.history.table_rounds import TableRounds
 from hedgerow.learning.fields import Array, Indexes
-from hedgerow.learning.results import Totals
-
-
-class ChoiceJudge(Judge):
-    def own_rivals(self, past: TableRounds, predictions: Array, outcomes: Array) -> tuple[Array, dict[str, Rival]]:
-        mean = np.nanmean(outcomes, axis=1, keepdims=True)
-        return np.where(np.isnan(outcomes), mean, outcomes), {"average_expert": Rival(float(mean.sum()), {})}
-
-
-class BanditJudge(ChoiceJudge):
-    def scores(self, trial: Trial) -> Totals:
-        """The table has the true losses, where a bandit has only estimates."""
-        scores, settled = trial.rounds.scores.copy(), trial.past.settles
-        losses, weights = trial.past.table.outcomes[settled], trial.rounds.served.weights[settled, 0]
-        scores["expected_loss"][settled] = np.nansum(weights * losses, axis=1)
-        scores["baseline_loss"][settled] = np.nanmean(losses, axis=1)
-        return scores
+from hedgerow.tasks.choice.rivals import ChoiceJudge
 
 
 class VoteJudge(ChoiceJudge):

@@ -6,7 +6,7 @@ from hedgerow.errors import InvalidError
 from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.judging import no_forecast
 from hedgerow.history.tables.labels import as_label, infer_labels, labels_in, read_labels
-from hedgerow.history.tables.tasks.base import Source, TaskReader
+from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.values import Values
 
 

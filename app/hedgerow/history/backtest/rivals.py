@@ -15,6 +15,7 @@ from hedgerow.history.table_rounds import TableRounds
 from hedgerow.learning import oracles
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.results import Totals
+from hedgerow.tasks import part_of
 from hedgerow.tasks.setup import Setup
 
 _SMALLEST_SHOWN = 1e-6
@@ -97,3 +98,8 @@ class Judge(ABC):
 
 def shown_weights(names: Sequence[str], weights: Array) -> dict[str, Any]:
     return {"weights": {names[i]: float(weights[i]) for i in np.flatnonzero(weights >= _SMALLEST_SHOWN).tolist()}}
+
+
+def judge_for(setup: Setup, of_gains: bool) -> Judge:
+    judge: type[Judge] = part_of(type(setup.task), "rivals", Judge)
+    return judge(setup, of_gains)

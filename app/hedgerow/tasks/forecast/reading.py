@@ -8,7 +8,7 @@ from hedgerow.history.tables.columns import LEVEL_NAMES
 from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.judging import refuse_strangers
 from hedgerow.history.tables.names import BOUND
-from hedgerow.history.tables.tasks.base import Source, TaskReader
+from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.values import Values
 
 

@@ -7,7 +7,7 @@ from hedgerow.contract.tables import round_level
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.names import BOUND, level_of
-from hedgerow.history.tables.tasks.base import Source, TaskReader
+from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.values import Values
 
 

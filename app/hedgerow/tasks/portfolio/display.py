@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from hedgerow.dashboard.display import Column, Display, RoundText, Tile, largest_shares
 from hedgerow.dashboard.figures import experts, money
 from hedgerow.dashboard.figures.money import LARGEST_LOG
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import History, Json, unbooked
-from hedgerow.dashboard.tasks.display import Column, Display, RoundText, Tile, largest_shares
 from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, margin
 from hedgerow.dashboard.wording import capital, count, number, percent, shorten
 
@@ -80,23 +80,4 @@ class PortfolioDisplay(Display):
     def expert_columns(self, report: Json, listed: list[Json]) -> list[Column]:
         hint = "What 1 would have grown to in this asset alone, over every settled round"
         wealth = Column("Wealth", [math.exp(min(-expert["loss"], LARGEST_LOG)) for expert in listed], hint)
-        return [wealth, *self.regret_columns(report, listed)]
-
-
-class PositionsDisplay(PortfolioDisplay):
-    """Its experts are strategies, and its action is their netted book."""
-
-    expert, best_name = "strategy", "the best strategy"
-
-    def weights_figure(self, history: History) -> Figure:
-        return experts.weights(history, note="Each strategy's share of the book.")
-
-    def holdings(self, round: Json) -> list[tuple[str, float, float]]:
-        largest = sorted(round["action"].items(), key=lambda holding: -abs(holding[1]))
-        return [(asset, share, round["trades"][asset]) for asset, share in largest]
-
-    def expert_columns(self, report: Json, listed: list[Json]) -> list[Column]:
-        alone = report["metrics"].get("strategy_wealth", {})
-        hint = "What 1 would have grown to in this strategy alone, after its fees"
-        wealth = Column("Wealth", [alone.get(expert["name"]) for expert in listed], hint)
         return [wealth, *self.regret_columns(report, listed)]

@@ -1,25 +1,12 @@
-"""How the choice of one expert a round is shown."""
+"""How a bandit is shown."""
 
-from hedgerow.dashboard.figures import actions, experts
+from hedgerow.dashboard.display import Column
+from hedgerow.dashboard.figures import experts
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import History, Json
-from hedgerow.dashboard.tasks.display import Column, Display, RoundText
 from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name
-from hedgerow.dashboard.wording import capital, short_names
-
-
-class ChoiceDisplay(Display):
-    has_outcome = False
-
-    def measure(self, answer: Json) -> str:
-        unit: str = answer["unit"]
-        return unit.removeprefix("mean ")
-
-    def action_figures(self, history: History) -> list[Figure]:
-        return [actions.draws(history, self.measure(history.report))]
-
-    def round_text(self, round: Json) -> RoundText:
-        return RoundText(short_names(round["weights"])[round["action"]])
+from hedgerow.dashboard.wording import capital
+from hedgerow.tasks.choice.display import ChoiceDisplay
 
 
 class BanditDisplay(ChoiceDisplay):

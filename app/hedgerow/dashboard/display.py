@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from hedgerow.dashboard.figures import experts, results
 from hedgerow.dashboard.figures.style import Figure
-from hedgerow.dashboard.history import History, Json, Lead, best_expert
+from hedgerow.dashboard.history import Estimate, History, Json, Lead, best_expert
 from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, margin
 from hedgerow.dashboard.wording import capital, count, digits_for, number, percent, short_names, shorten
+from hedgerow.tasks import TASKS, part_of
 
 _LOSSES = {"RMSE": "squared error", "MAE": "absolute error", "MAPE": "relative error", "error rate": "mistakes"}
 
@@ -170,3 +171,38 @@ def largest_shares(shares: Mapping[str, float]) -> tuple[str, str]:
     largest, short = sorted(shares, key=lambda name: -abs(shares[name]))[:3], short_names(shares, 16)
     first, *rest = (f"{short[name]}\N{NO-BREAK SPACE}{percent(shares[name])}" for name in largest)
     return first, ", ".join(rest) + ("…" if len(shares) > 3 else "")
+
+
+class NumberDisplay(Display):
+    """The tasks that forecast a number, which are those that a panel can have."""
+
+    @property
+    @abstractmethod
+    def range_name(self) -> str:
+        """What the range of an estimate is."""
+
+    @abstractmethod
+    def estimate(self, row: Json) -> Estimate:
+        """`row` has an `action`, and for an interval `low` and `high`."""
+
+    def row_text(self, row: Json, rows: int = 1) -> RoundText:
+        (middle, *ends), outcome = self.estimate(row), row.get("outcome")
+        digits = digits_for([middle, outcome])
+        detail = " to ".join(number(end, digits) for end in ends if end is not None)
+        return RoundText(number(middle, digits), detail, number(outcome, digits), rows)
+
+
+def display_of(answer: Json) -> Display:
+    """For any answer that names its task: a session, its summary, a spec or a backtest."""
+    display: type[Display] = part_of(TASKS[answer["task"]], "display", Display)
+    return display(answer)
+
+
+def panel_display_of(spec: Json) -> NumberDisplay:
+    display = display_of(spec)
+    assert isinstance(display, NumberDisplay)
+    return display
+
+
+def figures_of(history: History) -> list[Figure]:
+    return display_of(history.spec).figures(history)
