@@ -1,5 +1,7 @@
 """Running means that forget by the period, and that one wild number cannot carry away."""
 
+from typing import Any
+
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import Array, Fields, number
 from hedgerow.learning.numerics import awake, significant
@@ -13,6 +15,8 @@ NEGLIGIBLE = 1e-50
 """Differences at the rounding level of this magnitude count as 0, so that their squares can be inverted."""
 SHORT, USUAL, LONG = 0.7, 0.96, 0.995
 """Memories, as the share of the past that is kept from one period to the next."""
+LEAST_WEIGHT = 1e-30
+"""`auto` gives at least this to every expert that it trusts, so the served weights tell who was benched."""
 _LONGEST_LAG = 20.0
 
 
@@ -68,6 +72,12 @@ def spread_of(forecasts: Array, centre: float) -> float:
         total += error_of(forecasts[i], centre)
         count += awake(forecasts[i])
     return total / count
+
+
+@inline
+def has_weight(weight: Any) -> Any:
+    """For one weight or an array. An expert that sent `auto` a forecast and has no weight was benched, or bounded."""
+    return abs(weight) > LEAST_WEIGHT / 10
 
 
 @inline

@@ -20,9 +20,9 @@ from hedgerow.learning.algorithms.auto import bench, blend, history, offset, saf
 from hedgerow.learning.algorithms.auto.scoring import MEAN, MEDIAN, OWN, TRUSTED, is_number
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import WIDTH, Array, Fields, array, number, part
-from hedgerow.learning.numerics import copy, mean, median
+from hedgerow.learning.numerics import awake, copy, mean, median
 from hedgerow.learning.rule import Algorithm, Row, Rule
-from hedgerow.learning.running import Clock, lag, spread_of, tick
+from hedgerow.learning.running import LEAST_WEIGHT, Clock, lag, spread_of, tick
 
 
 class Params(rules.Params):
@@ -83,6 +83,8 @@ def weigh(rule: Rule[State], row: Row) -> None:
         memo.proposals[OWN, 0] += offset.propose(rule, row, centre, spread)
     if rule.series.safeguard.leaders > 0:
         safeguard.weigh(rule, row, benches)
+    for i in range(len(trusted)):
+        row.weights[i] = max(row.weights[i], LEAST_WEIGHT * awake(trusted[i]))
 
 
 @inline
