@@ -8,7 +8,7 @@ from hedgerow import limits
 from hedgerow.contract.hubs import zip_models
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.panels import Answers, last_values, read_forecasts, read_outcomes, write_answer
+from hedgerow.history.tables import Answers, last_values, read_forecasts, read_outcomes, write_answer
 from tests.panels.hubs import FIRST_ROUND, HEADER, LEVELS, MODELS, WEEK, truth, write_hub
 
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import ConflictError, InvalidError, TooLargeError
-from hedgerow.history.panels import (
+from hedgerow.history.panels.schedule import schedule
+from hedgerow.history.tables import (
     Answers,
     Calendar,
     Layout,
@@ -20,10 +21,9 @@ from hedgerow.history.panels import (
     last_values,
     read_forecasts,
     read_outcomes,
-    schedule,
     write_answer,
 )
-from hedgerow.history.panels.short import short_forecasts, short_outcomes
+from hedgerow.history.tables.short import short_forecasts, short_outcomes
 
 
 @pytest.fixture

@@ -141,6 +141,13 @@ class Reading(Answer):
     period: str | None = Field(
         None, description="In a panel, the step in which horizons are counted. Then `periods` counts its cutoffs."
     )
+    series_columns: list[str] = Field([], description="The columns that name each row's series.")
+    cutoff: str | None = Field(None, description="In a panel, the column that the cutoffs came from, if any.")
+    horizons: list[int] = Field([], description="In a panel. A hub's are as the hub numbers them.")
+    outcomes_file: str | None = Field(None, description="The name of the file of outcomes, if they came apart.")
+    unmatched_outcomes: int = Field(0, description="Outcomes for which there is no forecast.")
+    unscored_series: list[str] = Field([], description="The first 100 series of which no forecast has an outcome.")
+    warnings: list[str] = Field([], description="What did not match, in sentences to show beside any result.")
     missing_outcomes: int = Field(0, description="Rows with no outcome that come before a row that has one.")
     passed_over: dict[str, str] = Field({}, description="By row number, the rows of units, totals or notes.")
     delisted: dict[str, str] = Field(

@@ -1,4 +1,4 @@
-"""Rounds as the columns of a table, which `history/writing.py` puts in a file."""
+"""Rounds as the columns of a table, which `history/tables/writer.py` puts in a file."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

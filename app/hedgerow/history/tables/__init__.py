@@ -5,12 +5,41 @@ from pathlib import Path
 
 from hedgerow.contract.base import Label, TaskName
 from hedgerow.contract.tables import Reading, TableOptions
+from hedgerow.history.tables.answers import Answers, answer_rows, check_format, write_answer, write_stacked
+from hedgerow.history.tables.calendar import Calendar
 from hedgerow.history.tables.files import open_grid
+from hedgerow.history.tables.forecasts import read_forecasts
+from hedgerow.history.tables.history import PanelHistory, read_history, read_panel
+from hedgerow.history.tables.keyed import Forecasts, Keyed, Keys, Outcomes
+from hedgerow.history.tables.layout import Layout
+from hedgerow.history.tables.outcomes import last_values, outcomes_in, read_outcomes, with_series_of
 from hedgerow.history.tables.reader import Source
 from hedgerow.history.tables.table import Table
 from hedgerow.history.tables.tasks import reader_for
 
-__all__ = ["Table", "read_tables"]
+__all__ = [
+    "Answers",
+    "Calendar",
+    "Forecasts",
+    "Keyed",
+    "Keys",
+    "Layout",
+    "Outcomes",
+    "PanelHistory",
+    "Table",
+    "answer_rows",
+    "check_format",
+    "last_values",
+    "outcomes_in",
+    "read_forecasts",
+    "read_history",
+    "read_outcomes",
+    "read_panel",
+    "read_tables",
+    "with_series_of",
+    "write_answer",
+    "write_stacked",
+]
 
 
 def read_tables(

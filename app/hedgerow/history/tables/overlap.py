@@ -9,13 +9,12 @@ import numpy as np
 
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.columns import Roles
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.names import HORIZON, ISSUE, listed
-from hedgerow.history.tables.periods import changes
+from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.spellings import holds_dates
-from hedgerow.history.tables.table import Floats, Ints, is_whole
+from hedgerow.history.tables.table import Floats, Ints, changes, is_whole
 from hedgerow.history.tables.times import DAY, read_times
 from hedgerow.history.tables.values import MOST_INSPECTED
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hedgerow.contract.tables import BLOCK_PATTERN, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.spellings import ANY_CLOCK
-from hedgerow.history.tables.table import Ints, Mask
+from hedgerow.history.tables.table import Ints, Mask, changes
 from hedgerow.history.tables.times import DAY, HOUR, MINUTE, SECOND, Times
 from hedgerow.history.tables.zones import shows_twice, zone_named
 
@@ -27,15 +27,6 @@ USUAL_ZONES = [
     "Europe/London",
     "Pacific/Auckland",
 ]
-
-
-def changes(*keys: NDArray[Any]) -> Mask:
-    """True for the first row, and for each that differs in any key from the row before it."""
-    changed = np.zeros(len(keys[0]), dtype=bool)
-    changed[0] = True
-    for key in keys:
-        changed[1:] |= key[1:] != key[:-1]
-    return changed
 
 
 def unfold(times: Times, streams: Ints, lines: Ints, timezone: str | None) -> Times:

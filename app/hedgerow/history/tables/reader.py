@@ -12,12 +12,12 @@ import numpy as np
 from hedgerow.contract.base import Label, TaskName
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.arrange import Rows, arrange
 from hedgerow.history.tables.columns import Roles, assign_roles
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.overlap import refuse_overlap
-from hedgerow.history.tables.periods import changes, split_periods
-from hedgerow.history.tables.table import Floats, Ints, Table
+from hedgerow.history.tables.periods import split_periods
+from hedgerow.history.tables.rows import Rows, arrange
+from hedgerow.history.tables.table import Floats, Ints, Table, changes
 from hedgerow.history.tables.values import NOT_A_NUMBER, Values, read_cells, require_numbers
 
 

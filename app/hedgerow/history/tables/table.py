@@ -1,6 +1,7 @@
 """What reading a file gives."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,3 +48,30 @@ def is_whole(numbers: Floats) -> bool:
     """Whether it holds numbers, and whole ones only. Gaps do not count."""
     finite = numbers[np.isfinite(numbers)]
     return bool(len(finite)) and not (finite[:100] % 1).any() and not (finite % 1).any()
+
+
+def changes(*keys: NDArray[Any]) -> Mask:
+    """True for the first row, and for each that differs in any key from the row before it."""
+    changed = np.zeros(len(keys[0]), dtype=bool)
+    changed[0] = True
+    for key in keys:
+        changed[1:] |= key[1:] != key[:-1]
+    return changed
+
+
+def lasts(*keys: Ints) -> Ints:
+    """The last row of each run of equal keys."""
+    return np.flatnonzero(np.roll(changes(*keys), -1)) if len(keys[0]) else keys[0]
+
+
+def number_keys(*columns: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct keys in sorted order. Gives each key's first row, and each row's key."""
+    keys, count = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        distinct = np.unique(column)
+        if count * len(distinct) >= 2**63:
+            seen, keys = np.unique(keys, return_inverse=True)
+            count = len(seen)
+        keys, count = keys * len(distinct) + np.searchsorted(distinct, column), count * len(distinct)
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts, numbers

@@ -11,9 +11,9 @@ from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import Roles, chosen_experts
 from hedgerow.history.tables.grid import Grid, quoted
-from hedgerow.history.tables.judging import refuse_counters
 from hedgerow.history.tables.names import HORIZON, ISSUE, expert_of
 from hedgerow.history.tables.spellings import ANY_CLOCK, BARE_CLOCK, holds_dates
+from hedgerow.history.tables.strays import refuse_counters
 from hedgerow.history.tables.table import Floats, Ints, Mask, is_whole
 
 NOT_A_NUMBER = (

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.reader import Source, TaskReader
+from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.table import Floats
 
 

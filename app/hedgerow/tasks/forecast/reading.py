@@ -3,12 +3,12 @@
 import numpy as np
 
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.columns import LEVEL_NAMES
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.judging import refuse_strangers
 from hedgerow.history.tables.names import BOUND
 from hedgerow.history.tables.reader import Source, TaskReader
+from hedgerow.history.tables.rows import Rows
+from hedgerow.history.tables.strays import refuse_strangers
 from hedgerow.history.tables.values import Values
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.panels.calendar import KINDS, Calendar
-from hedgerow.history.panels.layout import Layout, series_name
-from hedgerow.history.tables.arrange import read_series
+from hedgerow.history.tables.calendar import KINDS, Calendar
 from hedgerow.history.tables.columns import find_column
 from hedgerow.history.tables.grid import Grid, quoted, tidy
+from hedgerow.history.tables.layout import Layout, series_name
+from hedgerow.history.tables.rows import read_series
 from hedgerow.history.tables.table import Ints, Mask
 from hedgerow.history.tables.times import DAY, Times, read_times
 

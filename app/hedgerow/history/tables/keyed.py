@@ -7,8 +7,8 @@ import numpy as np
 
 from hedgerow.contract.base import TaskName
 from hedgerow.contract.tables import Reading
-from hedgerow.history.panels.calendar import Calendar
-from hedgerow.history.panels.layout import Layout
+from hedgerow.history.tables.calendar import Calendar
+from hedgerow.history.tables.layout import Layout
 from hedgerow.history.tables.table import Floats, Ints, Mask
 
 
@@ -79,16 +79,3 @@ class Outcomes(Keyed):
     values: Floats
     as_of: Ints | None  # When each value became known.
     lines: Ints
-
-
-def number_keys(*columns: Ints) -> tuple[Ints, Ints]:
-    """Number the distinct keys in sorted order. Gives each key's first row, and each row's key."""
-    keys, count = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        distinct = np.unique(column)
-        if count * len(distinct) >= 2**63:
-            seen, keys = np.unique(keys, return_inverse=True)
-            count = len(seen)
-        keys, count = keys * len(distinct) + np.searchsorted(distinct, column), count * len(distinct)
-    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts, numbers

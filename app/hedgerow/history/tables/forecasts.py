@@ -11,23 +11,23 @@ from hedgerow import limits
 from hedgerow.contract.base import TaskName
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.panels.cutoffs import Source, read_keys
-from hedgerow.history.panels.folders import is_folder, open_folder
-from hedgerow.history.panels.hubs import is_hub, open_hub
-from hedgerow.history.panels.keys import column_named, with_series_columns
-from hedgerow.history.panels.layout import Layout
-from hedgerow.history.panels.outcomes import outcomes_in
-from hedgerow.history.panels.rows import Forecasts, Keys, number_keys
-from hedgerow.history.panels.short import short_forecasts
-from hedgerow.history.tables.arrange import gather
-from hedgerow.history.tables.arrange import layout as layout_of
 from hedgerow.history.tables.columns import assign_roles, find_roles
+from hedgerow.history.tables.cutoffs import Source, read_keys
 from hedgerow.history.tables.files import open_grid
+from hedgerow.history.tables.folders import is_folder, open_folder
 from hedgerow.history.tables.grid import Grid, check_cells, quoted
-from hedgerow.history.tables.judging import refuse_strangers
+from hedgerow.history.tables.hubs import is_hub, open_hub
+from hedgerow.history.tables.keyed import Forecasts, Keys
+from hedgerow.history.tables.keys import column_named, with_series_columns
+from hedgerow.history.tables.layout import Layout
 from hedgerow.history.tables.names import expert_of
+from hedgerow.history.tables.outcomes import outcomes_in
 from hedgerow.history.tables.reader import file_facts
-from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.history.tables.rows import gather
+from hedgerow.history.tables.rows import layout as layout_of
+from hedgerow.history.tables.short import short_forecasts
+from hedgerow.history.tables.strays import refuse_strangers
+from hedgerow.history.tables.table import Floats, Ints, number_keys
 from hedgerow.history.tables.tasks import read_values
 from hedgerow.history.tables.values import Values
 

@@ -11,11 +11,11 @@ import orjson
 
 from hedgerow.contract.panels import AnswerFormat
 from hedgerow.errors import InvalidError
-from hedgerow.history.panels.calendar import Calendar
-from hedgerow.history.panels.rows import Keys
+from hedgerow.history.tables.calendar import Calendar
 from hedgerow.history.tables.files import connect
+from hedgerow.history.tables.keyed import Keys
 from hedgerow.history.tables.table import Floats, Ints
-from hedgerow.history.writing import check_width, headings, texts
+from hedgerow.history.tables.writer import check_width, headings, texts
 from hedgerow.tasks.columns import by_name
 
 JSON_CELLS = 50_000  # Written at a time, which bounds the memory and the time that the GIL is held.

@@ -9,13 +9,13 @@ from hedgerow import limits
 from hedgerow.contract.base import TaskName
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.panels.calendar import Calendar
-from hedgerow.history.panels.folders import OUTPUT_COLUMNS, literal
-from hedgerow.history.panels.keys import column_named
-from hedgerow.history.panels.periods import SET_PERIOD, infer_period
-from hedgerow.history.panels.rows import Hub
+from hedgerow.history.tables.calendar import Calendar
 from hedgerow.history.tables.files import connect
+from hedgerow.history.tables.folders import OUTPUT_COLUMNS, literal
 from hedgerow.history.tables.grid import Grid, quoted
+from hedgerow.history.tables.keyed import Hub
+from hedgerow.history.tables.keys import column_named
+from hedgerow.history.tables.steps import SET_PERIOD, infer_period
 from hedgerow.history.tables.table import Ints
 
 ROUND_NAMES = ("reference_date", "origin_date", "forecast_date", "nowcast_date", "round_id")

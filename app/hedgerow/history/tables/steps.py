@@ -7,7 +7,7 @@ and a later time that lies between two periods is refused.
 import numpy as np
 
 from hedgerow.errors import ConflictError, InvalidError
-from hedgerow.history.panels.calendar import KINDS, Calendar
+from hedgerow.history.tables.calendar import KINDS, Calendar
 from hedgerow.history.tables.table import Ints
 from hedgerow.history.tables.times import DAY, HOUR
 

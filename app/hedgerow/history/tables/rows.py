@@ -11,9 +11,9 @@ from hedgerow.history.tables.columns import LEVEL_NAMES, Roles
 from hedgerow.history.tables.grid import Grid, check_cells, check_names, quoted
 from hedgerow.history.tables.labels import as_label
 from hedgerow.history.tables.names import HORIZON, ISSUE
-from hedgerow.history.tables.periods import changes, count_within, unfold
+from hedgerow.history.tables.periods import count_within, unfold
 from hedgerow.history.tables.spellings import BARE_CLOCK, holds_dates
-from hedgerow.history.tables.table import Floats, Ints, Mask
+from hedgerow.history.tables.table import Floats, Ints, Mask, changes
 from hedgerow.history.tables.times import Times, read_times
 from hedgerow.history.tables.values import MOST_INSPECTED, Values, split_times
 

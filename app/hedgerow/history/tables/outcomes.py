@@ -1,19 +1,20 @@
 """Read a table of outcomes by key, with or without their vintages."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.panels.keys import column_named, read_keyed_times, read_names, read_vintages, with_series_columns
-from hedgerow.history.panels.layout import Layout
-from hedgerow.history.panels.rows import Keyed, Outcomes, number_keys
-from hedgerow.history.panels.short import short_outcomes
 from hedgerow.history.tables.columns import find_column, find_roles
 from hedgerow.history.tables.files import open_grid
 from hedgerow.history.tables.grid import Grid, quoted
-from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.history.tables.keyed import Keyed, Outcomes
+from hedgerow.history.tables.keys import column_named, read_keyed_times, read_names, read_vintages, with_series_columns
+from hedgerow.history.tables.layout import Layout
+from hedgerow.history.tables.short import short_outcomes
+from hedgerow.history.tables.table import Floats, Ints, lasts, number_keys
 from hedgerow.history.tables.values import NOT_A_NUMBER
 
 OUTCOME_NAMES = ["y", "observation", "oracle_value", "value"]
@@ -91,3 +92,19 @@ def _require(grid: Grid, free: list[int], role: str, names: list[str]) -> list[i
     if columns := find_column(grid, names, free):
         return columns
     raise InvalidError(f"None of the columns {quoted(grid.names)} is called {role!r}. Name one as `{role}`.")
+
+
+def last_values(rows: Keyed, outcomes: Outcomes) -> Floats:
+    """Each row's outcome in its last vintage, or NaN."""
+    last = with_series_of(rows, outcomes.take(lasts(outcomes.series, outcomes.times)))
+    firsts, keys = number_keys(np.concatenate([rows.series, last.series]), np.concatenate([rows.times, last.times]))
+    values = np.full(len(firsts), np.nan)
+    values[keys[len(rows) :]] = last.values
+    return values[keys[: len(rows)]]
+
+
+def with_series_of(rows: Keyed, outcomes: Outcomes) -> Outcomes:
+    """The outcomes of the series that `rows` have, with the series numbered as they are there."""
+    places = {name: place for place, name in enumerate(rows.series_names)}
+    series = np.array([places.get(name, -1) for name in outcomes.series_names])[outcomes.series]
+    return replace(outcomes, series_names=rows.series_names, series=series).take(series >= 0)

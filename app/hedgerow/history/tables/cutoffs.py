@@ -7,14 +7,14 @@ import numpy as np
 from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import ConflictError, InvalidError
-from hedgerow.history.panels.calendar import Calendar
-from hedgerow.history.panels.hubs import hub_period
-from hedgerow.history.panels.keys import column_named, read_keyed_times, read_names
-from hedgerow.history.panels.layout import Layout
-from hedgerow.history.panels.periods import infer_period, refuse_between_periods, with_period
-from hedgerow.history.panels.rows import Hub, Keys
+from hedgerow.history.tables.calendar import Calendar
 from hedgerow.history.tables.columns import Roles
 from hedgerow.history.tables.grid import Grid, quoted
+from hedgerow.history.tables.hubs import hub_period
+from hedgerow.history.tables.keyed import Hub, Keys
+from hedgerow.history.tables.keys import column_named, read_keyed_times, read_names
+from hedgerow.history.tables.layout import Layout
+from hedgerow.history.tables.steps import infer_period, refuse_between_periods, with_period
 from hedgerow.history.tables.table import Ints
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict
 
-from hedgerow.history.panels.calendar import Calendar
+from hedgerow.history.tables.calendar import Calendar
 
 
 class Layout(BaseModel):
@@ -16,6 +16,10 @@ class Layout(BaseModel):
     # The columns that have held one value so far. A table may leave them out, as a hub's truth does its `target`.
     constants: dict[str, str] = {}
     first_horizon: int | None = None  # A hub's number for the first period after the cutoff.
+
+    def horizon_number(self, horizon: int) -> int:
+        """What users call the horizon that is counted from 1 here. A hub may count from 0 or -1."""
+        return horizon if self.first_horizon is None else horizon - 1 + self.first_horizon
 
     def parts(self, name: str) -> list[str]:
         """A series' value in each of `series_columns`."""

@@ -9,11 +9,13 @@ import numpy as np
 from hedgerow.contract.base import TaskName
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.panels import Forecasts, Layout, Outcomes, last_values, outcomes_in, read_outcomes
-from hedgerow.history.panels.forecasts import forecasts_of, is_panel, open_forecasts
-from hedgerow.history.tables import Table
+from hedgerow.history.tables.forecasts import forecasts_of, is_panel, open_forecasts
 from hedgerow.history.tables.grid import quoted
+from hedgerow.history.tables.keyed import Forecasts, Outcomes
+from hedgerow.history.tables.layout import Layout
+from hedgerow.history.tables.outcomes import last_values, outcomes_in, read_outcomes
 from hedgerow.history.tables.reader import Source
+from hedgerow.history.tables.table import Table
 from hedgerow.history.tables.tasks import reader_for
 
 _ABOUT_OUTCOMES = {"outcome", "time_format", "timezone", "decimal", "encoding", "missing"}

@@ -15,10 +15,10 @@ import orjson
 from hedgerow import limits
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.panels.keys import with_constants
-from hedgerow.history.panels.layout import Layout
-from hedgerow.history.panels.periods import refuse_between_periods
-from hedgerow.history.panels.rows import Forecasts, Outcomes
+from hedgerow.history.tables.keyed import Forecasts, Outcomes
+from hedgerow.history.tables.keys import with_constants
+from hedgerow.history.tables.layout import Layout
+from hedgerow.history.tables.steps import refuse_between_periods
 from hedgerow.history.tables.table import Floats, Ints
 
 MOST_BYTES = 2**16
