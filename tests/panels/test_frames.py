@@ -8,7 +8,7 @@ import pytest
 from hedgerow.contract import frames
 from hedgerow.contract.answer_frames import answer_format, table_like
 from hedgerow.contract.tables import TableOptions
-from hedgerow.history.panels import Answers, read_forecasts, write_answer
+from hedgerow.history.tables import Answers, read_forecasts, write_answer
 
 COLUMNS = {"unique_id": ["b", "b", "a"], "ds": ["2027-01-02", "2027-01-03", "2027-01-02"], "ets": [1 / 3, 2.0, 3.0]}
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hedgerow.dashboard.display import Column, Display
 from hedgerow.dashboard.history import Json, best_expert
-from hedgerow.history.writing import texts
+from hedgerow.history.tables.writer import texts
 
 MOST_LISTED = 500
 

@@ -16,9 +16,8 @@ from hedgerow.history.backtest.ranking import Finding, Ranking
 from hedgerow.history.backtest.rivals import Judge, Rival, judge_for
 from hedgerow.history.backtest.saving import save
 from hedgerow.history.backtest.trial import Trial
-from hedgerow.history.reading import PanelHistory
 from hedgerow.history.table_rounds import TableRounds, as_told, locate
-from hedgerow.history.tables import Table
+from hedgerow.history.tables import PanelHistory, Table
 from hedgerow.tasks.base import RowError, Task
 from hedgerow.tasks.setup import Setup
 

@@ -15,10 +15,9 @@ from hedgerow.history.backtest.jobs import Progress, run_jobs
 from hedgerow.history.backtest.panel_scores import PanelScores
 from hedgerow.history.backtest.plan import plan_panel
 from hedgerow.history.backtest.saving import saving
-from hedgerow.history.panels import Answers, Forecasts, answer_rows, last_values, measures
-from hedgerow.history.panels.answers import write_stacked
+from hedgerow.history.panels import measures
 from hedgerow.history.panels.playing import Turn, answers_of, located, play, turns_of
-from hedgerow.history.reading import PanelHistory
+from hedgerow.history.tables import Answers, Forecasts, PanelHistory, answer_rows, last_values, write_stacked
 from hedgerow.history.tables.table import Floats
 from hedgerow.tasks.base import RowError
 from hedgerow.tasks.forecast.rivals import MixJudge

@@ -7,9 +7,8 @@ import numpy as np
 
 from hedgerow.history.backtest.ranking import Finding, Ranking, gains_over
 from hedgerow.history.backtest.rivals import Rival
-from hedgerow.history.panels import Forecasts
-from hedgerow.history.tables.periods import changes
-from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.history.tables import Forecasts
+from hedgerow.history.tables.table import Floats, Ints, changes
 from hedgerow.tasks.forecast.rivals import MixJudge
 
 

@@ -12,10 +12,8 @@ from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.contract.tables import Reading
 from hedgerow.errors import InvalidError, TooLargeError, explain
-from hedgerow.history.panels import Forecasts
-from hedgerow.history.reading import PanelHistory, read_history
 from hedgerow.history.table_rounds import with_cash
-from hedgerow.history.tables import Table
+from hedgerow.history.tables import Forecasts, PanelHistory, Table, read_history
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.tasks import TASKS
 from hedgerow.tasks.setup import Setup

@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.trial import Trial
-from hedgerow.history.writing import texts, write_table
+from hedgerow.history.tables.writer import texts, write_table
 from hedgerow.tasks.columns import Columns, by_name
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hedgerow.history.panels.calendar import Calendar
+from hedgerow.history.tables import Calendar
 from hedgerow.history.tables.table import Ints
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.errors import InvalidError
-from hedgerow.history.panels.answers import Answers
 from hedgerow.history.panels.order import cutoff_numbers, learning_order
-from hedgerow.history.panels.rows import Forecasts, Outcomes, number_keys
-from hedgerow.history.panels.schedule import schedule, with_series_of
-from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.history.panels.schedule import schedule
+from hedgerow.history.tables import Answers, Forecasts, Outcomes, with_series_of
+from hedgerow.history.tables.table import Floats, Ints, number_keys
 from hedgerow.learning.engine import Engine, RangeError
 from hedgerow.learning.results import KEYS, OFFSET, Keys, Served
 from hedgerow.learning.schedule import LEARN, RECALL, SERVE, each

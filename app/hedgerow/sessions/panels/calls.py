@@ -9,7 +9,7 @@ from typing import Any
 
 from hedgerow.contract.panels import ForecastsQuery, OutcomesQuery, RecordQuery
 from hedgerow.errors import InvalidError
-from hedgerow.history.panels import answer_rows, check_format, read_forecasts, read_outcomes, write_answer
+from hedgerow.history.tables import answer_rows, check_format, read_forecasts, read_outcomes, write_answer
 from hedgerow.sessions.panels import forecasting, observing, reading
 from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.session import Session

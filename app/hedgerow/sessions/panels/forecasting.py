@@ -7,10 +7,10 @@ from itertools import chain, pairwise
 import numpy as np
 
 from hedgerow.errors import ConflictError
-from hedgerow.history.panels import Answers, Forecasts
 from hedgerow.history.panels.order import cutoff_numbers
 from hedgerow.history.panels.playing import answers_of, located
 from hedgerow.history.table_rounds import columns_for
+from hedgerow.history.tables import Answers, Forecasts
 from hedgerow.history.tables.table import Ints
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Served

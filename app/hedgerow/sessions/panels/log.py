@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from hedgerow import limits
 from hedgerow.errors import TooLargeError
-from hedgerow.history.panels.layout import Layout
-from hedgerow.history.tables.periods import changes
-from hedgerow.history.tables.table import Ints, Mask
+from hedgerow.history.tables import Layout
+from hedgerow.history.tables.table import Ints, Mask, changes
 from hedgerow.learning.fields import Sizes
 from hedgerow.learning.results import Served
 from hedgerow.sessions.panels.pieces import Kind

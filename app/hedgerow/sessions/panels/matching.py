@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from hedgerow.history.panels.rows import number_keys
-from hedgerow.history.tables.periods import changes
-from hedgerow.history.tables.table import Ints
+from hedgerow.history.tables.table import Ints, changes, number_keys
 from hedgerow.sessions.panels.log import Records
 
 

@@ -4,9 +4,8 @@ import time
 
 import numpy as np
 
-from hedgerow.history.panels import Outcomes
-from hedgerow.history.tables.periods import changes
-from hedgerow.history.tables.table import Ints, Mask
+from hedgerow.history.tables import Outcomes
+from hedgerow.history.tables.table import Ints, Mask, changes
 from hedgerow.sessions.panels.expiry import have_expired, wait_for
 from hedgerow.sessions.panels.log import NO_VINTAGE, OUTCOME, REVISES, TEACHES, UNMATCHED, Log, Records, groups_of
 from hedgerow.sessions.panels.matching import in_force, key_of, look_up

@@ -11,8 +11,9 @@ from hedgerow import limits
 from hedgerow.contract.panels import Measures, RecordQuery
 from hedgerow.contract.requests import ReportQuery
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.panels import Answers, Calendar, Keys, Layout, measures
+from hedgerow.history.panels import measures
 from hedgerow.history.panels.playing import answers_of
+from hedgerow.history.tables import Answers, Calendar, Keys, Layout
 from hedgerow.history.tables.table import Ints
 from hedgerow.sessions.panels.log import GROUP, Log, Rows, groups_of
 from hedgerow.sessions.panels.matching import in_force, key_of, look_up

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from hedgerow.contract.export import ExportedForecasts, ExportedOutcomes, ExportedSession
-from hedgerow.history.panels.layout import Layout
+from hedgerow.history.tables import Layout
 from hedgerow.learning.results import OFFSET, UPLOADED
 from hedgerow.sessions.changes import roster_after
 from hedgerow.sessions.panels.forecasting import count_forecasts

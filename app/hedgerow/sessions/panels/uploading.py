@@ -10,8 +10,8 @@ import orjson
 
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.panels import last_values, schedule
-from hedgerow.history.reading import read_panel
+from hedgerow.history.panels.schedule import schedule
+from hedgerow.history.tables import last_values, read_panel
 from hedgerow.learning.results import UPLOADED
 from hedgerow.sessions import stored, views
 from hedgerow.sessions.panels import forecasting, observing, reading

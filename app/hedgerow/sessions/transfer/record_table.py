@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hedgerow.contract.panels import RecordQuery
-from hedgerow.history.writing import check_width, write_table
+from hedgerow.history.tables.writer import check_width, write_table
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import UPLOADED, pad
 from hedgerow.sessions import views

@@ -9,7 +9,7 @@ from hedgerow.contract.backtests import BacktestOptions, NewFromTable, SetupOpti
 from hedgerow.contract.requests import NewSession
 from hedgerow.errors import ConflictError, UnavailableError, parse
 from hedgerow.history.backtest.plan import history_for, plan, plan_panel
-from hedgerow.history.reading import PanelHistory
+from hedgerow.history.tables import PanelHistory
 from hedgerow.history.tables.files import open_grid
 from hedgerow.sessions import stored
 from hedgerow.sessions.serving.lease import Lease

@@ -3,9 +3,9 @@
 import numpy as np
 
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.reader import Source, TaskReader
+from hedgerow.history.tables.rows import Rows
 from hedgerow.tasks.choice.reading import with_results
 
 NEED = "A backtest or an upload needs every arm's loss in each round, since its own draws will differ."

@@ -6,11 +6,10 @@ import numpy as np
 
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables import prices
-from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.names import plain_name
-from hedgerow.history.tables.periods import changes
 from hedgerow.history.tables.reader import Source, TaskReader
-from hedgerow.history.tables.table import Floats
+from hedgerow.history.tables.rows import Rows
+from hedgerow.history.tables.table import Floats, changes
 from hedgerow.history.tables.values import Values
 from hedgerow.tasks.choice.reading import with_results
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.arrange import Rows, arrange
 from hedgerow.history.tables.columns import find_column
 from hedgerow.history.tables.files import open_grid
 from hedgerow.history.tables.grid import check_cells, quoted
-from hedgerow.history.tables.periods import changes, split_periods
+from hedgerow.history.tables.periods import split_periods
 from hedgerow.history.tables.reader import Source, TaskReader, describe
-from hedgerow.history.tables.table import Floats, Table
+from hedgerow.history.tables.rows import Rows, arrange
+from hedgerow.history.tables.table import Floats, Table, changes
 from hedgerow.tasks.portfolio.reading import PortfolioReader
 
 USUAL_NAMES = {

@@ -4,12 +4,12 @@ import numpy as np
 
 from hedgerow.contract.tables import PROBABILITY_SLACK
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.arrange import Rows
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.judging import no_forecast, refuse_flags
 from hedgerow.history.tables.labels import as_label, infer_labels, label_finder, labels_in, read_labels
 from hedgerow.history.tables.names import suffix_of
 from hedgerow.history.tables.reader import Source, TaskReader
+from hedgerow.history.tables.rows import Rows
+from hedgerow.history.tables.strays import no_forecast, refuse_flags
 from hedgerow.history.tables.table import Mask, is_whole
 from hedgerow.history.tables.values import Values
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.judging import no_forecast
 from hedgerow.history.tables.labels import as_label, infer_labels, labels_in, read_labels
 from hedgerow.history.tables.reader import Source, TaskReader
+from hedgerow.history.tables.strays import no_forecast
 from hedgerow.history.tables.values import Values
 
 
