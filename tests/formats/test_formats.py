@@ -15,12 +15,25 @@ from sqlalchemy import MetaData, create_engine, func, select
 
 from hedgerow.storage.database import connect
 from hedgerow.storage.migrate import MIGRATIONS
-from tests.formats.make import LONG, answers, opening, settlement, stream_for
+from tests.formats.make import (
+    CUTOFFS,
+    LONG,
+    PANELS,
+    answers,
+    opening,
+    panel_forecasts,
+    panel_outcomes,
+    settlement,
+    stream_for,
+)
 from tests.servers import Server, fresh_database
 
-SCHEMAS = {"1": "0001"}
+SCHEMAS = {"1": "0001", "2": "0005"}
 """Each released export version, with the database schema of the same release."""
-REWORKED = {"1": {"auto", "adahedge", "multiplicative_weights", "randomized_weighted_majority", "tsallis_inf"}}
+REWORKED = {
+    "1": {"auto", "adahedge", "multiplicative_weights", "randomized_weighted_majority", "tsallis_inf"},
+    "2": {"auto", "adahedge"},
+}
 """Rules that have since changed what they learn from the fixtures' rounds, as the changelog says."""
 
 
@@ -36,14 +49,15 @@ def stored_server(version, folder, url):
     if url:
         source, old, config = create_engine(f"sqlite:///{server.file}"), MetaData(), Config()
         config.set_main_option("script_location", str(MIGRATIONS))
-        old.reflect(source, only=["sessions", "rounds", "checkpoints", "uploads"])
+        old.reflect(source, only=lambda name, _: name != "alembic_version")
         with closing(connect(url)) as database, database.writing() as store, source.connect() as reading:
             config.attributes["connection"] = store.connection
             command.upgrade(config, SCHEMAS[version])
             new = MetaData()
             new.reflect(store.connection)
             for name, table in old.tables.items():
-                store.connection.execute(new.tables[name].insert(), reading.execute(select(table)).mappings().all())
+                if rows := reading.execute(select(table)).mappings().all():
+                    store.connection.execute(new.tables[name].insert(), rows)
             store.connection.execute(select(func.setval("sessions_key_seq", func.max(new.tables["sessions"].c.key))))
         source.dispose()
     return server
@@ -62,8 +76,10 @@ def assert_close(found, expected):
 
 
 def assert_whole_and_learning(http, name, version, then):
-    now, session = answers(http, name), then["session"]
-    assert_close(now["rounds"], then["rounds"])
+    session = then["session"]
+    now = answers(http, name, is_panel := session["id"] in PANELS)
+    for part in then.keys() & {"rounds", "forecasts", "by_horizon", "changes"}:
+        assert_close(now[part], then[part])
     is_reworked = session["algorithm"] in REWORKED[version]
     assert_close(now["session"], {**session, "id": name, **({"weights": {}, "params": {}} if is_reworked else {})})
     # A bandit's baseline is an estimate, which a replay makes anew.
@@ -75,22 +91,46 @@ def assert_whole_and_learning(http, name, version, then):
         *([] if then["report"]["estimated"] else ["live", "uploaded", "metrics"]),
     ]
     expected = {field: then["report"][field] for field in scores}
-    if session["task"] == "portfolio":  # The baselines now sell a retired asset, as the changelog says.
+    if (
+        session["task"] == "portfolio" and version == "1"
+    ):  # The baselines now sell a retired asset, as the changelog says.
         expected["metrics"] = {
             name: value for name, value in expected["metrics"].items() if not isinstance(value, dict)
         }
     assert_close(now["report"], expected)
+    (assert_panel_learns if is_panel else assert_rounds_learn)(http, name, then)
 
+
+def assert_panel_learns(http, name, then):
+    path, session = f"/v1/sessions/{name}", then["session"]
+    last = [row for row in then["forecasts"]["rows"] if row["cutoff"] == CUTOFFS]
+    retried = http.post(f"{path}/forecasts", json=panel_forecasts(session["task"], CUTOFFS, session["experts"])).json()
+    actions = {(row["series"], row["time"]): row["action"] for row in retried["rows"]}
+    assert actions == {(row["series"], row["time"]): row["action"] for row in last}
+    before = http.get(path).json()
+    assert http.put(f"{path}/outcomes", json=panel_outcomes(CUTOFFS + 1)).json()["new"] == 3
+    after = http.get(path).json()
+    assert after["rounds_settled"] == before["rounds_settled"] + 6  # Each was forecast at two cutoffs.
+    assert after["weights"] != before["weights"]
+    # A replay from the start must end where the session is.
+    for shift in (1, 0):
+        assert http.put(f"{path}/outcomes", json=panel_outcomes(2, shift)).json()["revised"] == 130
+    assert http.get(path).json()["weights"] == pytest.approx(after["weights"], rel=1e-9)
+    assert http.post(f"{path}/forecasts", json=panel_forecasts(session["task"], CUTOFFS + 1, ["e0", "e2"])).is_success
+
+
+def assert_rounds_learn(http, name, then):
+    session = then["session"]
     stream, path, last = stream_for(session["task"]), f"/v1/sessions/{name}", then["rounds"]["rounds"][-1]
     retried = http.post(f"{path}/rounds", json={"id": last["id"], **opening(stream, LONG + 7, session["experts"])})
     assert (retried.status_code, retried.json()["action"]) == (200, last["action"])
     settled = http.post(f"{path}/rounds/{last['id']}/outcome", json=settlement(stream, LONG + 7, last)).json()
     assert settled["loss"] == pytest.approx(stream.true_loss(LONG + 7, last["action"]))
     assert http.get(f"{path}/report").json()["loss"] == pytest.approx(then["report"]["loss"] + settled["loss"])
-    # A replay from the start must end where the session is.
+    # A replay from the start must end where the session is, whose state the release's own kernel may have made.
     first = then["rounds"]["rounds"][0]
     told = {field: first[field] for field in ("outcome", "losses") if field in first} or {"loss": first["loss"]}
-    assert http.put(f"{path}/rounds/{first['id']}/outcome", json=told).json()["weights"] == settled["weights"]
+    assert_close(http.put(f"{path}/rounds/{first['id']}/outcome", json=told).json()["weights"], settled["weights"])
 
 
 @pytest.mark.slow
