@@ -97,6 +97,14 @@ class Service:
         """For work that has taken its turn among the long jobs."""
         return await self._read(self._long_work.run, work)
 
+    async def view_long(self, session_id: str, work: Callable[[Session], T]) -> T:
+        """The same, for work on one session's facts."""
+        return await self.read_long(lambda store: work(stored.load(store, session_id)))
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """For long work that needs no database."""
+        return await asyncio.to_thread(work)
+
     async def _read(self, run: Callable[[Callable[[], T]], Awaitable[T]], work: Callable[[Store], T]) -> T:
         def in_transaction() -> T:
             with self.database.reading() as store, loaded_kernels_only():
