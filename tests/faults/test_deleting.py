@@ -6,7 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.servers import POSTGRES, until
+from hedgerow.storage.database import compact
+from tests.formats.test_formats import stored_server
+from tests.servers import POSTGRES, fresh_database, until
 
 
 def test_a_retried_delete_spares_a_session_that_was_created_again(http, create):
@@ -49,3 +51,41 @@ def test_a_deleted_session_cannot_be_read_in_the_files(server, http, create, is_
     if is_being_read:
         until(lambda: http.get("/health").is_success and not traces(), 5)
     assert traces() == 0
+
+
+def fill(http, name):
+    http.post("/v1/sessions", json={"id": name, "task": "vote", "experts": ["ann", "bob"]}).raise_for_status()
+    table = "time,ann,bob,outcome\n" + "".join(
+        f"{900_000 + number},{number % 2},1,{number % 3 % 2}\n" for number in range(20_000)
+    )
+    http.post(f"/v1/sessions/{name}/history", content=table).raise_for_status()
+
+
+def size_of(server):
+    return sum(file.stat().st_size for file in server.file.parent.iterdir())
+
+
+@pytest.mark.skipif(bool(POSTGRES), reason="PostgreSQL gives space back only when it is compacted.")
+def test_deleting_gives_the_space_back(new_server):
+    server = new_server()
+    empty = size_of(server)
+    fill(server.http, "large")
+    assert size_of(server) > empty + 3_000_000
+    server.http.delete("/v1/sessions/large").raise_for_status()
+    assert size_of(server) <= empty
+
+
+@pytest.mark.slow
+def test_compacting_shrinks_an_old_database_and_clears_what_was_deleted(tmp_path):
+    with fresh_database() as url, stored_server("2", tmp_path, url) as server:
+        listed = [one["id"] for one in server.http.get("/v1/sessions").json()["sessions"]]
+        fill(server.http, "large")
+        server.http.delete("/v1/sessions/large").raise_for_status()
+        before, after = compact(server.database)
+        assert after < before - 3_000_000
+        assert [one["id"] for one in server.http.get("/v1/sessions").json()["sessions"]] == listed
+        if not url:
+            assert not any(b"910000" in file.read_bytes() for file in server.file.parent.iterdir())
+            fill(server.http, "large")
+            server.http.delete("/v1/sessions/large").raise_for_status()
+            assert server.file.stat().st_size < after + 100_000

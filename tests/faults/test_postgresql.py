@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from hedgerow.errors import UnavailableError
 from hedgerow.storage import postgresql
 from hedgerow.storage.database import connect
-from hedgerow.storage.health import FRESH_FOR
 from hedgerow.storage.migrate import migrate
+from hedgerow.storage.writer import FRESH_FOR
 from tests.faults.probe import Probe, check_unavailable
 from tests.faults.traffic import SESSIONS, Traffic
 from tests.servers import Server, free_port, until

@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ QUEUE = 4
 @pytest.fixture(scope="module")
 def victim(tmp_path_factory):
     impatient = tuned(
-        {"limits.QUEUE": QUEUE, "storage.health.FRESH_FOR": 0.2, "sessions.serving.service.TIDY_EVERY": 3600}
+        {"limits.QUEUE": QUEUE, "storage.writer.FRESH_FOR": 0.2, "sessions.serving.service.TIDY_EVERY": 3600}
     )
     with Server(tmp_path_factory.mktemp("victim"), impatient) as running:
         yield running
@@ -39,7 +40,7 @@ def locked(server):
 def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], capture_output=True).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], capture_output=True).returncode:
         pytest.skip("Mounting a small disk needs root on Linux.")
     yield disk
     subprocess.run(["umount", disk], check=True)
@@ -51,7 +52,7 @@ def test_a_full_disk(tmp_path, small_disk):
     with server:
         probe, filler = Probe(server), small_disk / "filler"
         with pytest.raises(OSError, match="No space"):
-            filler.write_bytes(bytes(2**21))
+            filler.write_bytes(bytes(2**23))
         refusal = until(lambda: (answer := probe.write()).is_error and answer)
         assert "disk is full" in refusal.text
         check_unavailable(refusal, probe.health(), server.http.post(f"{probe.path}/history", content="a,b\n" * 9999))
@@ -61,6 +62,57 @@ def test_a_full_disk(tmp_path, small_disk):
         server.kill()
         server.start()
         probe.check()
+
+
+@pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_deleting_works_on_a_full_disk_and_makes_room(tmp_path, small_disk, restarts):
+    with Server(tmp_path, data_dir=small_disk / "data") as server:
+        probe = Probe(server)
+        server.http.post("/v1/sessions", json={"id": "large", "task": "vote", "experts": ["ann", "bob"]})
+        server.http.post(
+            "/v1/sessions/large/history", content="ann,bob,outcome\n" + "0,1,1\n" * 8_000
+        ).raise_for_status()
+        with pytest.raises(OSError, match="No space"):
+            (small_disk / "filler").write_bytes(bytes(2**23))
+        until(lambda: probe.write().is_error)
+        if restarts:
+            server.kill()
+            server.start()
+        assert server.http.delete("/v1/sessions/large").status_code == 204
+        assert shutil.disk_usage(small_disk).free > 1_000_000
+        probe.check_recovery()
+
+
+HANGING_DISK = """
+import pathlib, time
+from hedgerow.cli import main
+from hedgerow.storage import sqlite, writer
+
+def commit(self, store, commit=sqlite.SQLite._commit):
+    while pathlib.Path("hangs").exists():
+        time.sleep(0.01)
+    commit(self, store)
+
+# Every commit counts as fast, so a round that comes alone takes the short way.
+sqlite.SQLite._commit, writer._FAST_COMMIT, writer.LOCK_TIMEOUT = commit, 0.2, 0
+main(["serve"])
+"""
+
+
+def test_health_answers_while_the_disk_hangs_under_a_single_round(tmp_path):
+    with Server(tmp_path, [sys.executable, "-c", HANGING_DISK]) as server, ThreadPoolExecutor(1) as pool:
+        probe = Probe(server)
+        probe.write()
+        (tmp_path / "hangs").touch()
+        try:
+            writing = pool.submit(probe.write)
+            refusal = until(lambda: (answer := server.http.get("/health", timeout=8)).is_error and answer, 8)
+            assert "not answering" in refusal.text
+            assert not writing.done()
+        finally:
+            (tmp_path / "hangs").unlink()
+        assert writing.result().status_code == 201
+        probe.check_recovery()
 
 
 def test_a_locked_database(victim):

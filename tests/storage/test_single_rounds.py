@@ -30,7 +30,7 @@ async def play(service, *names):
         await service.apply(Settle("s", name, Settlement(outcome=1)))
 
 
-@pytest.mark.skipif(bool(POSTGRES), reason="Only SQLite commits on the event loop.")
+@pytest.mark.skipif(bool(POSTGRES), reason="It locks SQLite's file.")
 def test_a_locked_file_does_not_block_the_event_loop(database, address, monkeypatch):
     monkeypatch.setattr(writer, "_FAST_COMMIT", 60)
 

@@ -1,20 +1,45 @@
-"""The export format. `docs/history.md` describes it."""
+"""Pruning a session's history, and the export format. `docs/reference/export.md` describes the format."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import Id, ListOf, Name, Number, Request
+from hedgerow.contract.base import Answer, Id, ListOf, Name, Number, Request
 from hedgerow.contract.requests import NewSession, Predictions, Query, Reason, Settlement
 
-FORMAT, VERSION = "hedgerow-session", 2
+FORMAT, VERSION = "hedgerow-session", 3
 
 LAST_MOMENT = 2**35
 
 Count = Annotated[int, Field(ge=0, lt=2**33)]
 Moment = Annotated[float, Field(ge=0, le=LAST_MOMENT)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+ChangeKind = Literal[
+    "join", "retire", "assets", "gains", "switch", "bounds", "tags", "settings", "holdings",
+    "backfill", "prune", "amend", "correct", "void", "retract", "unchanged",
+]  # fmt: skip
+"""`unchanged` remembers a request that found nothing to change, so that its late retry changes nothing either."""
+
+
+class PruneQuery(Query):
+    before: str = Field(
+        min_length=1,
+        max_length=128,
+        examples=["2027-01-01"],
+        description="A day or a time, or the id of a round. What is settled and earlier is erased.",
+    )
+    reason: Reason = None
+    request_id: Id | None = Field(None, description="With one, a retry erases nothing more and gets the first answer.")
+
+
+class Pruned(Answer):
+    """In a panel, each row counts as a round."""
+
+    id: str
+    before: str
+    rounds_pruned: int
+    rounds_kept: int
 
 
 class ExportQuery(Query):
@@ -29,7 +54,7 @@ class ImportQuery(Query):
 
 class ExportedChange(Request):
     position: Count
-    kind: Literal["join", "retire", "assets", "gains", "switch", "bounds", "tags"]
+    kind: ChangeKind
     names: ListOf[Name]
     at: Moment | None = None
     opened: Count | None = None

@@ -11,7 +11,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED
 from hedgerow.learning.schedule import OPEN, SETTLED
 from hedgerow.sessions import views
-from hedgerow.sessions.opening import check_servable, difference, read_predictions, refuse_retired
+from hedgerow.sessions.opening import as_opened, check_servable, difference, read_predictions, refuse_retired
 from hedgerow.sessions.replay import Replay, rebuild
 from hedgerow.sessions.round import Replaced, Round
 from hedgerow.sessions.session import Reply, Session
@@ -22,17 +22,18 @@ from hedgerow.tasks.bounds import set_bounds
 def amend(session: Session, round_id: str, request: Amendment) -> Reply:
     round = session.round(round_id)
     predictions, form, newcomers, _ = read_predictions(session, request)
+    predictions, left_out = as_opened(session, round, predictions, form)
     versions, names = round.versions(), [*session.roster.names, *newcomers]
     # A retry finds its predictions in the revision that it made. Those that are there already need no new one.
     for number in (request.revision + 1, len(versions)):
         if request.revision <= number <= len(versions) and not difference(
             versions[number - 1], predictions, form, names
         ):
-            return Reply(views.version_view(session, round, number) | {"revision": number})
+            return Reply(views.version_view(session, round, number) | {"revision": number} | left_out)
     _check(session, round, request.revision)
     replace_predictions(session, round, predictions, form, names, request.reason)
     rebuild(session, round.opening)
-    return Reply(views.opened_view(session, round) | {"revision": len(versions) + 1})
+    return Reply(views.opened_view(session, round) | {"revision": len(versions) + 1} | left_out)
 
 
 def replace_predictions(

@@ -1,8 +1,13 @@
 """The events of a log that are not rounds: changes to its experts, assets, rule, bounds and tags."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+import orjson
+
+from hedgerow.contract.export import ChangeKind
+from hedgerow.errors import ConflictError
 from hedgerow.learning.engine import Engine
 from hedgerow.tasks import Task
 from hedgerow.tasks.bounds import set_bounds
@@ -17,7 +22,7 @@ class Change(NamedTuple):
     """It comes just before the event at its position. Experts who join in one change join together."""
 
     position: int
-    kind: Literal["join", "retire", "assets", "gains", "switch", "bounds", "tags"]
+    kind: ChangeKind
     names: list[str]
     at: float | None = None
     opened: int | None = None
@@ -27,7 +32,27 @@ class Change(NamedTuple):
     after: dict[str, Any] | None = None
     """The whole rule, all the bounds or all the tags."""
     request: str | None = None
-    """Tells a retry of the request that made it."""
+    """The fingerprint of the request that made it."""
+
+
+def fingerprint(request_id: str | None, content: Any) -> str | None:
+    """A request's id and a digest of what it asks, by which its retry is known."""
+    if request_id is None:
+        return None
+    return f"{request_id} {hashlib.sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]}"
+
+
+def is_retry(changes: Sequence[Change], request: str | None) -> bool:
+    """Whether a change has this fingerprint. An id that was used for another request is refused."""
+    if request is None:
+        return False
+    request_id = request.split()[0]
+    earlier = {change.request for change in changes if change.request and change.request.split()[0] == request_id}
+    if earlier and request not in earlier:
+        raise ConflictError(
+            f"The id {request_id!r} is that of another change. Send the same one to retry, or use a new id."
+        )
+    return bool(earlier)
 
 
 def latest(changes: Sequence[Change], kind: str) -> dict[str, Any]:

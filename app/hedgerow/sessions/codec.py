@@ -27,7 +27,7 @@ def read_session(row: SessionRow, record: Record) -> Session:
         engine = Engine.restore(design, row.seed, row.totals, row.state)
     return Session(
         row.id, spec, row.request, engine, roster, record, row.created_at, row.updated_at, floats(row.weights), changes,
-        row.position, row.opened, row.pending, row.corrections, is_stale,
+        row.position, row.opened, row.pending, row.corrections, is_stale, row.cut,
     )  # fmt: skip
 
 

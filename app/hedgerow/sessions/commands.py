@@ -1,9 +1,8 @@
 """What can be asked of a session's writer, as typed commands."""
 
 import secrets
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from hedgerow.contract import requests
 from hedgerow.contract.steering import Steering
@@ -13,8 +12,17 @@ from hedgerow.sessions import amending, correcting, opening, settling, steering
 from hedgerow.sessions.session import Reply, Session
 
 
+class Postponed:
+    """The result of a command that needs work off the writer first. The commands after it have not been tried."""
+
+
+class IsLong(Postponed):
+    """The command is long work itself. One that finds this out on the way gives it, having changed nothing."""
+
+
 @dataclass(slots=True)
 class Create:
+    is_quick: ClassVar[bool] = False
     session: str
     request: requests.NewSession
 
@@ -27,6 +35,8 @@ class Create:
 class Command:
     """Something to do to a session that exists."""
 
+    is_quick: ClassVar[bool] = False
+    """Whether it is so short that the event loop may as well wait for it, when it comes alone."""
     session: str
     round: str | None
     """The round that it is about, which the writer reads ahead."""
@@ -41,6 +51,7 @@ class Command:
 
 @dataclass(slots=True)
 class Open(Command):
+    is_quick = True
     request: requests.Predictions
 
     def apply(self, session: Session) -> Reply:
@@ -61,6 +72,7 @@ class Amend(Command):
 
 @dataclass(slots=True)
 class Settle(Command):
+    is_quick = True
     round: str
     request: requests.Settlement
 
@@ -118,23 +130,20 @@ class CorrectMany(Command):
 class AddExpert(Command):
     name: str
     reason: str | None = None
+    request_id: str | None = None
 
     def apply(self, session: Session) -> Reply:
-        return opening.add_expert(session, self.name, self.reason)
+        return opening.add_expert(session, self.name, self.reason, self.request_id)
 
 
 @dataclass(slots=True)
 class RetireExpert(Command):
     name: str
     reason: str | None = None
+    request_id: str | None = None
 
     def apply(self, session: Session) -> Reply:
-        return opening.retire_expert(session, self.name, self.reason)
-
-
-def is_single_round(commands: Sequence[Command | Create]) -> bool:
-    """Whether a job is the commonest and quickest kind: one opening or one settlement."""
-    return len(commands) == 1 and type(commands[0]) in (Open, Settle)
+        return opening.retire_expert(session, self.name, self.reason, self.request_id)
 
 
 @dataclass(slots=True)

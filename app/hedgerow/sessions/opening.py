@@ -13,7 +13,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import pad
 from hedgerow.learning.schedule import OPEN
 from hedgerow.sessions import views
-from hedgerow.sessions.changes import Change, apply_change, roster_after
+from hedgerow.sessions.changes import Change, apply_change, fingerprint, is_retry, roster_after
 from hedgerow.sessions.round import Replaced, Round
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settling import void_open
@@ -28,8 +28,12 @@ def open_round(session: Session, round_id: str | None, request: Predictions) -> 
         round_id = f"{session.opened + 1:08}-{secrets.token_hex(4)}"
     elif stored := session.record.find(round_id):
         return _retry(session, stored, predictions, form, newcomers)
+    if not session.roster.retired:
+        round = serve(session, round_id, predictions, form, newcomers, assets)
+        return Reply(views.opened_view(session, round), created=True)
+    predictions, left_out = without_retired(session.task, session.roster, predictions)
     round = serve(session, round_id, predictions, form, newcomers, assets)
-    return Reply(views.opened_view(session, round), created=True)
+    return Reply(views.opened_view(session, round) | left_out, created=True)
 
 
 def serve(
@@ -69,33 +73,45 @@ def serve(
 
 def predict(session: Session, request: Predictions) -> dict[str, Any]:
     predictions, form, newcomers, assets = read_predictions(session, request)
+    predictions, left_out = without_retired(session.task, session.roster, predictions)
     check_servable(session, predictions, session.roster.names + newcomers)
     engine, roster = session.engine.copy(), session.roster
     for change in _joinings(session, newcomers, assets):
         roster = apply_change(session.spec.setup, engine, roster, change)
     served, _ = engine.open(predictions, session.opened)
-    return _with_assets(session.task, assets).write_served(predictions, served, form, engine.design.flags, roster.names)
+    task = _with_assets(session.task, assets)
+    return task.write_served(predictions, served, form, engine.design.flags, roster.names) | left_out
 
 
-def add_expert(session: Session, name: str, reason: str | None = None) -> Reply:
+def add_expert(session: Session, name: str, reason: str | None = None, request_id: str | None = None) -> Reply:
     """A retired expert comes back as one that has been asleep."""
-    if name in session.roster.places and name not in session.roster.retired:
+    change = Change(session.position, "join", [name], reason=reason, request=fingerprint(request_id, ["join", name]))
+    if not _is_needed(session, change, is_so=name in session.roster.active):
         return Reply(views.session_view(session))
-    session.change(Change(session.position, "join", [name], reason=reason))
+    session.change(change)
     return Reply(views.session_view(session), created=True)
 
 
-def retire_expert(session: Session, name: str, reason: str | None = None) -> Reply:
+def retire_expert(session: Session, name: str, reason: str | None = None, request_id: str | None = None) -> Reply:
     if name not in session.roster.places:
         raise NotFoundError(f"There is no expert {name!r}; the nearest is {session.roster.nearest(name)!r}.")
-    if name in session.roster.retired:
-        return Reply(views.session_view(session))
-    session.task.check_retirement(name)
-    session.task.check_enough(len(session.roster.active) - 1)
-    change = Change(session.position, "retire", [name], reason=reason)
-    check_bounds(session.task, roster_after(session.roster, [change]), session.bounds)
-    session.change(change)
+    request = fingerprint(request_id, ["retire", name])
+    change = Change(session.position, "retire", [name], reason=reason, request=request)
+    if _is_needed(session, change, is_so=name in session.roster.retired):
+        session.task.check_retirement(name)
+        session.task.check_enough(len(session.roster.active) - 1)
+        check_bounds(session.task, roster_after(session.roster, [change]), session.bounds)
+        session.change(change)
     return Reply(views.session_view(session))
+
+
+def _is_needed(session: Session, change: Change, is_so: bool) -> bool:
+    """False for a retry, and for what is already so. That request is remembered, so that its retry is known."""
+    if is_retry(session.changes, change.request):
+        return False
+    if is_so and change.request:
+        session.note(Change(session.position, "unchanged", [], request=change.request))
+    return not is_so
 
 
 def check_servable(session: Session, predictions: Array, names: list[str]) -> None:
@@ -105,6 +121,20 @@ def check_servable(session: Session, predictions: Array, names: list[str]) -> No
             check_awake(session.task, names, session.bounds, predictions)
         except RowError as error:
             raise _worded(error, names) from None
+
+
+def without_retired(task: Task, roster: Roster, predictions: Array) -> tuple[Array, dict[str, list[str]]]:
+    """The predictions with the retired asleep, and the field of an answer that names those who were not."""
+    names = [name for name in sorted(roster.retired) if not np.isnan(predictions[:, :, roster.places[name]]).all()]
+    if not names:
+        return predictions, {}
+    predictions = predictions.copy()
+    predictions[:, :, [roster.places[name] for name in names]] = np.nan
+    try:
+        task.check_predictions(predictions)
+    except RowError as error:
+        raise InvalidError(f"Expert {names[0]!r} is retired, and without it {error.detail}.") from None
+    return predictions, {"left_out": names}
 
 
 def refuse_retired(roster: Roster, predictions: Array) -> None:
@@ -182,11 +212,19 @@ def difference(stored: Round | Replaced, predictions: Array, form: int, names: l
     return None
 
 
+def as_opened(session: Session, round: Round, predictions: Array, form: int) -> tuple[Array, dict[str, list[str]]]:
+    """Predictions for a known round, without those who were retired when it was opened."""
+    if form & EVERYONE:  # The client named nobody.
+        return predictions, {}
+    return without_retired(session.task, session.roster_at(round.opening), predictions)
+
+
 def _retry(session: Session, stored: Round, predictions: Array, form: int, newcomers: list[str]) -> Reply:
     names, versions = [*session.roster.names, *newcomers], stored.versions()
+    predictions, left_out = as_opened(session, stored, predictions, form)
     for number in range(len(versions), 0, -1):
         if not difference(versions[number - 1], predictions, form, names):
-            return Reply(views.version_view(session, stored, number))
+            return Reply(views.version_view(session, stored, number) | left_out)
     advice = "amend the round with PUT" if stored.status == OPEN else "use a new id"
     raise ConflictError(
         f"Round {stored.id!r} was already opened with other predictions: "

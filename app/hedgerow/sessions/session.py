@@ -11,7 +11,7 @@ from hedgerow.contract.requests import LearnerSpec, NewSession
 from hedgerow.contract.steering import Rule
 from hedgerow.errors import NotFoundError, parse
 from hedgerow.learning.engine import Engine
-from hedgerow.sessions.changes import Change, apply_change, latest, tags_after, task_after
+from hedgerow.sessions.changes import Change, apply_change, latest, roster_after, tags_after, task_after
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Checkpoint, Record, Round
 from hedgerow.tasks import Task
 from hedgerow.tasks.bounds import Ranges
@@ -77,6 +77,8 @@ class Session:
     is_stale: bool = False
     """Whether its state was stored by another version of its algorithm. Its engine then knows only the totals, and
     must be rebuilt from the log before it serves or learns."""
+    cut: int = 0
+    """The position before which its log has been pruned."""
     _task: tuple[int, Task] | None = None
     """The task after so many changes."""
 
@@ -97,6 +99,12 @@ class Session:
     @property
     def tags(self) -> list[str]:
         return tags_after(self.changes)
+
+    def roster_at(self, position: int) -> Roster:
+        """The experts as the event at a position of the log met them."""
+        if not self.changes or self.changes[-1].position <= position:
+            return self.roster
+        return roster_after(self.spec.roster, (change for change in self.changes if change.position <= position))
 
     def rule_at(self, position: int, changes_made: int = 0) -> dict[str, Any]:
         """The rule in force at a position of the log, or once so many changes had been made, if that is later."""
@@ -135,7 +143,11 @@ class Session:
     def change(self, change: Change) -> None:
         self.roster = apply_change(self.spec.setup, self.engine, self.roster, change)
         self.weights, self.updated_at = self.engine.weights(), time.time()
-        self.changes.append(change._replace(at=self.updated_at, opened=self.opened))
+        self.note(change)
+
+    def note(self, change: Change) -> None:
+        """Adds a change to the log, and leaves the engine alone."""
+        self.changes.append(change._replace(at=time.time(), opened=self.opened))
 
 
 def checkpoint_of(engine: Engine, position: int) -> Checkpoint:

@@ -6,11 +6,15 @@ write-ahead log to whatever file has the right name. Both pass without an error,
 
 import fcntl
 import os
+import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from hedgerow.errors import StartError
+
+RESERVE_BYTES = 2**18
+"""The reserve for a full disk exceeds the write-ahead log by at least this, and grows in such steps."""
 
 
 class Files:
@@ -29,6 +33,9 @@ class Files:
         self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
         self._inode, self._changed_at = os.fstat(self._file).st_ino, 0
         self._wal_inode: int | None = None
+        self._wal_bytes = self._reserved_bytes = 0
+        self._reserve = path.with_suffix(".reserve")
+        self.release_reserve()  # SQLite needs a little room to open a database.
         if self._wal.exists() and self._wal.stat().st_size and not self._is_in_wal_mode():
             self.close()
             raise StartError(
@@ -64,11 +71,36 @@ class Files:
 
     def lost_wal(self) -> bool:
         try:
-            return self._wal_inode not in (None, self._wal.stat().st_ino)
+            found = self._wal.stat()
         except FileNotFoundError:
             return self._wal_inode is not None
+        self._wal_bytes = found.st_size
+        return self._wal_inode not in (None, found.st_ino)
+
+    def keep_reserve(self) -> None:
+        """Holds the room that deleting would need on a full disk, or raises OSError.
+
+        A deletion is written to the log, and the log can be emptied only once the database has room for all of it.
+        """
+        wanted = RESERVE_BYTES * (2 + self._wal_bytes // RESERVE_BYTES)
+        if wanted != self._reserved_bytes:
+            self._reserved_bytes = 0  # In case only some of it can be written.
+            with self._reserve.open("ab") as file:
+                file.writelines(bytes(RESERVE_BYTES) for _ in range(file.tell(), wanted, RESERVE_BYTES))
+                file.truncate(wanted)
+            self._reserved_bytes = wanted
+
+    def release_reserve(self) -> None:
+        self._reserve.unlink(missing_ok=True)
+        self._reserved_bytes = 0
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path.parent).free
 
     def close(self) -> None:
+        self._wal_bytes = 0
+        with suppress(OSError):
+            self.keep_reserve()
         os.close(self._file)
         self._lock.close()
 
@@ -98,3 +130,21 @@ def back_up(source: Path, target: Path) -> None:
         os.close(folder)
     except (sqlite3.Error, OSError) as error:
         raise StartError(f"Could not back up {source} to {target}: {error}.") from None
+
+
+def compact(path: Path) -> tuple[int, int]:
+    """It also lets a database of 0.2.0 or earlier give space back by itself from now on."""
+
+    def size() -> int:
+        return sum(file.stat().st_size for file in (path, Path(f"{path}-wal")) if file.exists())
+
+    try:
+        before = size()
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", 60, isolation_level=None, uri=True)) as database:
+            database.executescript("PRAGMA secure_delete=ON; PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
+            is_blocked, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    except sqlite3.Error as error:
+        raise StartError(f"Could not compact {path}: {error}.") from None
+    if is_blocked:
+        raise StartError(f"A long read keeps the old pages of {path} in use. Run this again when it has ended.")
+    return before, size()

@@ -19,7 +19,8 @@ def migrate(database: Database) -> None:
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    with database.writing() as store:
+    # A server must start on a full disk, so that sessions can be deleted.
+    with database.writing(frees_space=True) as store:
         database.lock_schema(store.connection)
         current = MigrationContext.configure(store.connection).get_current_revision()
         if current is not None and current not in known:

@@ -12,7 +12,8 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from hedgerow.errors import StartError
-from hedgerow.storage.transactions import LOCK_TIMEOUT, READERS, Database
+from hedgerow.storage.database import LOCK_TIMEOUT, READERS, Database
+from hedgerow.storage.tables import metadata
 
 ANSWER_TIMEOUT = 5.0
 """Seconds without a byte from the database after which its connection is given up."""
@@ -53,6 +54,18 @@ class PostgreSQL(Database):
 
     def _begin(self, connection: Connection, write: bool) -> None:
         """psycopg begins a transaction at its first statement."""
+
+
+def compact(url: URL, hosts: str) -> tuple[int, int]:
+    size = "SELECT pg_database_size(current_database())"
+    try:
+        with psycopg.connect(**_libpq_parameters(url, hosts), autocommit=True) as connection:
+            ((before,),) = connection.execute(size)
+            connection.execute(f"VACUUM (FULL, ANALYZE) {', '.join(metadata.tables)}")
+            ((after,),) = connection.execute(size)
+    except psycopg.Error as error:
+        raise StartError(f"Could not compact the database: {error}") from None
+    return before, after
 
 
 def _libpq_parameters(url: URL, hosts: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Every query, within one transaction."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -48,10 +49,13 @@ _ROWS_A_STATEMENT = 32
 
 
 class Store:
-    def __init__(self, connection: Connection, exclusive: bool) -> None:
+    def __init__(self, connection: Connection, exclusive: bool, room: float = math.inf) -> None:
         self.connection, self.exclusive = connection, exclusive
+        self.room = room
+        """The bytes that are free, where the disk is nearly full."""
         self._driver = connection.connection.driver_connection if connection.dialect.name == "sqlite" else None
-        self.has_removed_session = False
+        self.has_erased = False
+        """Whether the commit should give space back to the disk."""
 
     def end_snapshot(self) -> None:
         """For a reader whose rows nobody changes. SQLite cannot recycle its log while a snapshot lasts."""
@@ -99,7 +103,7 @@ class Store:
         return self.connection.execute(change).rowcount > 0
 
     def remove_session(self, key: int) -> None:
-        self.has_removed_session = True
+        self.has_erased = True
         self.connection.execute(uploads.delete().where(uploads.c.session == key))
         self.connection.execute(sessions.delete().where(sessions.c.key == key))
 
@@ -114,9 +118,7 @@ class Store:
 
     def lease(self, key: int) -> Any:
         """Locks a session, and gives who holds it, where its log ends, and its state's size; or None."""
-        fields = (
-            sessions.c[name] for name in ("id", "version", "holder", "held_until", "opened", "position", "pieces")
-        )
+        fields = sessions.c["id", "version", "holder", "held_until", "opened", "position", "pieces", "cut"]
         query = select(*fields, func.length(sessions.c.state).label("size")).where(sessions.c.key == key)
         return self.connection.execute(query.with_for_update()).first()
 
@@ -228,7 +230,22 @@ class Store:
         doomed = select(table.c.key).where(_among(table, session, first, SPAN)).order_by(table.c.key)
         spared = self.connection.scalar(doomed.offset(limit).limit(1))
         stop = SPAN if spared is None else spared % SPAN
-        return self.connection.execute(table.delete().where(_among(table, session, first, stop))).rowcount
+        return self._erase(table, _among(table, session, first, stop))
+
+    def erase_pruned(self, session: int, cut: int, limit: int) -> int:
+        """Deletes up to `limit` of the rounds or checkpoints before a position, and says how many."""
+        for table, is_pruned in (
+            (rounds, (rounds.c.session == session) & (rounds.c.closing < cut)),
+            (checkpoints, _among(checkpoints, session, 1, cut + 1)),
+        ):
+            if count := self._erase(table, table.c.key.in_(select(table.c.key).where(is_pruned).limit(limit))):
+                return count
+        return 0
+
+    def _erase(self, table: Table, condition: ColumnElement[bool]) -> int:
+        count = self.connection.execute(table.delete().where(condition)).rowcount
+        self.has_erased |= count > 0
+        return count
 
     def _select(self, query: Select[Any]) -> Iterator[Values]:
         return iter(self.connection.execute(query).all())
@@ -243,10 +260,13 @@ class Store:
         if self._driver is None:
             return self._run(_insert, (table, 1), rows)
         # sqlite3 lets go of the interpreter at every statement, and a busy thread keeps it for a millisecond.
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            some = rows[start : start + _ROWS_A_STATEMENT]
-            sql = _compiled(self.connection.dialect, _insert, table, len(some))
-            self._driver.execute(sql, [*chain.from_iterable(some)])
+        start = 0
+        while start < len(rows):
+            # A power of two, so that few statements are ever compiled.
+            size = min(1 << (len(rows) - start).bit_length() - 1, _ROWS_A_STATEMENT)
+            sql = _compiled(self.connection.dialect, _insert, table, size)
+            self._driver.execute(sql, [*chain.from_iterable(rows[start : start + size])])
+            start += size
         return None
 
     def _run(self, build: Callable[..., ClauseElement], shape: tuple[Any, ...], rows: Sequence[Values]) -> None:

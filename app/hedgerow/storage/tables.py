@@ -48,6 +48,7 @@ sessions = Table(
     Column("pieces", BigInteger, nullable=False, server_default="0"),  # How many of a panel's are published.
     Column("filing", LargeBinary),  # Its notices, and what they are worked out from. NULL until it is first filed.
     Column("review_at", Double),  # No later than the time at which a notice may fall due.
+    Column("cut", BigInteger, nullable=False, server_default="0"),  # The position before which the log is pruned.
     Index("sessions_to_review", "review_at", sqlite_where=_TO_REVIEW, postgresql_where=_TO_REVIEW),
     Index("sessions_by_id", "id", unique=True),
     Index("sessions_held", "held_until", sqlite_where=_HELD, postgresql_where=_HELD),
@@ -162,6 +163,7 @@ class SessionRow(NamedTuple):
     pieces: int
     filing: bytes | None
     review_at: float | None
+    cut: int
 
 
 class SessionProgress(NamedTuple):

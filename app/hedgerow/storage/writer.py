@@ -1,7 +1,7 @@
 """Group commit: one thread takes all the jobs that are queued, commits them once, and only then answers.
 
-A quick job that comes alone to an idle server is committed on the event loop instead, if the database is local and has
-just been fast. Waking the thread, and being woken by it, would take a quarter of that request's time.
+When a quick job comes alone to an idle server, the event loop waits for it, but only for a moment, so that a disk that
+hangs never holds up the loop. Being woken in the usual way would take longer than the job does.
 
 On a busy server, a group's answers wait until the next group goes to disk. The event loop then sends them while the
 writer is idle, where it would otherwise fight the writer for the interpreter.
@@ -12,23 +12,28 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from hedgerow import limits
 from hedgerow.errors import UnavailableError
-from hedgerow.storage.database import Database, RaceError
+from hedgerow.storage.database import LOCK_TIMEOUT, Database, RaceError
 from hedgerow.storage.store import Store
 
 STUCK_AFTER = 10.0
 """Seconds in one transaction after which those who wait are told to retry."""
 GROUP_WEIGHT = 1_000
 """Operations in one commit, so that small jobs never wait long behind large ones."""
+FRESH_FOR = 1.0
+"""Seconds for which a probe's result is reused. Callers need no key, so they must not be able to load the writer."""
 _RACE_TRIES = 5
-_FAST_COMMIT = 0.002
+_FAST_COMMIT = _BRIEF_WAIT = 0.002
 
 _Item = tuple[Any, int, asyncio.Future[Any]]
 """A job, its weight and its answer."""
+_Answers = tuple[Sequence[asyncio.Future[Any]], Sequence[Any]]
+"""The futures and the results of a group that is on disk."""
 
 
 class Chore(NamedTuple):
@@ -37,6 +42,8 @@ class Chore(NamedTuple):
     session: str | None
     """The id of the session that it changes, if it changes one."""
     work: Callable[[Store], Any]
+    frees_space: bool = False
+    """Whether it is a step of erasing something, which must work on a full disk."""
 
 
 class Worker(Protocol):
@@ -57,8 +64,10 @@ class Writer:
         self._is_calm = False
         """Whether the latest commit was of one job, and fast."""
         self._kept_back: _Item | None = None
-        self._unsent: tuple[Sequence[asyncio.Future[Any]], Sequence[Any]] | None = None
-        """The futures and the results of a group that is on disk."""
+        self._unsent: _Answers | None = None
+        self._sent: queue.SimpleQueue[_Answers] = queue.SimpleQueue()
+        self._is_awaited = False
+        """Whether the event loop is waiting on `_sent`, and so needs no waking."""
         self.failed_at = -math.inf
         """When the database last refused a transaction."""
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
@@ -70,9 +79,9 @@ class Writer:
         if len(self.waiting) >= limits.QUEUE or self._stuck:
             raise UnavailableError("The server is overloaded. Retry shortly with the same ids.")
         future = self._loop.create_future()
-        if is_quick and self._is_calm and self._database.exclusive and not self.waiting:
+        if is_quick and self._is_calm and not self.waiting:
             self._kept_back = job, weight, future
-            self._loop.call_soon(self._commit_here)  # Requests that have already arrived get to join it first.
+            self._loop.call_soon(self._wait_briefly)  # Requests that have already arrived get to join it first.
         else:
             self._hand_over()
             self._queue.put((job, weight, future))
@@ -91,11 +100,18 @@ class Writer:
             self._queue.put(self._kept_back)
             self._kept_back = None
 
-    def _commit_here(self) -> None:
-        if self._kept_back and self._database.begin_without_waiting():
-            (job, _, future), self._kept_back = self._kept_back, None
-            self._answer([future], self._commit_timed([job]))
-        self._hand_over()
+    def _wait_briefly(self) -> None:
+        if self._kept_back:
+            self._is_awaited = True
+            self._hand_over()
+            with suppress(queue.Empty):
+                self._answer(*self._sent.get(timeout=_BRIEF_WAIT))
+            self._is_awaited = False
+            self._answer_sent()
+
+    def _answer_sent(self) -> None:
+        while not self._sent.empty():
+            self._answer(*self._sent.get())
 
     def _watch(self) -> None:
         self._stuck = time.monotonic() - (self._busy_since or time.monotonic()) > STUCK_AFTER
@@ -126,7 +142,9 @@ class Writer:
     def _send(self) -> None:
         unsent, self._unsent = self._unsent, None
         if unsent:
-            self._loop.call_soon_threadsafe(self._answer, *unsent)
+            self._sent.put(unsent)
+            if not self._is_awaited:
+                self._loop.call_soon_threadsafe(self._answer_sent)
 
     def _commit_timed(self, jobs: Sequence[Any]) -> list[Any]:
         self._busy_since, self._is_calm = (started := time.monotonic()), False
@@ -137,7 +155,7 @@ class Writer:
 
     def _commit(self, jobs: Sequence[Any], tries: int = _RACE_TRIES) -> list[Any]:
         try:
-            with self._database.writing() as store:
+            with self._database.writing(all(map(_frees_space, jobs))) as store:
                 results = self._worker.apply(store, jobs)
                 self._send()
                 return results
@@ -145,12 +163,12 @@ class Writer:
             self._worker.forget()
             if isinstance(error, RaceError) and tries > 1:
                 return self._commit(jobs, tries - 1)
-            if type(error) is UnavailableError:
+            if is_unavailable := type(error) is UnavailableError:
                 self.failed_at = time.monotonic()
-            if type(error) is UnavailableError or len(jobs) == 1:
-                return [error] * len(jobs)
-            # One job broke the transaction. Alone, it harms no other.
-            return [result for job in jobs for result in self._commit([job])]
+            if len(jobs) == 1:
+                return [error]
+            # A job that broke the transaction harms no other when alone, and one that frees space may then find room.
+            return [error if is_unavailable and not _frees_space(job) else self._commit([job])[0] for job in jobs]
 
     def _answer(self, futures: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> None:
         self.waiting.difference_update(futures)
@@ -161,3 +179,40 @@ class Writer:
                 future.set_exception(result)
             else:
                 future.set_result(result)
+
+
+def _frees_space(job: Any) -> bool:
+    return isinstance(job, Chore) and job.frees_space
+
+
+class Health:
+    """Whether sessions can be served."""
+
+    def __init__(self, writer: Writer, *other_checks: Callable[[], Awaitable[object]]) -> None:
+        """Each of the other checks raises `UnavailableError` where it finds a fault."""
+        self._writer, self._other_checks = writer, other_checks
+        self._probe: asyncio.Task[str | None] | None = None
+        self._probed_at = -math.inf
+
+    async def check(self) -> None:
+        now = time.monotonic()
+        # On a disk that is nearly full, the probe's small write may fit where a round's does not.
+        if now - self._writer.failed_at < FRESH_FOR:
+            raise UnavailableError("The database has just refused a write. See the server's log.")
+        if self._probe is None or (self._probe.done() and now - self._probed_at > FRESH_FOR):
+            self._probe, self._probed_at = asyncio.create_task(self._find_fault()), now
+        if not self._probe.done():
+            await asyncio.wait([self._probe], timeout=max(self._probed_at + LOCK_TIMEOUT + 1 - now, 0))
+        if not self._probe.done():
+            raise UnavailableError("The database is not answering, or the server is overloaded.")
+        if fault := self._probe.result():
+            raise UnavailableError(fault)
+
+    async def _find_fault(self) -> str | None:
+        try:
+            await self._writer.submit(Chore(None, Store.touch))
+            for check in self._other_checks:
+                await check()
+        except UnavailableError as error:
+            return error.detail
+        return None

@@ -18,7 +18,7 @@ from hedgerow.sessions import stored
 from hedgerow.sessions.session import Session
 from hedgerow.storage import marks, pieces, tables
 from hedgerow.storage.store import Store, Values
-from hedgerow.storage.tables import CheckpointRow, Piece
+from hedgerow.storage.tables import SPAN, CheckpointRow, Piece
 from hedgerow.storage.writer import GROUP_WEIGHT, Chore, Writer
 
 TERM = 6.0
@@ -26,11 +26,14 @@ TERM = 6.0
 STAGE_BYTES = 4 * 2**20
 """Written or erased in one commit, which other sessions' rounds wait for."""
 _PIECES_AT_ONCE = 512
+_ROOM_A_ROW = 2**15
+"""Erasing a row may write a few pages to the log, so few are erased at once on a full disk."""
 T = TypeVar("T")
 
 
 class Lease:
-    def __init__(self, writer: Writer, session_id: str | None = None, key: int = 0) -> None:
+    def __init__(self, writer: Writer, session_id: str | None = None, key: int = 0, frees_space: bool = False) -> None:
+        self._frees_space = frees_space
         self._writer, self._loop = writer, asyncio.get_running_loop()
         self.session_id, self.key, self.token = session_id, key, secrets.randbits(62)
         self._is_ours = self._has_staged = False
@@ -53,6 +56,7 @@ class Lease:
             await self._sweep()
             yield
         finally:
+            self._frees_space = True  # Work that has filled the disk must still be able to clear up.
             try:
                 if self._is_ours:
                     await self._sweep()
@@ -148,15 +152,19 @@ class Lease:
             store.change_session(self.key, holder=None, held_until=None)
 
     async def _sweep(self) -> None:
-        """Erases the rows past the session's published end."""
+        """Erases the rows past the session's published end, and those before its cut."""
 
         def erase_some(store: Store) -> int:
             row = store.lease(self.key)
             assert row is not None
-            limit = max(STAGE_BYTES // max(row.size, 1_000), 10)
-            rounds = store.erase(tables.rounds, self.key, row.opened, limit)
-            checkpoints = rounds or store.erase(tables.checkpoints, self.key, row.position + 1, limit)
-            return checkpoints or store.erase(tables.pieces, self.key, row.pieces, _PIECES_AT_ONCE)
+            most = int(min(store.room / _ROOM_A_ROW, SPAN)) + 1
+            limit = min(max(STAGE_BYTES // max(row.size, 1_000), 10), most)
+            return (
+                store.erase(tables.rounds, self.key, row.opened, limit)
+                or store.erase(tables.checkpoints, self.key, row.position + bool(row.id), limit)
+                or store.erase(tables.pieces, self.key, row.pieces, min(_PIECES_AT_ONCE, most))
+                or store.erase_pruned(self.key, row.cut, limit)
+            )
 
         while self._has_staged:
             self._has_staged = bool(await self._mine(erase_some, GROUP_WEIGHT))
@@ -179,5 +187,5 @@ class Lease:
         return await self._chore(checked, weight)
 
     async def _chore(self, work: Callable[[Store], T], weight: int = 1) -> T:
-        result: T = await self._writer.submit(Chore(self.session_id, work), weight)
+        result: T = await self._writer.submit(Chore(self.session_id, work, self._frees_space), weight)
         return result

@@ -17,22 +17,21 @@ from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
 from hedgerow.learning.engine import KernelNotLoadedError, loaded_kernels_only
 from hedgerow.sessions import stored
 from hedgerow.sessions.attention import notices
-from hedgerow.sessions.commands import Command, Create, is_single_round
+from hedgerow.sessions.commands import Command, Create, Postponed
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.serving.kernels import Kernels
 from hedgerow.sessions.serving.lease import Lease
 from hedgerow.sessions.serving.pools import Line, Pool
-from hedgerow.sessions.serving.workspace import IsHeld, IsStale, NeedsKernel, Postponed, Workspace
+from hedgerow.sessions.serving.workspace import IsHeld, IsStale, NeedsKernel, Workspace
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.transfer.importing import Import
 from hedgerow.storage import marks
 from hedgerow.storage.database import READERS, Database
-from hedgerow.storage.health import Health
 from hedgerow.storage.store import Store
-from hedgerow.storage.writer import Chore, Writer
+from hedgerow.storage.writer import Chore, Health, Writer
 
-WAIT_FOR_SESSION = 20.0
-"""Seconds that a write waits for a session that long work holds."""
+WAIT_FOR_SESSION = 600.0
+"""Seconds that a write waits for a session that long work holds. A holder that has died is replaced far sooner."""
 WAIT_FOR_READER = 3.0
 SHORT_READ_BYTES = 4 * 2**20
 """Of rounds, which a read may go through before it counts as long."""
@@ -58,7 +57,7 @@ class Service:
     async def running(cls, database: Database) -> AsyncIterator["Service"]:
         service = cls(database)
         if database.exclusive:  # Whoever held a session was an earlier run of this server.
-            await service.writer.submit(Chore(None, Store.end_leases))
+            await service.writer.submit(Chore(None, Store.end_leases, frees_space=True))
         tidying, reviewing = asyncio.create_task(service._tidy()), asyncio.create_task(service._review())
         try:
             yield service
@@ -83,7 +82,7 @@ class Service:
         """Applies the first commands in order, as many as make one job, and gives their results or errors."""
         results: list[Any] = []
         while not results:
-            results = await self.writer.submit(commands, len(commands), is_single_round(commands))
+            results = await self.writer.submit(commands, len(commands), len(commands) == 1 and commands[0].is_quick)
             if results and isinstance(results[-1], Postponed):
                 postponed = results.pop()
                 results += await self._clear_the_way(postponed, commands[len(results)])
@@ -194,10 +193,10 @@ class Service:
             return not request_id or store.note_deletion(sha256(f"{session_id} {request_id}".encode()).hexdigest())
 
         try:
-            async with self._held(session_id) as lease:
+            async with self._held(session_id, frees_space=True) as lease:
                 await lease.hide(is_new)
         except NotFoundError:
-            if await self.writer.submit(Chore(None, is_new)):
+            if await self.writer.submit(Chore(None, is_new, frees_space=True)):
                 raise
 
     async def _clear_the_way(self, postponed: Postponed, command: Command | Create) -> list[Any]:
@@ -218,8 +217,8 @@ class Service:
         return []
 
     @asynccontextmanager
-    async def _held(self, session_id: str) -> AsyncIterator[Lease]:
-        lease, pause = Lease(self.writer, session_id), _patience(session_id)
+    async def _held(self, session_id: str, frees_space: bool = False) -> AsyncIterator[Lease]:
+        lease, pause = Lease(self.writer, session_id, frees_space=frees_space), _patience(session_id)
         while not await lease.take():
             await pause()
         async with lease.kept():
@@ -253,7 +252,7 @@ class Service:
         while True:
             try:
                 for key in await self.read(lambda store: store.held_sessions(time.time())):
-                    if await (lease := Lease(self.writer, key=key)).take():
+                    if await (lease := Lease(self.writer, key=key, frees_space=True)).take():
                         async with lease.kept():
                             pass
             except UnavailableError:

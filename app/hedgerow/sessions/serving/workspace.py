@@ -13,7 +13,7 @@ from hedgerow.errors import ConflictError, HedgerowError
 from hedgerow.learning.engine import Design
 from hedgerow.learning.schedule import OPEN
 from hedgerow.sessions import codec, stored, views
-from hedgerow.sessions.commands import Command, Create, Open, is_single_round
+from hedgerow.sessions.commands import Command, Create, IsLong, Open, Postponed, Settle
 from hedgerow.sessions.serving.budget import BUDGET_BYTES, Budget
 from hedgerow.sessions.session import Reply, Session, content_of
 from hedgerow.sessions.stored import StoredRecord, record_of
@@ -26,20 +26,12 @@ _FEW = 32
 """Up to this many sessions or rounds are read at once, whatever their size."""
 
 
-class Postponed:
-    """The result of a command that needs work off the writer first. The commands after it have not been tried."""
-
-
 class IsHeld(Postponed):
     """Long work holds the session."""
 
 
 class IsStale(Postponed):
     """The session must be rebuilt from its log."""
-
-
-class IsLong(Postponed):
-    """The command is long work itself."""
 
 
 @dataclass
@@ -94,9 +86,9 @@ class Workspace:
         That takes one round trip to PostgreSQL, where locking first takes six. None means that nothing was saved, and
         that the command must be applied in the usual way.
         """
-        command = commands[0] if is_single_round(commands) else None
+        command = commands[0] if len(commands) == 1 else None
         # Without an id, a round could count twice when a lost connection leaves its commit in doubt.
-        if not isinstance(command, Command) or command.round is None:
+        if not isinstance(command, Open | Settle) or command.round is None:
             return None
         session = self._cache.get(command.session)
         if session is None or not (record := record_of(session)).is_uncontested or session.engine.design.panel:

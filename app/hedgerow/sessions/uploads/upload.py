@@ -23,7 +23,7 @@ from hedgerow.learning.results import UPLOADED, Rounds
 from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
 from hedgerow.sessions import codec, stored, views
 from hedgerow.sessions.changes import DELISTED, Change
-from hedgerow.sessions.opening import refuse_retired
+from hedgerow.sessions.opening import without_retired
 from hedgerow.sessions.panels.uploading import PanelUpload
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.serving.lease import STAGE_BYTES, Lease
@@ -67,7 +67,7 @@ class Upload:
             return Reply(orjson.loads(first))
         if session.task.fields != self.task.fields or session.task.name != self.task.name:
             raise ConflictError("The session was replaced while the table was being read. Upload it again.")
-        growth = self._growth(session)
+        growth, retired = self._growth(session), session.roster.retired
         counts = growth.learn(self.corrects) if growth else self._learn_new(session, lease)
         _resume(session, self.past, growth.sold if growth else self.past.table.delisted, self.form)
         session.updated_at = time.time()
@@ -75,6 +75,7 @@ class Upload:
             "id": session.id,
             **counts,
             "weights": views.weights_view(session.roster.names, session.weights),
+            "left_out": sorted(retired.intersection(self.past.table.experts)),
             "table": self.reading.model_dump(),
         }
         lease.publish(session, {} if first else {self.digest: orjson.dumps(answer)})
@@ -218,7 +219,7 @@ def _play(session: Session, past: TableRounds, timeline: Timeline) -> tuple[Roun
     table = with_assets(table, [*task.assets, *new_assets], len(names))
     arrange = partial(columns_for, experts=table.experts, names=names)
     predictions, outcomes = arrange(table.predictions), task.arrange_outcomes(table.outcomes, arrange)
-    refuse_retired(session.roster, predictions)
+    predictions, _ = without_retired(task, session.roster, predictions)
     try:
         check_awake(task, names, session.bounds, predictions)
     except RowError as error:

@@ -1,0 +1,50 @@
+"""A retired expert harms no job that still sends it, and a late retry undoes no later change."""
+
+import pytest
+
+from hedgerow import Learner
+from hedgerow.contract.requests import NewSession
+from hedgerow.errors import ConflictError, InvalidError
+from hedgerow.sessions.commands import AddExpert, RetireExpert
+from hedgerow.sessions.local import MemoryRecord
+from hedgerow.sessions.session import Session
+from tests.streams import Stream, fields
+
+
+@pytest.mark.parametrize("task", ["vote", "forecast", "choice"])
+def test_its_predictions_are_left_out_and_the_answer_says_so(task):
+    stream = Stream.random(task, 3)
+    sent, spared = (Learner(experts=stream.names, **fields(task, None)) for _ in range(2))
+    for learner in (sent, spared):
+        before = learner.open(id="before", **stream.opening(0))
+        learner.retire_expert("e1")
+    ((field, given),) = stream.opening(1).items()
+    without = [name for name in given if name != "e1"]
+    expected = spared.open(id="after", **{field: without if field == "awake" else {n: given[n] for n in without}})
+    assert sent.predict(**{field: given}).left_out == ["e1"]
+    opened = sent.open(id="after", **{field: given})
+    assert (opened.left_out, opened.action, opened.weights) == (["e1"], expected.action, expected.weights)
+    assert sent.open(id="before", **stream.opening(0)) == before
+    sent.add_expert("e1")
+    assert sent.open(id="after", **{field: given}) == opened
+
+
+def test_a_round_of_only_the_retired_is_refused():
+    learner = Learner("vote", ["ann", "bob"])
+    learner.retire_expert("ann")
+    with pytest.raises(InvalidError, match="'ann' is retired, and without it nobody is awake"):
+        learner.open({"ann": 1})
+
+
+def test_late_retries_of_retiring_and_adding_change_nothing():
+    session = Session.create("s", NewSession(task="vote", experts=["ann", "bob"]), MemoryRecord())
+    retire, retire_again = (RetireExpert("s", None, "ann", None, name) for name in ("first", "no change"))
+    add = AddExpert("s", None, "ann", None, "back")
+    for command in (retire, retire_again, add, retire, retire_again):
+        command.apply(session)
+    assert session.roster.active == ["ann", "bob"]
+    for command in (RetireExpert("s", None, "ann", None, "for good"), add):
+        command.apply(session)
+    assert session.roster.active == ["bob"]
+    with pytest.raises(ConflictError, match="another change"):
+        AddExpert("s", None, "cy", None, "first").apply(session)
