@@ -15,7 +15,7 @@ from hedgerow.sessions import commands
 from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.serving import service
 from hedgerow.sessions.views import session_view
-from hedgerow.storage import health
+from hedgerow.storage import writer
 from hedgerow.storage.database import READERS, connect
 from hedgerow.storage.migrate import migrate
 from tests.servers import Server, fresh_database, tuned
@@ -159,8 +159,8 @@ def test_those_who_wait_for_a_kernel_hold_up_no_one_else(serve, monkeypatch):
 
 
 def test_health_fails_while_readers_are_blocked_or_a_kernel_cannot_load(serve, monkeypatch):
-    monkeypatch.setattr(health, "FRESH_FOR", 0)
-    monkeypatch.setattr(health, "LOCK_TIMEOUT", -0.7)
+    monkeypatch.setattr(writer, "FRESH_FOR", 0)
+    monkeypatch.setattr(writer, "LOCK_TIMEOUT", -0.7)
     finish = threading.Event()
 
     def no_room(*_):
@@ -172,7 +172,7 @@ def test_health_fails_while_readers_are_blocked_or_a_kernel_cannot_load(serve, m
             await running.check()
         finish.set()
         await blocked
-        monkeypatch.setattr(health, "LOCK_TIMEOUT", 60)
+        monkeypatch.setattr(writer, "LOCK_TIMEOUT", 60)
         await asyncio.sleep(0.1)
         monkeypatch.setattr(design, "_kernels", {})
         with monkeypatch.context() as full_disk:
