@@ -46,6 +46,10 @@ class Session(Answer):
     fee: float | None = None
     max_share: float | None = None
     max_gross: float | None = None
+    max_net: float | None = None
+    max_turnover: float | None = None
+    delist_after: int | None = None
+    holdings: dict[str, float] | None = None
     cash: str | None = None
     inertia: float | None = None
     panel: bool = False
@@ -94,6 +98,7 @@ class Action(Answer):
     offset: shapes.Offset = Field(None, description="What auto and ridge add to the weighted mix.")
     probability: float | None = Field(None, description="That with which a bandit drew its action.")
     trades: dict[str, float] | None = Field(None, description="For positions: the change in each asset's share.")
+    delisted: list[str] | None = Field(None, description="The assets that this action sells at their last price.")
     period: str | None = Field(None, description="What a portfolio's allocation is for.")
 
 
@@ -109,6 +114,7 @@ class Replaced(Action):
 
     predictions: shapes.Predictions | None = None
     awake: list[str] | None = None
+    halted: list[str] | None = None
     amended_at: datetime
     reason: str | None
 
@@ -143,7 +149,12 @@ class Round(Opened):
     closed_at: datetime | None
     predictions: shapes.Predictions | None = None
     awake: list[str] | None = None
+    halted: list[str] | None = None
     outcome: shapes.Outcome = None
+    held: dict[str, float] | None = None
+    wealth: float | None = Field(None, description="Once it is booked: what 1 had become by its end, after fees.")
+    fees: float | None = Field(None, description="What it paid, in the same unit.")
+    turnover: float | None = Field(None, description="What it sold and bought, as a share of wealth.")
     losses: dict[str, float] | None = None
     gains: dict[str, float] | None = None
     reward: float | None = None

@@ -50,6 +50,16 @@ class LearnerOptions(Request):
     max_gross: Annotated[Number, Field(gt=0)] | None = Field(
         None, description="For positions: the most that the shares may add up to, signs aside."
     )
+    max_net: Annotated[Number, Field(ge=0)] | None = Field(
+        None, description="For positions: the most by which longs may exceed shorts, or shorts longs."
+    )
+    max_turnover: Annotated[Number, Field(ge=0)] | None = Field(
+        None, description="The most that a round sells and buys in all, as a share of wealth."
+    )
+    delist_after: int | None = Field(
+        None, ge=1, le=10**9, description="Sells an asset that has had no price for so many periods; 20 if absent."
+    )
+    holdings: ByName[Number] | None = Field(None, description="The shares of wealth held before the first round.")
     cash: Name | None = Field(None, description="A portfolio's asset that is cash. It needs no price and has no cap.")
     inertia: float | None = Field(None, ge=0, le=1, description="The fraction of each trade that is not made.")
     panel: bool | None = Field(None, description="Takes rows by series, cutoff and time, and outcomes by key.")
@@ -94,6 +104,7 @@ class Predictions(Request):
         None, description="By expert, in the task's shape. An expert that is left out or null is asleep."
     )
     awake: ListOf[Name] | None = Field(None, description="For choice, bandit and portfolio. Everyone if absent.")
+    halted: ListOf[Name] | None = Field(None, description="For positions: the assets that cannot be traded now.")
 
 
 class Opening(Predictions):
@@ -119,6 +130,9 @@ class Settlement(Request):
     gains: shapes.ByExpert | None = Field(None, description="For choice, in place of losses.")
     loss: Number | None = Field(None, description="For bandit: the chosen expert's.")
     reward: Number | None = Field(None, description="For bandit, in place of loss.")
+    held: ByName[Number] | None = Field(
+        None, description="For portfolio and positions: the shares that were really held. The action if absent."
+    )
     confirm: bool = Field(False, description="Accepts price relatives that look like returns or prices.")
 
     def sent(self) -> list[str]:
