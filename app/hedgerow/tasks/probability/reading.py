@@ -9,13 +9,23 @@ from hedgerow.history.tables.labels import as_label, infer_labels, label_finder,
 from hedgerow.history.tables.names import suffix_of
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
-from hedgerow.history.tables.strays import no_forecast, refuse_flags
-from hedgerow.history.tables.table import Mask, is_whole
-from hedgerow.history.tables.values import Values
+from hedgerow.history.tables.strays import no_forecast
+from hedgerow.history.tables.table import Floats, Mask, is_whole
+from hedgerow.history.tables.values import Values, holds_text
+
+_FEWEST_JUDGED = 20
 
 
 class ProbabilityReader(TaskReader):
     name = "probability"
+    precedence = 10
+
+    def claims(self, source: Source) -> bool:
+        if has_named_labels(source):
+            return True
+        known = known_outcomes(source)
+        are_two_signs = np.isin(known, (0, 1)).all() or np.isin(known, (-1, 1)).all()
+        return (has_worded_outcomes(source) or bool(are_two_signs)) and are_fractions(numbers_of(source))
 
     def read_cells(self, source: Source, values: Values) -> None:
         super().read_cells(source, values)
@@ -46,14 +56,56 @@ class ProbabilityReader(TaskReader):
         return rows
 
 
+def has_named_labels(source: Source) -> bool:
+    """Whether columns are named like `expert:label`."""
+    suffixes = {suffix_of(name) for name in source.values.numeric_names()} - {None}
+    return bool(suffixes and suffixes & set(labels_in(source.grid, source.outcome)))
+
+
+def has_worded_outcomes(source: Source) -> bool:
+    assert source.values.outcomes is not None
+    return bool(holds_text(source.grid, source.outcome, source.values.outcomes[None])[0])
+
+
+def numbers_of(source: Source) -> Floats:
+    """The experts' numbers. Scores or years beside them are left out, for the task's reader to refuse by name."""
+    columns, has_varied = list(source.values.cells), len(set(known_outcomes(source))) > 1
+    numbers = np.concatenate([cells for cells in columns if has_varied and not _holds_counts(cells)] or columns)
+    return numbers[np.isfinite(numbers)]
+
+
+def are_fractions(numbers: Floats) -> bool:
+    return bool(len(numbers) and ((numbers >= 0) & (numbers <= 1)).all())
+
+
+def known_outcomes(source: Source) -> Floats:
+    assert source.values.outcomes is not None
+    return source.values.outcomes[~np.isnan(source.values.outcomes)]
+
+
+def _holds_counts(cells: Floats) -> bool:
+    return is_whole(cells) and bool(np.mean(np.abs(cells[np.isfinite(cells)]) > 1) > 0.25)
+
+
 def _complete(source: Source, rows: Rows) -> None:
     second = rows.predictions[:, 1]
     if not source.options.experts:
         counts = [name for name, cells in zip(rows.experts, second.T, strict=True) if is_whole(cells[cells > 1])]
         if counts and len(counts) < len(rows.experts):
             raise no_forecast(counts, "holds whole numbers above 1, which are no probabilities")
-        refuse_flags(second, rows.outcomes[:, 0], rows.experts)
+        _refuse_flags(second, rows.outcomes[:, 0], rows.experts)
     rows.predictions[:, 0] = 1 - second
+
+
+def _refuse_flags(probabilities: Floats, outcomes: Floats, names: list[str]) -> None:
+    """Among probabilities, a column of only 0 and 1 is an expert if it tells something of the outcome."""
+    sure = [is_whole(cells) for cells in probabilities.T]
+    for expert in np.flatnonzero(sure).tolist() if not all(sure) else ():
+        both = ~np.isnan(probabilities[:, expert] + outcomes)
+        cells, known = probabilities[both, expert], outcomes[both]
+        is_judged = len(cells) >= _FEWEST_JUDGED and np.ptp(cells) > 0 and np.ptp(known) > 0
+        if is_judged and np.corrcoef(cells, known)[0, 1] < 2 / np.sqrt(len(cells)):
+            raise no_forecast([names[expert]], "looks like a flag: it is only 0 or 1, whatever the outcome")
 
 
 def _check_sums(rows: Rows, rescale: bool) -> None:

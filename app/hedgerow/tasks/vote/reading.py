@@ -1,17 +1,60 @@
-"""A label from each expert."""
+"""A label from each expert, in a column each or in a long table of item, voter and vote."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
+from hedgerow.history.tables.columns import USUAL_NAMES, find_column
 from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.labels import as_label, infer_labels, labels_in, read_labels
+from hedgerow.history.tables.names import listed, plain_name
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.strays import no_forecast
+from hedgerow.history.tables.table import number_keys
 from hedgerow.history.tables.values import Values
+from hedgerow.tasks.probability.reading import (
+    are_fractions,
+    has_named_labels,
+    has_worded_outcomes,
+    known_outcomes,
+    numbers_of,
+)
+
+_VOTERS = "voter", "worker", "annotator", "rater", "reviewer", "judge", "model"
+_VOTES = "vote", "label", "answer"
+_ITEMS = "item", "item_id", "question", "question_id", "task", "task_id", "id"
+_TRUTHS = "outcome", "truth", "gold", "true_label", "ground_truth"
 
 
 class VoteReader(TaskReader):
     name = "vote"
+    precedence = 20
+
+    def claims_columns(self, source: Source) -> bool:
+        return bool(_long_form(source))
+
+    def claims(self, source: Source) -> bool:
+        if has_named_labels(source):
+            return False
+        if has_worded_outcomes(source):
+            return not are_fractions(numbers_of(source))
+        known = known_outcomes(source)
+        signs = (-1, 0, 1) if -1 in known else (0, 1)
+        return bool(np.isin(known, signs).all() and np.isin(numbers_of(source), signs).all())
+
+    def options_for(self, source: Source) -> TableOptions:
+        options, found = source.options, _long_form(source)
+        if found and not options.outcome and (truth := _column(source, _TRUTHS)):
+            found["outcome"] = truth
+        if found and not options.time and (item := _column(source, _ITEMS)):
+            if _column(source, USUAL_NAMES["time"]) and _is_voted_on_again(source, item, found["expert"]):
+                found["series"] = options.series or [item]
+            else:
+                found |= {"time": item, "time_format": "text"}
+        return TableOptions.model_validate(options.model_dump(exclude_unset=True) | found)
 
     def read_cells(self, source: Source, values: Values) -> None:
         grid, columns = source.grid, values.columns + source.outcome
@@ -23,6 +66,29 @@ class VoteReader(TaskReader):
             indexes[0, values.codes < 0] = np.nan
         values.cells, values.outcomes = indexes[:-1], indexes[-1]
         values.drop_empty()
+
+
+def _long_form(source: Source) -> dict[str, Any]:
+    """The columns of voters and of votes. One alone may be an expert's name in a wide table, so both are needed."""
+    voter = source.options.expert or _column(source, ("expert", *_VOTERS))
+    vote = source.options.prediction or _column(source, ("prediction", *_VOTES))
+    if not (voter and vote) or (plain_name(voter) != "voter" and plain_name(vote) not in _VOTES):
+        return {}
+    return {"expert": voter, "prediction": vote}
+
+
+def _column(source: Source, usual: Sequence[str]) -> str | None:
+    """The first of the usual names that a column has, unless an option has taken that column."""
+    options, names = source.options, source.grid.names
+    taken = {options.outcome, options.expert, options.prediction, *(options.ignore or ()), *(options.series or ())}
+    columns = find_column(source.grid, usual, [column for column, name in enumerate(names) if name not in taken])
+    return names[columns[0]] if columns else None
+
+
+def _is_voted_on_again(source: Source, item: str, voter: str) -> bool:
+    """An item that a voter meets at several times, such as a stock, is a series and not a round."""
+    columns = listed([item, voter], source.grid.names, "expert")
+    return len(number_keys(*source.grid.words(columns)[0])[0]) < len(source.grid.lines)
 
 
 def _refuse_other_labels(source: Source, values: Values) -> None:
