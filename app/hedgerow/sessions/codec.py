@@ -1,4 +1,4 @@
-"""Sessions and rounds as rows of the database, and back."""
+"""Rounds and changes as the database holds them, and back."""
 
 from array import array
 from collections.abc import Iterable
@@ -8,35 +8,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
-from hedgerow.learning.results import TOTALS, Result, Served
-from hedgerow.sessions.changes import Change, roster_after
-from hedgerow.sessions.round import Checkpoint, Patch, Record, Replaced, Revision, Round
-from hedgerow.sessions.session import Session, Spec
-from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow, SessionProgress, SessionRow
-
-
-def read_session(row: SessionRow, record: Record) -> Session:
-    spec, changes = Spec.read(row.spec), read_changes(row.changes)
-    roster, design = roster_after(spec.roster, changes), spec.setup.design
-    if is_stale := row.state_tag != design.tag:
-        engine = Engine.start(design, row.seed, [1.0] * len(roster.names))
-        engine.totals[:] = np.frombuffer(row.totals, TOTALS)
-    else:
-        engine = Engine.restore(design, row.seed, row.totals, row.state)
-    return Session(
-        row.id, spec, row.request, engine, roster, record, row.created_at, row.updated_at, floats(row.weights), changes,
-        row.position, row.opened, row.pending, row.corrections, is_stale, row.cut,
-    )  # fmt: skip
-
-
-def session_progress(session: Session, version: int, filing: bytes, key: int) -> SessionProgress:
-    engine = session.engine
-    return SessionProgress(
-        version, session.updated_at, session.position, session.opened, session.pending, session.corrections,
-        engine.totals.tobytes(), array("d", session.weights).tobytes(), engine.snapshot(), filing, key,
-    )  # fmt: skip
+from hedgerow.learning.results import Result, Served
+from hedgerow.sessions.changes import Change
+from hedgerow.sessions.round import Checkpoint, Patch, Replaced, Revision, Round
+from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow
 
 
 def read_changes(stored: bytes) -> list[Change]:

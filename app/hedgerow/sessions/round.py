@@ -1,17 +1,14 @@
-"""A round in a session's log, and what a session needs of the place that keeps them."""
+"""A round in a session's log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Result, Served
 from hedgerow.learning.schedule import OPEN, SETTLED
-
-if TYPE_CHECKING:
-    from hedgerow.sessions.panels.pieces import Pieces
 
 STATUSES = "open", "settled", "void"
 CHECKPOINT_EVERY = 256
@@ -119,34 +116,3 @@ class Checkpoint(NamedTuple):
     position: int
     totals: bytes
     state: bytes
-
-
-class Record(Protocol):
-    """A session's rounds and checkpoints. Asking twice for a round that has been changed gives one object."""
-
-    @property
-    def pieces(self) -> "Pieces":
-        """A panel's, which has no rounds."""
-
-    def find(self, round_id: str) -> Round | None: ...
-
-    def at(self, number: int) -> Round: ...
-
-    def keep(self, round: Round) -> None:
-        """Saves a new or changed round."""
-
-    def opened(self, first: int, stop: int) -> Iterator[Round]:
-        """The rounds numbered from `first` up to `stop`."""
-
-    def closed(self, start: int, stop: int, opened_before: int) -> Iterator[Round]:
-        """The rounds closed at positions from `start` up to `stop`, of those opened before a position."""
-
-    def headings(self, first: int, stop: int) -> list[tuple[int, str, float, int]]:
-        """The number, the id, the time of opening and the status of the rounds from `first` up to `stop`."""
-
-    def latest_closings(self, before: int, count: int) -> Sequence[int]:
-        """The positions of the last settlements before a position, the latest first."""
-
-    def checkpoint(self, position: int) -> Checkpoint: ...
-
-    def keep_checkpoint(self, checkpoint: Checkpoint) -> None: ...

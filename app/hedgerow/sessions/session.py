@@ -12,7 +12,8 @@ from hedgerow.contract.steering import Rule
 from hedgerow.errors import NotFoundError, parse
 from hedgerow.learning.engine import Engine
 from hedgerow.sessions.changes import Change, apply_change, latest, roster_after, tags_after, task_after
-from hedgerow.sessions.round import CHECKPOINT_EVERY, Checkpoint, Record, Round
+from hedgerow.sessions.record import Record
+from hedgerow.sessions.round import CHECKPOINT_EVERY, Checkpoint, Round
 from hedgerow.tasks import Task
 from hedgerow.tasks.bounds import Ranges
 from hedgerow.tasks.roster import Roster

@@ -1,19 +1,24 @@
 """Sessions in the database: loading them, and saving what has changed."""
 
 import math
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import orjson
 
 from hedgerow.errors import NotFoundError
+from hedgerow.learning.engine import Engine
+from hedgerow.learning.results import TOTALS
 from hedgerow.learning.schedule import SETTLED
 from hedgerow.sessions import codec
 from hedgerow.sessions.attention.filing import Filing, Review
+from hedgerow.sessions.changes import roster_after
 from hedgerow.sessions.panels.pieces import StoredPieces
 from hedgerow.sessions.round import Checkpoint, Round
-from hedgerow.sessions.session import Session
+from hedgerow.sessions.session import Session, Spec
 from hedgerow.storage.marks import Marks
 from hedgerow.storage.store import Store
 from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow, SessionProgress, SessionRow
@@ -117,7 +122,17 @@ def no_session(session_id: str) -> NotFoundError:
 
 def read_session(store: Store, row: SessionRow) -> Session:
     record = StoredRecord(store, row.key, row.version, row.pieces)
-    session = codec.read_session(row, record)
+    spec, changes = Spec.read(row.spec), codec.read_changes(row.changes)
+    roster, design = roster_after(spec.roster, changes), spec.setup.design
+    if is_stale := row.state_tag != design.tag:
+        engine = Engine.start(design, row.seed, [1.0] * len(roster.names))
+        engine.totals[:] = np.frombuffer(row.totals, TOTALS)
+    else:
+        engine = Engine.restore(design, row.seed, row.totals, row.state)
+    session = Session(
+        row.id, spec, row.request, engine, roster, record, row.created_at, row.updated_at, codec.floats(row.weights),
+        changes, row.position, row.opened, row.pending, row.corrections, is_stale, row.cut,
+    )  # fmt: skip
     record.saved_changes, record.is_held = len(session.changes), row.holder is not None
     record.stored_filing = row.filing
     if record.is_held:
@@ -126,7 +141,7 @@ def read_session(store: Store, row: SessionRow) -> Session:
 
 
 def insert(store: Store, session: Session, **overrides: Any) -> None:
-    record, fields = record_of(session), codec.session_progress(session, 0, b"", 0)._asdict()
+    record, fields = record_of(session), _progress(session, 0, b"", 0)._asdict()
     del fields["key"]
     if "id" in overrides:  # It is filed when it is published.
         fields["filing"] = None
@@ -162,7 +177,7 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
     marks = Marks()
     for session in sessions:
         record = record_of(session)
-        progress.append(codec.session_progress(session, record.version + 1, file(store, session, marks), record.key))
+        progress.append(_progress(session, record.version + 1, file(store, session, marks), record.key))
         for round in record.changed.values():
             if round.is_stored and round.amendments:
                 store.remove_round(record.key, round.number)  # Its predictions and its action may be new too.
@@ -193,10 +208,18 @@ def save_unlocked(store: Store, session: Session) -> bool:
     if marks:  # They must commit with the round, so a transaction is begun after all.
         list(store.lock_sessions([session.id]))
     row = (codec.round_progress if round.is_stored else codec.round_row)(record.key, round)
-    is_saved = store.advance_unlocked(codec.session_progress(session, record.version + 1, filing, record.key), row)
+    is_saved = store.advance_unlocked(_progress(session, record.version + 1, filing, record.key), row)
     if is_saved:
         marks.write(store)
     return is_saved
+
+
+def _progress(session: Session, version: int, filing: bytes, key: int) -> SessionProgress:
+    engine = session.engine
+    return SessionProgress(
+        version, session.updated_at, session.position, session.opened, session.pending, session.corrections,
+        engine.totals.tobytes(), array("d", session.weights).tobytes(), engine.snapshot(), filing, key,
+    )  # fmt: skip
 
 
 def has_changed(session: Session) -> bool:
