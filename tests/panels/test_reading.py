@@ -246,17 +246,17 @@ def test_the_shortcut_for_a_few_records_reads_as_the_general_reader_does(tmp_pat
         {"series": name, "cutoff": times[0], "time": times[time], "ets": a, "gbm": b} for name, time, a, b in rows
     ]
     path.write_text(json.dumps(records))
-    if (short := short_forecasts(path, options, None, layout, ["gbm", "ets"])) is not None:
+    if (short := short_forecasts(path.read_bytes(), options, None, layout, ["gbm", "ets"])) is not None:
         np.testing.assert_equal(vars(short), vars(read_forecasts(path, options, "forecast", None, layout)))
     path.write_text(json.dumps([{"series": name, "time": times[time], "outcome": a} for name, time, a, _ in rows]))
-    if (short := short_outcomes(path, options, layout)) is not None:
+    if (short := short_outcomes(path.read_bytes(), options, layout)) is not None:
         np.testing.assert_equal(vars(short), vars(read_outcomes(path, TableOptions(outcome="outcome"), layout)))
 
 
 def test_plain_quantiles_take_the_shortcut(file, forecasts):
     table = [{"cutoff": 1, "time": 2, "b:0.1": 1, "b:0.9": 2, "a:0.1": 3, "a:0.9": 4}]
     general = forecasts(table)
-    short = short_forecasts(file(table), TableOptions(), [0.1, 0.9], general.layout, ["a", "b", "c"])
+    short = short_forecasts(file(table).read_bytes(), TableOptions(), [0.1, 0.9], general.layout, ["a", "b", "c"])
     assert short.predictions.tolist() == general.predictions.tolist() == [[[3, 1], [4, 2]]]
 
 

@@ -18,7 +18,7 @@ Block = Annotated[
 Period = Annotated[str, matching(PERIOD_PATTERN, "write a count and one of s, min, h, d, b, w, mo, q or y, such as 1d")]
 TableFormat = Literal["csv", "tsv", "xlsx", "parquet", "json"]
 TimeFormat = Literal["day-first", "month-first", "year-first", "serial", "number", "text"]
-PriceForm = Literal["prices", "returns", "percent", "relatives"]
+PriceForm = Literal["prices", "returns", "percent", "relatives", "log"]
 
 
 def round_level(level: float) -> float:
@@ -104,8 +104,8 @@ class TableOptions(BaseModel):
     )
     values: PriceForm | None = Field(
         None,
-        description="What a table of assets holds: `prices`, `returns` (0.01 for a gain of 1%), `percent` (1) or "
-        "price `relatives` (1.01). Default: relatives, if the table behaves like them.",
+        description="What a table of assets holds: `prices`, `returns` (0.01 for a gain of 1%), `percent` (1), "
+        "price `relatives` (1.01) or `log` returns. Default: relatives, if the table behaves like them.",
     )
     confirm: bool = Field(False, description="Accepts price relatives that look like returns or prices.")
     rescale: bool = Field(

@@ -1,7 +1,9 @@
 """Tell a file's format by its first bytes, and load it as a grid."""
 
 import binascii
+import errno
 import gzip
+import os
 import re
 import tempfile
 import zlib
@@ -10,8 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
-from hedgerow.errors import InvalidError, TooLargeError
+from hedgerow.errors import InvalidError, TooLargeError, UnavailableError
 from hedgerow.history.tables.delimited import load_delimited
 from hedgerow.history.tables.grid import ZONED_TYPES, Grid, check_bytes, check_shape, quoted, tidy
 
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 JSON_START = re.compile(r'^\s*(\[\s*[\[\]{]|\{\s*["}])', re.MULTILINE)
 JSON_COLUMNS_START = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*([\[{])')
 JSON_FORMS = "JSON must be an array of records, one record a line, or an object of equally long columns."
+ZIP, PARQUET, GZIP = b"PK\x03\x04", b"PAR1", b"\x1f\x8b"
 CHUNK = 2**20
 MOST_MEMORY = 4 * 10**9
 
@@ -34,10 +38,12 @@ DUCKDB_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 
 @contextmanager
-def open_grid(path: Path, options: TableOptions) -> Iterator[Grid]:
-    with connect() as (db, folder):
+def open_grid(table: Path | bytes, options: TableOptions) -> Iterator[Grid]:
+    with reading() as (db, folder):
+        if isinstance(table, bytes):
+            (folder / "body").write_bytes(table)
         # DuckDB sees only a file in `folder`, since it would expand `*` or `[` in the user's own path.
-        grid = _load(db, path, folder / "table", options)
+        grid = _load(db, folder / "body" if isinstance(table, bytes) else table, folder / "table", options)
         grid.missing = options.missing
         if not len(grid.lines):
             raise InvalidError("The table has no rows.")
@@ -45,40 +51,66 @@ def open_grid(path: Path, options: TableOptions) -> Iterator[Grid]:
 
 
 @contextmanager
-def connect() -> Iterator[tuple["DuckDBPyConnection", Path]]:
-    """A database and a scratch folder for reading one table. Its failures become refusals."""
+def connect(parent: Path | None = None) -> Iterator[tuple["DuckDBPyConnection", Path]]:
+    """A database, and a scratch folder within `parent` or the temporary folder."""
     import duckdb
 
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=DUCKDB_SETTINGS) as db:
-        try:
-            db.execute("SET enable_progress_bar = false")
+    try:
+        with tempfile.TemporaryDirectory(dir=parent) as folder, duckdb.connect(config=DUCKDB_SETTINGS) as db:
+            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET enable_external_file_cache = false")
             # Cells are fetched by position, and a caching operator holds back a short run of rows until later.
             db.execute("SET enable_caching_operators = false")
             # DuckDB's own limit is 80% of the container's memory. The arrays that it fills need as much again.
             [(allowed,)] = db.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
             db.execute(f"SET memory_limit = '{min(allowed // 2, MOST_MEMORY)}B'")
-            yield db, Path(folder)
-        except duckdb.OutOfMemoryException as error:
-            raise TooLargeError("The table needs too much memory. Split it into several files.") from error
-        except (duckdb.Error, gzip.BadGzipFile, zlib.error, EOFError, binascii.Error) as error:
-            cause = re.sub(r"^[\w ]+ Error: | in file \S+|\n.*", "", str(error)).replace(f"{folder}/", "")
-            raise InvalidError(f"The file cannot be read. {cause:.300}") from error
+            yield db, Path(folder).absolute()
+    except duckdb.OutOfMemoryException as error:
+        raise TooLargeError("The table needs too much memory. Split it into several files.") from error
+    except (OSError, duckdb.IOException) as error:
+        # DuckDB gives the system's words for a full disk, but not its number.
+        if not any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+            raise
+        full = f"folder {parent}" if parent else f"temporary folder {tempfile.gettempdir()}"
+        raise UnavailableError(f"The {full} is full. Free some of its space, and try again.") from error
+
+
+@contextmanager
+def reading() -> Iterator[tuple["DuckDBPyConnection", Path]]:
+    """The same for reading one table, so that failures are the file's fault."""
+    import duckdb
+
+    try:
+        with connect() as (db, folder):
+            yield db, folder
+    except (duckdb.Error, gzip.BadGzipFile, zlib.error, EOFError, binascii.Error) as error:
+        cause = re.sub(r"^[\w ]+ Error: | in file \S+|\n.*", "", str(error)).replace(f"{folder}/", "")
+        raise InvalidError(f"The file cannot be read. {cause:.300}") from error
+
+
+def unpacked_size(table: Path | bytes) -> int:
+    """At most about so many bytes are read. A packed file's own account of that is not trusted."""
+    if isinstance(table, bytes):
+        magic, size = table[:4], len(table)
+    else:
+        with table.open("rb") as file:
+            magic, size = file.read(4), table.stat().st_size
+    return max(size, limits.UPLOAD_BYTES) if magic.startswith((ZIP, PARQUET, GZIP)) else size
 
 
 def _load(db: "DuckDBPyConnection", path: Path, copy: Path, options: TableOptions) -> Grid:
     check_bytes(path.stat().st_size)
     with path.open("rb") as file:
         magic = file.read(4)
-    if magic == b"PK\x03\x04":
+    if magic == ZIP:
         from hedgerow.history.tables.workbook import copy_sheet
 
         return load_delimited(db, copy, copy_sheet(path, copy, options), options, "xlsx")
     if options.sheet is not None:
         raise InvalidError("`sheet` was given, but the file is not an xlsx workbook.")
-    if magic == b"PAR1":
+    if magic == PARQUET:
         copy.symlink_to(path.resolve())
         return _load_parquet(db, copy)
-    lines = _copy_text(path, copy, options.encoding or "UTF-8", gzipped=magic.startswith(b"\x1f\x8b"))
+    lines = _copy_text(path, copy, options.encoding or "UTF-8", gzipped=magic.startswith(GZIP))
     with copy.open(encoding="utf-8") as text:
         head = text.read(4096)
     if columns := JSON_COLUMNS_START.match(head):

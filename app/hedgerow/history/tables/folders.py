@@ -14,7 +14,7 @@ from hedgerow import limits
 from hedgerow.contract.hubs import model_files, model_paths
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.files import connect
+from hedgerow.history.tables.files import reading
 from hedgerow.history.tables.grid import Grid, check_bytes, quoted, tidy
 
 OUTPUT_COLUMNS = {"output_type", "output_type_id", "value"}
@@ -40,7 +40,7 @@ def is_folder(path: Path) -> bool:
 @contextmanager
 def open_folder(path: Path, options: TableOptions) -> Iterator[Grid]:
     """Every cell is text, and the column `model_id` says whose file it came from. Rows are numbered throughout."""
-    with connect() as (db, folder):
+    with reading() as (db, folder):
         if path.is_dir():
             files = [_File(name, path / name) for name in model_paths(path, options.round)]
             check_bytes(sum(file.path.stat().st_size for file in files))

@@ -25,7 +25,7 @@ from hedgerow.history.tables.outcomes import outcomes_in
 from hedgerow.history.tables.reader import file_facts
 from hedgerow.history.tables.rows import gather
 from hedgerow.history.tables.rows import layout as layout_of
-from hedgerow.history.tables.short import short_forecasts
+from hedgerow.history.tables.short import short_forecasts, small_body
 from hedgerow.history.tables.strays import refuse_strangers
 from hedgerow.history.tables.table import Floats, Ints, number_keys
 from hedgerow.history.tables.tasks import read_values
@@ -35,7 +35,7 @@ PANEL_TASKS = ("forecast", "quantiles")
 
 
 def read_forecasts(
-    path: Path,
+    path: Path | bytes,
     options: TableOptions,
     task: TaskName | None = None,
     levels: Sequence[float] | None = None,
@@ -48,14 +48,14 @@ def read_forecasts(
     A live call answers every key, so a key with no prediction is refused. In a `history`, it is left out.
     A session's own `experts` are taken for experts whatever their values look like.
     """
-    if experts and (short := short_forecasts(path, options, levels, layout, experts)) is not None:
+    if experts and (short := short_forecasts(small_body(path), options, levels, layout, experts)) is not None:
         return short
     with open_forecasts(path, options) as grid:
         return forecasts_of(grid, options, task, levels, layout, history, experts)
 
 
-def open_forecasts(path: Path, options: TableOptions) -> AbstractContextManager[Grid]:
-    return open_folder(path, options) if is_folder(path) else open_grid(path, options)
+def open_forecasts(path: Path | bytes, options: TableOptions) -> AbstractContextManager[Grid]:
+    return open_folder(path, options) if isinstance(path, Path) and is_folder(path) else open_grid(path, options)
 
 
 def is_panel(grid: Grid, options: TableOptions) -> bool:

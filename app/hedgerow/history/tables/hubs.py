@@ -10,7 +10,7 @@ from hedgerow.contract.base import TaskName
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.calendar import Calendar
-from hedgerow.history.tables.files import connect
+from hedgerow.history.tables.files import reading
 from hedgerow.history.tables.folders import OUTPUT_COLUMNS, literal
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.keyed import Hub
@@ -75,7 +75,7 @@ def open_hub(grid: Grid, options: TableOptions, task: TaskName | None) -> Iterat
     selected = ", ".join(f"{sql} AS c{place}" for place, sql in enumerate(cells.values()))
 
     # The rows go to a file, since a season of a large hub would take gigabytes as a table in memory.
-    with connect() as (db, folder):
+    with reading() as (db, folder):
         staged = str(Path(folder, "hub.parquet"))
         query = f"COPY (SELECT line, {selected} FROM cells WHERE {wanted} LIMIT {limits.HUB_ROWS + 1}) TO $staged"
         parameters = {"type": output_type, "models": sorted(chosen), "round": options.round, "staged": staged}
@@ -100,7 +100,16 @@ def open_hub(grid: Grid, options: TableOptions, task: TaskName | None) -> Iterat
         columns = [grid.names[c] for c in ids if grid.names[c].casefold() in known | set(map(str.casefold, series))]
         left_out = sum(count for *_, count in counts) - rows
         yield HubTable(
-            Hub(columns, grid.names[rounds], output_type),
+            Hub(
+                {
+                    name: "INTEGER" if name == "horizon" else "DATE" if name.casefold() in known else "VARCHAR"
+                    for name in columns
+                }
+                | {"output_type": "VARCHAR", "output_type_id": "DOUBLE", "value": "DOUBLE"},
+                "target_end_date",
+                grid.names[rounds],
+                output_type,
+            ),
             Grid(db, grid.format, names, missing=grid.missing),
             options.model_copy(update=roles),
             {"of another output type, model or round, or with no time": left_out} if left_out else {},

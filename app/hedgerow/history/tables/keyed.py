@@ -42,7 +42,8 @@ class Keyed:
 class Hub:
     """How a hub's files were laid out, which a submission must repeat."""
 
-    columns: list[str]  # The hub's task ids, in its order.
+    types: dict[str, str]  # Those of its columns, in its order.
+    time_column: str
     round_column: str
     output_type: str
 
@@ -53,6 +54,13 @@ class Keys(Keyed):
     hub: Hub | None = None
     hub_rounds: Ints | None = None  # The reference dates.
     hub_horizons: Ints | None = None
+
+    def advice_on_known(self, row: int) -> str:
+        """For a row whose outcome is known already. Some hubs collect a horizon that has been published."""
+        if self.hub_horizons is None:
+            return ""
+        horizon = self.hub_horizons[row]
+        return f" If the hub's horizon {horizon} is always published by then, set `first_horizon` to {horizon + 1}."
 
     def describe(self, row: int) -> str:
         return f"{super().describe(row)}, cutoff {self.calendar.spell_one(self.cutoffs[row])}"

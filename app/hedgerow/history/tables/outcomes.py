@@ -13,7 +13,7 @@ from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.keyed import Keyed, Outcomes
 from hedgerow.history.tables.keys import column_named, read_keyed_times, read_names, read_vintages, with_series_columns
 from hedgerow.history.tables.layout import Layout
-from hedgerow.history.tables.short import short_outcomes
+from hedgerow.history.tables.short import short_outcomes, small_body
 from hedgerow.history.tables.table import Floats, Ints, lasts, number_keys
 from hedgerow.history.tables.values import NOT_A_NUMBER
 
@@ -21,9 +21,9 @@ OUTCOME_NAMES = ["y", "observation", "oracle_value", "value"]
 HUB_SERIES = ("age_group", "location", "target")
 
 
-def read_outcomes(path: Path, options: TableOptions, layout: Layout | None = None) -> Outcomes:
+def read_outcomes(path: Path | bytes, options: TableOptions, layout: Layout | None = None) -> Outcomes:
     """Rows with no value are left out, and so are columns that are neither keys nor the outcome."""
-    if (short := short_outcomes(path, options, layout)) is not None:
+    if (short := short_outcomes(small_body(path), options, layout)) is not None:
         return short
     with open_grid(path, options) as grid:
         found, free = find_roles(grid, with_series_columns(grid, options, layout))

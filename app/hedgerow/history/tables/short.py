@@ -32,9 +32,9 @@ class _NotPlainError(Exception):
     pass
 
 
-def short_outcomes(path: Path, options: TableOptions, layout: Layout | None) -> Outcomes | None:
+def short_outcomes(body: bytes, options: TableOptions, layout: Layout | None) -> Outcomes | None:
     try:
-        records, layout = _records(path, options, layout, ["time"], ["outcome"])
+        records, layout = _records(body, options, layout, ["time"], ["outcome"])
         (names, series), times = _series(records), _times(records, "time", layout)
         values = _numbers(records, ["outcome"])[:, 0]
         _require(not np.isnan(values).any() and _are_distinct(series, times))
@@ -48,13 +48,13 @@ def short_outcomes(path: Path, options: TableOptions, layout: Layout | None) -> 
 
 
 def short_forecasts(
-    path: Path, options: TableOptions, levels: Sequence[float] | None, layout: Layout | None, known: Sequence[str]
+    body: bytes, options: TableOptions, levels: Sequence[float] | None, layout: Layout | None, known: Sequence[str]
 ) -> Forecasts | None:
     """`known` are the session's experts."""
     suffixes = [f":{level}" for level in levels] if levels else [""]
     try:
         columns = {expert + suffix for expert in known for suffix in suffixes}
-        records, layout = _records(path, options, layout, ["cutoff", "time"], columns)
+        records, layout = _records(body, options, layout, ["cutoff", "time"], columns)
         names, series = _series(records)
         cutoffs, times = _times(records, "cutoff", layout), _times(records, "time", layout)
         given = {name for record in records for name, value in record.items() if value is not None}
@@ -105,21 +105,28 @@ def short_forecasts(
     )
 
 
+def small_body(table: Path | bytes) -> bytes:
+    """Nothing for a large file or a folder."""
+    if isinstance(table, bytes):
+        return table
+    return table.read_bytes() if table.is_file() and table.stat().st_size <= MOST_BYTES else b""
+
+
 def _require(condition: object) -> None:
     if not condition:
         raise _NotPlainError
 
 
 def _records(
-    path: Path, options: TableOptions, layout: Layout | None, times: list[str], values: Collection[str]
+    body: bytes, options: TableOptions, layout: Layout | None, times: list[str], values: Collection[str]
 ) -> tuple[Records, Layout]:
     """Records that have every key, and nothing else but some of `values`."""
     if layout is None or layout.calendar.period is None or layout.series_columns not in ((), ("series",)):
         raise _NotPlainError
     _require(not options.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True))
-    _require(path.is_file() and path.stat().st_size <= MOST_BYTES)
+    _require(len(body) <= MOST_BYTES)
     try:
-        records = orjson.loads(path.read_bytes())
+        records = orjson.loads(body)
     except orjson.JSONDecodeError:
         raise _NotPlainError from None
     keys = {*layout.series_columns, *times}
