@@ -14,7 +14,7 @@ RUN /opt/hedgerow/bin/pip install --no-cache-dir --no-deps .
 # The image may run on any processor of its architecture, so its kernels use only what all of them have.
 ARG KERNELS=default
 RUN NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR="$(/opt/hedgerow/bin/python -c 'from hedgerow.learning.engine import PREBUILT; print(PREBUILT)')" \
-    /opt/hedgerow/bin/python -c "from hedgerow.compiler import prebuild; prebuild(everything='$KERNELS' == 'all')"
+    /opt/hedgerow/bin/python -c "from hedgerow.tasks.setup import prebuild; prebuild(everything='$KERNELS' == 'all')"
 
 FROM ${BASE}
 # Any user id may write to /data. The files that the server makes there are for their owner alone.

@@ -44,8 +44,9 @@ def label(name):
 def bound_cells(learner):
     """The bounds by way of the best expert, the mean and the median, and the cost of delay, each over the loss."""
     bound, rows = learner.bound(), learner.tallies.rows
-    limits = bound.limits[rows == rows.max()].min(), bound.baselines["mean"][1], bound.baselines["median"][1]
-    return [float(figure / bound.loss) for figure in (*limits, bound.total_delay_cost)]
+    rooms = [(bound.allowances - bound.regrets)[rows == rows.max()].min()]
+    rooms += [bound.baselines[name].allowance - bound.baselines[name].regret for name in ("mean", "median")]
+    return [*(float(1 + room / bound.loss) for room in rooms), bound.costs["delay"] / bound.loss]
 
 
 BOUND_HEADER = ["Best expert", "Mean", "Median", "Cost of delay"]

@@ -40,7 +40,7 @@ def first_round(task, variables, memory):
 
 def main(kernels):
     as_in_image, memory = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": kernels}, []
-    process_seconds("-c", "from hedgerow.compiler import prebuild; prebuild()", env=os.environ | as_in_image)
+    process_seconds("-c", "from hedgerow.tasks.setup import prebuild; prebuild()", env=os.environ | as_in_image)
     groups = [
         {
             "The empty app, to its first answer": empty_start,

@@ -1,3 +1,4 @@
+import os
 import secrets
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +10,9 @@ from hedgerow.tasks import TASKS
 from tests.servers import Server, fresh_database
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# Many tests ask for the same numbers to the last bit, which holds only if no call is played uncompiled.
+os.environ["HEDGEROW_ALWAYS_COMPILE"] = "1"
 
 settings.register_profile(
     "seeded",
@@ -66,6 +70,7 @@ def create(http):
     """Creates a session on the shared server, and gives its path."""
 
     def create(task="vote", experts=("ann", "bob", "cy"), **fields):
+        fields = {"algorithm": "weighted_majority"} | fields if task == "vote" else fields
         answer = http.post("/v1/sessions", json={"task": task, "experts": list(experts), **fields})
         assert answer.status_code == 201, answer.text
         return f"/v1/sessions/{answer.json()['id']}"

@@ -25,7 +25,7 @@ class Server:
         self.folder, self.command, self.port = Path(folder).resolve(), list(command), free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url, self.log = f"http://127.0.0.1:{self.port}", self.folder / "server.log"
-        settings = {"port": self.port, "data_dir": self.folder / "data", **settings}
+        settings = {"port": self.port, "data_dir": self.folder / "data", "always_compile": 1, **settings}
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("HEDGEROW_")}
         self.env |= {f"HEDGEROW_{name.upper()}": str(value) for name, value in settings.items() if value is not None}
         self.env["TMPDIR"] = str(self.folder)

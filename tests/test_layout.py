@@ -28,7 +28,6 @@ LAYERS = [
     "sessions",
     "dashboard",
     "api",
-    "compiler",
     "server",
     "cli",
     "__init__",

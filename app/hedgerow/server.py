@@ -17,16 +17,12 @@ from starlette.types import ASGIApp
 
 from hedgerow.api.access import Access, stored_key
 from hedgerow.api.app import create_app
-from hedgerow.compiler import Compiler
 from hedgerow.errors import StartError, UnavailableError
 from hedgerow.hosts import is_loopback
-from hedgerow.learning.engine import cache_folder, compile_in
 from hedgerow.logs import log_config
 from hedgerow.settings import Settings, read_settings
 from hedgerow.storage.database import Database, connect, sqlite_path
 from hedgerow.storage.migrate import migrate
-
-log = logging.getLogger("hedgerow")
 
 
 def serve(settings: Settings) -> None:
@@ -40,7 +36,6 @@ def serve(settings: Settings) -> None:
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(_scratch_folder())
-            _choose_kernel_cache(scratch)
             database = connect(settings.database)
             migrate(database)
             api_key = _api_key(settings, path.parent if path else settings.data_dir)
@@ -97,19 +92,6 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(handle)
 
 
-def _choose_kernel_cache(scratch: str) -> None:
-    """The compiler's process hands kernels over through the cache, so the cache must be writable."""
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=cache_folder()).close()
-    except OSError as error:
-        log.warning("kernels will not be cached between starts", extra={"cause": str(error)})
-        with suppress(OSError):
-            shutil.copytree(cache_folder(), Path(scratch, "kernels"), copy_function=shutil.copyfile)
-            Path(scratch, "kernels").chmod(0o700)
-        os.environ["NUMBA_CACHE_DIR"] = str(Path(scratch, "kernels"))
-
-
 def _api_key(settings: Settings, data: Path) -> str | None:
     if settings.api_key:
         if settings.api_key == settings.read_key:
@@ -129,7 +111,6 @@ def _build(settings: Settings, database: Database, api_key: str | None) -> ASGIA
     app = create_app(database, access, settings.access_log)
     # A thread that does long work must give up the interpreter's lock quickly, or live rounds would wait for it.
     sys.setswitchinterval(0.001)
-    compile_in(Compiler())
     # Cached sessions hold no reference cycles, so frequent garbage collection would scan them for nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

@@ -123,7 +123,7 @@ def test_a_long_record_keeps_its_order_in_flat_memory(tmp_path):
     with closing(connect(f"sqlite:///{tmp_path / 'record.db'}")) as database:
         migrate(database)
         request = NewSession(task="forecast", experts=EXPERTS)
-        assert Setup(request).design.kernel  # The writer does not wait for one.
+        Setup(request).design.kernel.compile()  # The writer does not wait for one.
         for rounds in (range(15), range(15, 40)):
             blocks = [Predictions(predictions={"cy": list(range(50_000 * n, 50_000 * (n + 1)))}) for n in rounds]
             for command in [Create("long", request), *(Open("long", None, block) for block in blocks)]:

@@ -10,7 +10,7 @@ import pytest
 
 from hedgerow.contract.requests import NewSession, Opening
 from hedgerow.errors import UnavailableError
-from hedgerow.learning.engine import design
+from hedgerow.learning.engine import compiler
 from hedgerow.sessions import commands
 from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.serving import service
@@ -132,18 +132,23 @@ def test_long_reads_leave_the_readers_free(serve, monkeypatch):
     serve(work)
 
 
+def forget_kernel(monkeypatch, kernel, ask_child):
+    monkeypatch.setattr(kernel, "is_compiled", False)
+    monkeypatch.setattr(kernel, "play", kernel._play_uncompiled)
+    monkeypatch.setattr(compiler, "_ask_child", ask_child)
+
+
 def test_those_who_wait_for_a_kernel_hold_up_no_one_else(serve, monkeypatch):
-    started, finish, compile_kernel = threading.Event(), threading.Event(), design.compile_kernel
+    started, finish, ask_child = threading.Event(), threading.Event(), compiler._ask_child
 
     def slowly(*arguments):
         started.set()
         assert finish.wait(30)
-        return compile_kernel(*arguments)
+        return ask_child(*arguments)
 
     async def work(running):
         await running.apply(creation("old", task="choice"))
-        monkeypatch.setattr(design, "_kernels", {k: v for k, v in design._kernels.items() if k[0].name == "vote"})
-        monkeypatch.setattr(design, "compile_kernel", slowly)
+        forget_kernel(monkeypatch, await running.view("old", lambda session: session.engine.kernel), slowly)
         waiting = asyncio.gather(
             *(running.apply(creation(f"new{n}", task="choice")) for n in range(70)),
             *(running.view("old", lambda session: session.engine.weights()) for _ in range(READERS)),
@@ -174,9 +179,10 @@ def test_health_fails_while_readers_are_blocked_or_a_kernel_cannot_load(serve, m
         await blocked
         monkeypatch.setattr(writer, "LOCK_TIMEOUT", 60)
         await asyncio.sleep(0.1)
-        monkeypatch.setattr(design, "_kernels", {})
+        kernel = await running.view("other", lambda session: session.engine.kernel)
+        forget_kernel(monkeypatch, kernel, compiler._ask_child)
         with monkeypatch.context() as full_disk:
-            full_disk.setattr(design, "compile_kernel", no_room)
+            full_disk.setattr(compiler, "_ask_child", no_room)
             for call in (running.apply(opening("other")), running.check()):
                 with pytest.raises(UnavailableError, match="No space left"):
                     await call

@@ -30,6 +30,10 @@ PARAMS = {
 LOSSES = {"forecast": ["square", "absolute"], "probability": ["brier", "log"]}
 
 
+def is_built_for_delay(task, algorithm):
+    return algorithm_of(task, algorithm).knows_delay
+
+
 def pick(random, options):
     return options[random.integers(len(options))]
 
@@ -145,10 +149,11 @@ class PanelDuel:
 
     SERIES, HORIZONS = 3, 2
 
-    def __init__(self, task, algorithm, learn_by, seed, *, late=True, **given):
+    def __init__(self, task, algorithm, learn_by, seed, *, late=True, corrections=False, **given):
         self.random = random = np.random.default_rng(seed)
         self.setup = Setup(LearnerSpec(panel=True, learn_by=learn_by, **some_setup(random, task, algorithm) | given))
         self.engine, self.log, self.most_open = self.setup.start(), [], 8 if late else 1
+        self.corrections = corrections
         self.units = np.ones(self.SERIES) if self.setup.algorithm.needs_range else np.array([1e-3, 1, 1e4])
 
     def play(self, rows):
@@ -157,6 +162,7 @@ class PanelDuel:
         keys = np.zeros(rows, KEYS)
         keys["series"], keys["horizon"] = random.integers((self.SERIES, self.HORIZONS), size=(rows, 2)).T
         keys["cutoff"], keys["cutoff_rows"] = np.arange(rows) // 4, 4
+        keys["period"] = keys["cutoff"] + keys["horizon"]
         units = self.units[keys["series"]]
         predictions = np.sort(random.random((rows, self.engine.sizes.levels, count + 1)), axis=1) * units[:, None, None]
         asleep = random.random(predictions.shape) < pick(random, [0, 0.3])
@@ -174,7 +180,7 @@ class PanelDuel:
             while len(waiting) > random.integers(self.most_open):
                 learned.append(waiting.pop(random.integers(len(waiting))))
                 self._learn_worst(learned[-1], units[learned[-1]])
-                if self.most_open > 1 and random.random() < 0.03:
+                if self.corrections and random.random() < 0.03:
                     self._correct(wrong := pick(random, learned), random.random() * units[wrong])
                 yield guarantee(self.setup.task, self.engine, [f"e{i}" for i in range(len(self.engine.prior))])
 
@@ -190,7 +196,7 @@ class PanelDuel:
             self.rounds.outcomes[row], trial = outcome, self.engine.copy()
             self._event(LEARN, row)(trial)
             bound = trial.bound()
-            return bound.loss - bound.limits.min()
+            return (bound.regrets - bound.allowances).max()
 
         self.rounds.outcomes[row] = max([0.0, unit, unit * self.random.random()], key=harm)
         self._do(self._event(LEARN, row))
@@ -201,12 +207,13 @@ class PanelDuel:
             step(self.engine)
 
 
-def share_used(report):
-    """How much of the theorem's allowance for regret has been taken, apart from the cost of delay."""
-    promise = report.guarantee
-    regret = next(expert.regret for expert in report.experts if expert.name == promise.against) - promise.delay_cost
-    allowed = regret + promise.bound - promise.loss
-    return regret / allowed if allowed > 1e-6 * abs(promise.loss) + 1e-9 else 0.0
+def is_explained(promise):
+    """Whether a guarantee holds, or what is over its allowance is no more than the costs that it names."""
+    return promise["holds"] or "No known cause" not in promise["reason"]
+
+
+def share_used(promise):
+    return promise.regret / promise.allowance if promise.allowance > 1e-6 * abs(promise.loss) + 1e-9 else 0.0
 
 
 def search(duels=20, steps=400):
@@ -216,12 +223,14 @@ def search(duels=20, steps=400):
         held, closest = [], 0.0
         for seed in seeds:
             sleeps = algorithm_of(task, algorithm).bounds_sleepers and seed % 4 > 0
-            for report in Duel(task, algorithm, seed, sleepers=sleeps, changes=sleeps).play(steps):
+            troubles = {"late": is_built_for_delay(task, algorithm), "sleepers": sleeps, "changes": sleeps}
+            for report in Duel(task, algorithm, seed, corrections=False, **troubles).play(steps):
                 held.append(report.guarantee.holds)
-                closest = max(closest, share_used(report))
+                closest = max(closest, share_used(report.guarantee))
         print(task, algorithm, len(held), len(held) - held.count(True), f"{closest:.3f}", flush=True)
     for pairing in PANELS:
-        held = [promise["holds"] for seed in seeds[::4] for promise in PanelDuel(*pairing, seed).play(steps // 4)]
+        duels = (PanelDuel(*pairing, seed, late=is_built_for_delay(*pairing[:2])) for seed in seeds[::4])
+        held = [promise["holds"] for duel in duels for promise in duel.play(steps // 4)]
         print("panel", *pairing, len(held), len(held) - held.count(True), flush=True)
 
 

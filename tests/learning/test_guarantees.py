@@ -1,18 +1,20 @@
 """The bounds in real use: under delay, blocks, panels, sleepers, changes of experts and corrections."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from hedgerow import Learner
 from hedgerow.contract.requests import LearnerSpec
+from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import KEYS
-from hedgerow.learning.schedule import LEARN, SERVE, each
+from hedgerow.learning.schedule import KINDS, LEARN, SERVE, each
 from hedgerow.tasks.guarantee import guarantee
 from hedgerow.tasks.setup import Setup
-from tests.learning.adversaries import BOUNDED, PANELS, Duel, PanelDuel
-from tests.streams import LEVELS, algorithm_of
+from tests.learning.adversaries import BOUNDED, PANELS, Duel, PanelDuel, is_built_for_delay, is_explained
+from tests.streams import LEVELS, PICKING, Stream, algorithm_of, delayed, fields
 
 KEEPERS = ["weighted_majority", "randomized_weighted_majority", "multiplicative_weights", "adahedge"]
 """The rules for votes under which a sleeper keeps its share."""
@@ -39,14 +41,24 @@ def choose(learner, **losses):
 
 @pytest.mark.parametrize(("task", "algorithm"), sweep(BOUNDED))
 def test_no_adversary_breaks_a_bound(task, algorithm):
-    sleeps = algorithm_of(task, algorithm).bounds_sleepers
+    """Outcomes are late only for the rules whose theorems allow for that."""
+    sleeps, late = algorithm_of(task, algorithm).bounds_sleepers, is_built_for_delay(task, algorithm)
     for seed in range(2):
-        for report in Duel(task, algorithm, seed, sleepers=sleeps, changes=sleeps).play(60):
+        for report in Duel(task, algorithm, seed, late=late, corrections=False, sleepers=sleeps, changes=sleeps).play(
+            60
+        ):
             promise = report.guarantee
             assert promise.holds
             assert np.isfinite([promise.bound, promise.delay_cost]).all()
             assert promise.loss == pytest.approx(report.expected_loss)
             assert promise.loss <= promise.bound + 1e-9 * (1 + abs(promise.bound))
+            assert promise.bound - promise.loss == pytest.approx(promise.allowance - promise.regret, 1e-9, 1e-6)
+
+
+@pytest.mark.parametrize(("task", "algorithm"), sweep(BOUNDED))
+def test_late_and_corrected_outcomes_break_a_bound_by_no_more_than_they_cost(task, algorithm):
+    for report in Duel(task, algorithm, 1, sleepers=False, changes=False).play(60):
+        assert is_explained(report.guarantee.model_dump())
 
 
 @pytest.mark.parametrize("fee", [0, 0.01])
@@ -61,7 +73,7 @@ def test_no_adversary_breaks_the_bound_of_a_portfolio_s_default(fee, is_plain):
 
 @pytest.mark.parametrize(("task", "algorithm", "learn_by"), sweep(PANELS))
 def test_no_adversary_breaks_a_panel_s_bound(task, algorithm, learn_by):
-    promises = list(PanelDuel(task, algorithm, learn_by, seed=2).play(40))
+    promises = list(PanelDuel(task, algorithm, learn_by, seed=2, late=is_built_for_delay(task, algorithm)).play(40))
     assert all(promise["holds"] and math.isfinite(promise["bound"]) for promise in promises)
     assert promises[-1]["scaled"] == (algorithm in ("mlpol", "adahedge") and learn_by in ("pooled", "horizon"))
 
@@ -139,7 +151,7 @@ def rows_of(duel, id):
     [
         ("vote", "weighted_majority"),
         ("vote", "randomized_weighted_majority"),
-        ("choice", "adahedge"),
+        ("choice", "multiplicative_weights"),
         ("forecast", "mlpol"),
         ("probability", "aggregating"),
     ],
@@ -151,12 +163,8 @@ def test_the_cost_of_delay_is_what_a_twin_with_no_delay_saves(task, algorithm):
     for id in duel.settled:
         for opening, settlement in rows_of(duel, id):
             twin.settle(twin.open(**opening).id, **settlement)
-    regret, twins_regret = (
-        next(expert.regret for expert in one.experts if expert.name == report.guarantee.against)
-        for one in (report, twin.report())
-    )
-    assert regret != pytest.approx(twins_regret)
-    assert report.guarantee.delay_cost == pytest.approx(regret - twins_regret)
+    assert report.expected_loss != pytest.approx(twin.report().expected_loss)
+    assert report.guarantee.delay_cost == pytest.approx(report.expected_loss - twin.report().expected_loss)
 
 
 def hedge(rates, losses):
@@ -203,11 +211,10 @@ def mlpol(losses):
     [
         ("multiplicative_weights", {"epsilon": 0.2}, fixed_rate),
         ("multiplicative_weights", {}, falling_rate),
-        ("adahedge", {}, adahedge),
         ("mlpol", {}, mlpol),
     ],
 )
-def test_the_bound_under_delay_and_corrections_is_the_formula_plus_the_cost_of_delay(algorithm, params, formula):
+def test_the_bound_under_delay_and_corrections_is_the_formula_alone(algorithm, params, formula):
     random, names = np.random.default_rng(1), ["a", "b", "c", "d"]
     losses, order = random.random((60, 4)), np.argsort(np.arange(60) + 8 * random.random(60))
     learner, served = Learner("choice", names, algorithm=algorithm, params=params), []
@@ -223,7 +230,140 @@ def test_the_bound_under_delay_and_corrections_is_the_formula_plus_the_cost_of_d
     undelayed, regrets = formula(losses[order])
     delay_cost, promise = (served * losses)[order].sum() - undelayed, learner.report().guarantee
     assert promise.delay_cost == pytest.approx(delay_cost)
-    assert promise.bound == pytest.approx((losses[order].sum(axis=0) + regrets).min() + delay_cost)
+    assert promise.bound == pytest.approx((losses[order].sum(axis=0) + regrets).min())
+
+
+def late_adahedge(losses, delay):
+    """The expected loss and Δ, which counts three times what the served weights lost beyond the present ones."""
+    totals, gap, served = np.zeros(losses.shape[1]), 1e-200, []
+    for step, t in delayed(len(losses), delay):
+        rate = math.log(len(totals)) / gap
+        weights = np.exp(-rate * (totals - totals.min()))
+        if step == "open":
+            served.append(weights / weights.sum())
+            continue
+        after = totals + losses[t]
+        mix_loss = (
+            after.min() - totals.min() - math.log(np.exp(-rate * (after - after.min())).sum() / weights.sum()) / rate
+        )
+        present = np.average(losses[t], weights=weights)
+        totals, gap = after, gap + present - mix_loss + 3 * max(served[t] @ losses[t] - present, 0)
+    return (served * losses).sum(), gap
+
+
+def play_late(learner, losses, delay):
+    for step, t in delayed(len(losses), delay):
+        if step == "open":
+            learner.open(id=str(t))
+        else:
+            learner.settle(str(t), losses=dict(zip("abcd", losses[t], strict=False)))
+    return learner.report()
+
+
+@pytest.mark.parametrize("delay", [0, 1, 7])
+def test_adahedge_adds_what_delay_has_cost_to_its_gaps(delay):
+    losses = np.random.default_rng(delay).random((60, 4))
+    promise = play_late(Learner("choice", list("abcd")), losses, delay).guarantee
+    loss, gap = late_adahedge(losses, delay)
+    assert (promise.loss, promise.allowance) == pytest.approx((loss, 2 * gap))
+    assert delay or (loss, 2 * gap) == pytest.approx(adahedge(losses))
+
+
+def test_adahedge_s_regret_grows_like_a_square_root_when_the_lead_changes_as_fast_as_outcomes_come():
+    delay, regrets = 20, []
+    for rounds in (1_680, 6_720):
+        turns = (np.arange(rounds) + 21) // 42 % 2 * 1.0
+        promise = play_late(Learner("choice", ["a", "b"]), np.column_stack([turns, 1 - turns]), delay).guarantee
+        most_gap = math.sqrt((6 * delay + 1) * rounds * math.log(2)) / 2 + 3 * delay * math.log(2) * math.log(
+            4 * rounds
+        )
+        assert promise.holds
+        assert promise.allowance <= 2 * (most_gap + 4 * delay + 9)
+        regrets.append(promise.regret)
+    assert regrets[1] < min(2.2 * regrets[0], 90)
+
+
+@pytest.mark.parametrize("algorithm", ["weighted_majority", "randomized_weighted_majority", "adahedge"])
+def test_a_cap_that_keeps_a_perfect_voter_from_winning_breaks_the_bound_and_is_named(algorithm):
+    learner = Learner("vote", ["right", "b", "c"], algorithm=algorithm)
+    learner.steer(bounds={"right": [0, 0.4]})
+    for _ in range(300):
+        learner.settle(learner.open({"right": 1, "b": 0, "c": 0}).id, 1)
+    promise = learner.report().guarantee
+    assert (promise.holds, promise.against, promise.delay_cost) == (False, "right", 0)
+    assert promise.regret == pytest.approx(300 if algorithm == "weighted_majority" else 180, abs=1)
+    assert promise.regret - promise.allowance <= promise.costs["bounds"]
+    assert "cap" in promise.reason
+    assert is_explained(promise.model_dump())
+
+
+def test_rounds_that_another_rule_served_are_a_cost_of_the_switch():
+    learner = Learner(
+        "vote", ["right", "b"], algorithm="weighted_majority", params={"beta": 0.999}, prior={"right": 1, "b": 2}
+    )
+    for _ in range(50):
+        learner.settle(learner.open({"right": 1, "b": 0}).id, 1)
+    late = learner.open({"right": 1, "b": 0})
+    learner.steer(params={"beta": 0.1})
+    learner.settle(late.id, 1)
+    promise = learner.report().guarantee
+    assert (promise.holds, promise.loss, promise.costs["switch"], promise.delay_cost) == (False, 51, 50, 0)
+    assert "switch" in promise.reason
+
+
+def test_delay_that_breaks_a_classic_s_bound_is_named():
+    learner = Learner("vote", ["right", "b", "c"], algorithm="weighted_majority")
+    for round in [learner.open({"right": 1, "b": 0, "c": 0}) for _ in range(20)]:
+        learner.settle(round.id, 1)
+    promise = learner.report().guarantee
+    assert (promise.holds, promise.regret, promise.delay_cost) == (False, 20, 18)
+    assert promise.allowance == pytest.approx(math.log(3) / math.log(4 / 3))
+    assert "Delay" in promise.reason
+
+
+@pytest.mark.parametrize(("task", "algorithm"), sweep([pair for pair in BOUNDED if pair[1] != "halving"]))
+def test_retiring_the_leader_and_adding_it_again_changes_no_bound(task, algorithm):
+    stream = Stream(task, [[0, 0.9, 0.8]] * 40)
+    stream.play(learner := Learner(experts=stream.names, **fields(task, algorithm)))
+    before = learner.report().guarantee
+    for _ in range(3):
+        learner.retire_expert("e0")
+        learner.add_expert("e0")
+    assert learner.report().guarantee.allowance == pytest.approx(before.allowance)
+
+
+@pytest.mark.parametrize(
+    ("task", "algorithm"), [pair for pair in BOUNDED if is_built_for_delay(*pair) or pair[1] != "auto"]
+)
+@pytest.mark.parametrize("fault", ["constant", "worst"])
+def test_a_broken_rule_does_not_hold(task, algorithm, fault):
+    """The first expert is always right, and the last always the worst. The broken rule is played uncompiled."""
+    rule, stream = algorithm_of(task, algorithm), Stream(task, [[0, 0.6, 1]] * 250)
+    setup = Setup(LearnerSpec(experts=stream.names, **fields(task, algorithm)))
+
+    def weigh(state, row):
+        rule.weigh(state, row)
+        row.weights[:] = [0, 1, 0] if fault == "constant" else [0, 0, 1]
+
+    def act(state, row):
+        if rule.act:
+            rule.act(state, row)
+        if fault == "constant":
+            row.action[:] = 12345 if task in ("forecast", "quantiles") else np.eye(len(row.action))[-1]
+        else:
+            weigh(state, row)
+            row.action[: len(row.predictions)] = row.predictions[:, 2]
+
+    broken = {"weigh": weigh} if task in PICKING or (fault == "worst" and not rule.act) else {"act": act}
+    broken |= {"reconsider": act} if rule.reconsider else {}
+    engine = Engine.start(replace(setup.design, algorithm=replace(rule, **broken)), 7, setup.prior)
+    engine.kernel.play = engine.kernel._compilation.function
+    rounds = engine.new_rounds(np.arange(len(stream) + 1), stream.predictions, stream.outcomes)
+    with np.errstate(all="ignore"):
+        engine.play((KINDS * np.arange(len(stream))[:, None] + [SERVE, LEARN]).ravel(), rounds)
+    promise = guarantee(setup.task, engine, stream.names)
+    assert promise["holds"] is False
+    assert "No known cause" in promise["reason"]
 
 
 @pytest.mark.slow

@@ -129,8 +129,11 @@ def _show(session: Session, report: Report) -> None:
         if guarantee.wealth_floor is not None:
             loss, limit = f"wealth {number(report.metrics['wealth'])}", f"floor {number(guarantee.wealth_floor)}"
         say(f"Guarantee: {verdict} ({loss}, {limit})")
-        if guarantee.delay_cost is not None:
-            say(f"Cost of delay: {number(guarantee.delay_cost)}, which is part of the bound")
+        if guarantee.reason:
+            say(guarantee.reason)
+        for cause, cost in guarantee.costs.items():
+            if cost or cause == "delay":
+                say(f"Cost of {cause}: {number(cost)}")
     else:
         say(f"Guarantee: does not apply. {guarantee.reason}")
     say()

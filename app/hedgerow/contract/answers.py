@@ -175,20 +175,25 @@ class RoundPage(Answer):
 
 class BaselineBound(Answer):
     loss: float = Field(description="The baseline's total loss.")
-    bound: float = Field(description="The theorem's bound on the learner's loss, by way of this baseline.")
+    regret: float
+    allowance: float = Field(description="The most regret to this baseline that the theorem allows.")
+    bound: float = Field(description="The most that the learner's loss can then be.")
     delay_cost: float
 
 
 class Guarantee(Answer):
     applies: bool
-    bound: float | None = Field(description="The theorem's bound on expected_loss for the rounds so far.")
-    holds: bool | None
-    reason: str | None = Field(description="Why it does not apply.")
+    bound: float | None = Field(description="The most that the theorem allows `loss` to be, by way of `against`.")
+    holds: bool | None = Field(description="Whether the actions that were served have kept within the allowance.")
+    reason: str | None = Field(description="Why it does not apply, or what broke it.")
     statement: str
-    against: str | None = Field(None, description="The expert by way of which the bound is given.")
-    delay_cost: float | None = Field(
-        None, description="The part of the bound that is owed to late outcomes, blocks and corrections."
+    against: str | None = Field(None, description="The expert whom `regret`, `allowance` and `bound` concern.")
+    regret: float | None = None
+    allowance: float | None = Field(None, description="The most regret that the theorem allows. No cost is added.")
+    costs: dict[str, float] = Field(
+        {}, description="How much of `loss` is owed to `delay`, `bounds`, a `switch`, `benching` and `sorting`."
     )
+    delay_cost: float | None = Field(None, description="The cost of late outcomes, blocks and corrections.")
     loss: float | None = Field(None, description="What is bounded: expected_loss, unless it is scaled.")
     wealth_floor: float | None = Field(None, description="For a portfolio's `auto`: the least that wealth can be.")
     scaled: bool = Field(False, description="Whether a panel's losses are each taken in their series' own unit.")

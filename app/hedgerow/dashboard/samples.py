@@ -140,7 +140,7 @@ def _point(task: Task, then: Engine, names: Sequence[str], number: int, name: st
         pad(task.shares(served).mean(axis=(0, 1)), len(names), 0.0),
         float((then.totals["baseline_loss"] - then.totals["loss"]).sum()),
         pad(regrets, len(names), 0.0),
-        bound["bound"] - bound["loss"] + regrets[names.index(bound["against"])] if bound.get("against") else np.nan,
+        bound.get("allowance", np.nan),
     )
 
 

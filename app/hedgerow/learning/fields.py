@@ -33,14 +33,23 @@ class Sizes(NamedTuple):
     """The numbers in an action at one level."""
     panel: int
     """1 in a panel, and 0 in a plain session, where a field of this length takes no room."""
+    labels: int = 0
+    """A vote's labels, for a rule that learns about them."""
+    confused: int = 0
+    """The same where there is room for each expert to have a number for every pair of them, and otherwise 0."""
 
     @property
     def twice_width(self) -> int:
         """A length for an action, though not for a field."""
         return 2 * self.width
 
+    @property
+    def label_and_probabilities(self) -> int:
+        """Likewise."""
+        return 1 + self.labels
 
-EXPERTS, WIDTH, LEVELS, COVERAGES, ACTION, PANEL = Sizes._fields
+
+EXPERTS, WIDTH, LEVELS, COVERAGES, ACTION, PANEL, LABELS, CONFUSED = Sizes._fields
 Shape = tuple[int | str, ...]
 
 
@@ -90,7 +99,7 @@ class Fields:
         return type(self)(self.data[index], self.sizes)
 
     def view(self, field: Field) -> Array:
-        start, stop, shape = _layout(cast(Any, type(self)), self.sizes)[field]
+        start, stop, shape = places_in(cast(Any, type(self)), self.sizes)[field]
         return self.data[..., start:stop].reshape(self.data.shape[:-1] + shape)
 
     def leaves(self) -> Iterator[tuple[Field, Array]]:
@@ -101,9 +110,17 @@ class Fields:
             else:
                 yield field, self.view(field)
 
+    def by_name(self, prefix: str = "") -> Iterator[tuple[str, Array]]:
+        """The same, with names such as `tallies.rows`."""
+        for name, field in self.declared.items():
+            if field.kind:
+                yield from field.kind(self.view(field), self.sizes).by_name(f"{prefix}{name}.")
+            else:
+                yield prefix + name, self.view(field)
+
     @classmethod
     def length(cls, sizes: Sizes) -> int:
-        return max((stop for _, stop, _ in _layout(cast(Any, cls), sizes).values()), default=0)
+        return max((stop for _, stop, _ in places_in(cast(Any, cls), sizes).values()), default=0)
 
     @classmethod
     def new(cls, sizes: Sizes, *stack: int) -> Self:
@@ -133,7 +150,7 @@ class Fields:
 
 
 @lru_cache(4096)
-def _layout(kind: Any, sizes: Sizes) -> dict[Field, tuple[int, int, tuple[int, ...]]]:
+def places_in(kind: Any, sizes: Sizes) -> dict[Field, tuple[int, int, tuple[int, ...]]]:
     """Where each field starts and stops, and its shape."""
     layout, start = {}, 0
     for field in kind.declared.values():

@@ -100,7 +100,7 @@ def change_experts(rule: Rule[Any], old_prior: Array, rate_of: Callable[[Rule[An
         soft_maximum(old_prior, rate_of(rule._replace(prior=old_prior))),
         soft_maximum(rule.prior, rate_of(rule)),
     )
-    rule.state.slack[:known] += max(after - before, 0.0)
+    rule.state.slack[:known] += after - before  # With its sign, so that leaving and coming back cancel.
     rule.state.slack[known:] = np.maximum(after - scores[known:], 0.0)
 
 

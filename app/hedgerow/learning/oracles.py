@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from hedgerow.learning.engine import compile_kernel
+from hedgerow.learning.engine import Compilation
 from hedgerow.learning.fields import Array
 from hedgerow.learning.losses import Loss
 from hedgerow.learning.numerics import FLOOR
@@ -135,7 +135,8 @@ def _switch(losses: Array, cost: float, totals: Array) -> None:
 
 @cache
 def _switching_kernel() -> Callable[[Array, float, Array], None]:
-    return compile_kernel(_switch, "switching", (np.zeros((1, 1)), 0.0, np.zeros((1, 1))))
+    compilation = Compilation(_switch, "switching", (np.zeros((1, 1)), 0.0, np.zeros((1, 1))))
+    return compilation.load(compilation.stored())
 
 
 def _best_log_mix(values: Array) -> Array:

@@ -14,8 +14,8 @@ TOTALS = np.dtype(
     [(name, np.float64) for name in ("rounds", "rows", "loss", "expected_loss", "baseline_loss")], align=True
 )
 """Sums over settled rounds. The expected loss has the luck of each draw averaged out."""
-KEYS = np.dtype([(name, np.int64) for name in ("series", "horizon", "cutoff", "cutoff_rows")], align=True)
-"""A panel's row: its series, its horizon and its cutoff, each counted from 0, and how many rows that cutoff has."""
+KEYS = np.dtype([(name, np.int64) for name in ("series", "horizon", "cutoff", "period", "cutoff_rows")], align=True)
+"""A panel's row: its series, horizon, cutoff and the period that it forecasts, all from 0, and its cutoff's rows."""
 Totals = NDArray[np.void]
 Keys = NDArray[np.void]
 
@@ -82,6 +82,8 @@ class Rounds(NamedTuple):
     """One a row in a panel, and none otherwise."""
     scores: Totals
     """Receives each round's own totals as it is settled and, after fees, as it is booked. It may be empty."""
+    standings: Array = np.zeros((0, 0))
+    """`[round, expert]`. Receives the weights that a WEIGH with that round's index finds. It may be empty."""
 
 
 class Tallies(NamedTuple):
@@ -92,23 +94,30 @@ class Tallies(NamedTuple):
     learner_losses: Array
 
 
+class Promise(NamedTuple):
+    """A theorem's word on one expert or baseline, over the rows that it was awake in."""
+
+    regret: float
+    allowance: float
+
+
 class Bound(NamedTuple):
-    """A theorem, applied to the rows so far. `limits[name]` bounds `loss` by way of one expert or baseline."""
+    """A theorem, applied to the actions that were served so far."""
 
     loss: float
     """The learner's expected loss."""
     is_scaled: bool
     """Whether each row's loss is taken in its series' own unit, as in a panel whose series share their weights."""
-    limits: Array
-    """By expert. It is infinite for one that is retired."""
-    delay_costs: Array
-    """The part of each limit that is owed to serving rows before earlier outcomes were known."""
-    baselines: dict[str, tuple[float, float]]
-    """The loss of each baseline that the theorem covers, such as the experts' mean, and the limit by way of it."""
-    total_delay_cost: float
-    """The part of those limits that is owed to delay."""
+    regrets: Array
+    """By expert."""
+    allowances: Array
+    """The most that each may be. It is infinite for an expert that is retired."""
+    baselines: dict[str, Promise]
+    """For others that the theorem covers, such as the experts' mean."""
+    costs: dict[str, float]
+    """How much of `loss` is owed to each thing that set the served actions apart from the rule's own."""
     rounding: float
-    """How far rounding alone can take the loss past a limit."""
+    """How far rounding alone can take a regret past its allowance."""
 
 
 def pad(values: Array, length: int, filler: float = np.nan, axis: int = -1) -> Array:

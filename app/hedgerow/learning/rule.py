@@ -30,6 +30,8 @@ class Rule(NamedTuple, Generic[State]):
     """Its state for the row's series. A plain session has one series."""
     horizon: Any
     """Its state for the row's horizon, which in a plain session is the row's place in its block."""
+    scratch: Any = None
+    """Room to work in, which holds nothing from one row to the next."""
 
 
 class Row(NamedTuple):
@@ -82,11 +84,13 @@ class Algorithm:
     act: Step | None = None
     """Writes `row.action`, where the task's own way from weights to an action is not the rule's."""
     reconsider: Step | None = None
-    """Takes the place of `weigh` and `act` when a row is weighed again. It gets the memo as it was served."""
+    """For a rule that learns from what it served: writes that action again, from the memo. It takes the place of
+    weighing again at settlement, and the rule then sees those who have retired since the opening too."""
     params: type[Params] = Params
     memo: type[Fields] = Fields
     series: type[Fields] = Fields
     horizon: type[Fields] = Fields
+    scratch: type[Fields] = Fields
     version: int = 1
     """Raise it when the rule changes and its declared state does not. Either change replays stored sessions."""
     change_experts: Callable[[Rule[Any], Array], None] | None = None
@@ -95,6 +99,15 @@ class Algorithm:
     """Whether `update` reads `row.regrets`."""
     reweighs: bool = True
     """Whether a row is weighed again before it is learned. If not, `update` sees what the row was served with."""
+    knows_delay: bool = False
+    """Whether `update` finds in `rule.scratch.delay_cost` how much more its action at the opening lost than its present
+    one. The rule's `scratch` must declare that number."""
+    acts_within_bounds: bool = False
+    """Whether `act` comes after an owner's bounds have moved the weights. Otherwise the task follows those weights."""
+    learns_labels: bool = False
+    """Whether the lengths `LABELS` and `CONFUSED` count a vote's labels. For other rules they are 0."""
+    needs_convex: bool = True
+    """Whether its bound needs a convex loss."""
     needs_range: bool = False
     """Whether losses must lie in the session's `loss_range`."""
     pools_itself: bool = False
@@ -109,9 +122,13 @@ class Algorithm:
     """Numbers in its state that a settlement's answer shows, as true or false."""
     guarantee: str = "No bound is stated for this rule."
     bound: Callable[[Rule[Any], Array], Array] | None = None
-    """The theorem's bound on the regret to each expert, over the rows that it was awake in, had every row been served
-    just before it was learned. It gets the experts' total losses, and a stack of states, so it works with NumPy's
-    broadcasting. A rule that `needs_range` sees and answers losses scaled to [0, 1]."""
+    """The theorem's allowance for the regret to each expert, over the rows that it was awake in. Nothing is added to
+    it. It gets the experts' total losses, and a stack of states, so it works with NumPy's broadcasting. A rule that
+    `needs_range` sees and answers losses scaled to [0, 1]."""
+    costs: Callable[[Rule[Any]], dict[str, float]] | None = None
+    """What the rule's own precautions have cost, by name, to be shown beside the bound."""
+    benched: Callable[[Rule[Any]], Array] | None = None
+    """The share of the latest rows in which the rule set each expert aside."""
     baselines: Callable[[Rule[Any]], dict[str, tuple[float, float]]] | None = None
     """Others than the experts that the theorem covers, each with its total loss and the bound on the regret to it."""
     bounds_sleepers: bool = True

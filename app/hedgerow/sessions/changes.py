@@ -81,8 +81,10 @@ def task_after(task: Task, changes: Sequence[Change]) -> Task:
 def apply_change(setup: Setup, engine: Engine, roster: Roster, change: Change) -> Roster:
     """Makes the change in the engine, and gives the roster that follows.
 
-    A switch is nothing to an engine, since the whole log is always learned under today's rule.
+    The whole log is always learned under today's rule, so a switch only marks what another rule served.
     """
+    if change.kind == "switch":
+        engine.note_switch()
     if change.kind == "bounds":
         set_bounds(setup.task, engine, roster.names, change.after or {})
     if change.kind == "assets":

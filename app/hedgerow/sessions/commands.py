@@ -44,6 +44,13 @@ class Command:
     def apply(self, session: Session) -> Any:
         raise NotImplementedError
 
+    @property
+    def rows(self) -> int:
+        """At least as many as it plays. A block is sent as lists of predictions, or as a list of outcomes."""
+        request = getattr(self, "request", None)
+        sent = [*(getattr(request, "predictions", None) or {}).values(), getattr(request, "outcome", None)]
+        return max([len(values) if isinstance(values, list) else 1 for values in sent])
+
     def is_long(self, session: Session) -> bool:
         """Long work is done off the writer, under a lease."""
         return False

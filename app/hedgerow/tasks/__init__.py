@@ -7,6 +7,7 @@ A package holds its `Task`, which turns bodies into arrays and results into answ
 
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pkgutil import iter_modules
 from typing import Any
 
@@ -24,7 +25,11 @@ def _subclass_in(module: str, base: type) -> Any:
 
 @cache
 def part_of(task: type[Task], module: str, base: type) -> Any:
-    return _subclass_in(f"{task.__module__}.{module}", base)
+    """The task's own subclass of `base` or, where its package has no such module, that of the task that it extends."""
+    for package in (kind.__module__ for kind in task.__mro__ if kind in TASKS.values()):
+        if find_spec(f"{package}.{module}"):
+            return _subclass_in(f"{package}.{module}", base)
+    return base
 
 
 TASKS: dict[str, type[Task]] = {

@@ -68,6 +68,10 @@ class Task(ABC):
     takes_cash: ClassVar[bool] = False
     width = 1
     """Numbers in one expert's prediction at one level."""
+    table_form = 0
+    """The form in which a client would have written a row of a table."""
+    label_count = 0
+    """How many labels experts may vote for."""
     levels: Sequence[float] = (math.nan,)
     coverages: Sequence[float] = ()
     loss: Loss | None = None
@@ -243,6 +247,10 @@ class Task(ABC):
     def own_guarantee(self, engine: Engine) -> dict[str, Any] | None:
         """The report's guarantee, where the task states it in terms other than regret."""
         return None
+
+    def notices(self, engine: Engine, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """The task's own, by kind. Each has a `detail`, and the `experts` that it is about."""
+        return {}
 
     def standing(self, engine: Engine) -> tuple[float, float] | None:
         """How badly the learner and its baseline have done, in a task where their total losses do not say."""

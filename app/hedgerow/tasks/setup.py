@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pydantic import ValidationError
@@ -46,7 +47,15 @@ class Setup:
         self.seed = seed_of(spec)
         task, learn_by = self.task, self._learn_by(spec)
         self.design = Design(
-            task.game, self.algorithm, params, task.settings, task.levels, task.width, len(task.coverages), learn_by
+            task.game,
+            self.algorithm,
+            params,
+            task.settings,
+            task.levels,
+            task.width,
+            len(task.coverages),
+            learn_by,
+            task.label_count,
         )
         self.filled: dict[str, Any] = {
             "task": spec.task,
@@ -87,6 +96,19 @@ class Setup:
         if spec.learn_by and self.algorithm.pools_itself:
             raise InvalidError(f"learn_by: {self.algorithm.name} decides that for itself. Leave the field out.")
         return _LEARN_BY[spec.learn_by or "pooled"] if spec.panel else None
+
+
+def prebuild(everything: bool = False) -> None:
+    """Fills the cache with the kernel of each task's default algorithm, or with those of all algorithms."""
+    kernels = [
+        Design(task.game, algorithm, panel=learn_by).kernel
+        for task in TASKS.values()
+        for name, algorithm in algorithms_for(task.name).items()
+        if everything or name == task.default_algorithm
+        for learn_by in {None, LearnBy() if task.takes_panels else None}
+    ]
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda kernel: kernel.compile(), kernels))
 
 
 def seed_of(spec: LearnerSpec) -> int:

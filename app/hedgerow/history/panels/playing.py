@@ -84,6 +84,7 @@ def _engine_keys(forecasts: Forecasts) -> Keys:
     keys = np.zeros(len(forecasts), KEYS)
     keys["series"], keys["horizon"], keys["cutoff_rows"] = forecasts.series, forecasts.horizons - 1, counts[places]
     keys["cutoff"] = cutoff_numbers(forecasts.calendar, cutoffs[0], forecasts.cutoffs)
+    keys["period"] = keys["cutoff"] + keys["horizon"]
     return keys
 
 

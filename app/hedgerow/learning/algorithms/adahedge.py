@@ -4,7 +4,10 @@ An expert's weight is ∝ prior·exp(ηR), for the learner's summed regret R to 
 summed mixability gap: what mixing the experts has cost so far. So it follows the leader while that is safe, and needs
 no range for the losses. One huge loss slows it for good.
 
+What a late outcome has cost is added to Δ too. So delay lowers the rate, and the bound covers what was served.
+
 S. de Rooij, T. van Erven, P. Grünwald and W. Koolen, "Follow the leader if you can, hedge if you must", JMLR 15, 2014.
+G. Flaspohler and others, "Online learning with optimism and delay", ICML 2021.
 
 After one round Δ is ½, so η is 2 ln 2, and a lead of 1 is worth odds of 4 to 1:
 
@@ -19,17 +22,23 @@ import math
 
 from hedgerow.learning import hedging
 from hedgerow.learning.compiled import inline
-from hedgerow.learning.fields import Array, number
+from hedgerow.learning.fields import Array, Fields, number
 from hedgerow.learning.hedging import Hedge, log_experts
-from hedgerow.learning.numerics import largest
+from hedgerow.learning.numerics import largest, mix
 from hedgerow.learning.rule import FULL_INFORMATION, Algorithm, Row, Rule
 
 _COMEBACK = 100.0
 """An expert whose weight has underflowed counts again only if one row multiplies that by more than exp of this."""
+_DELAY_FACTOR = 3.0
+"""Any factor from 1 gives the bound. A larger one loses less when the lead swings, and finds a steady leader later."""
 
 
 class State(Hedge):
     gap: float = number()
+
+
+class Scratch(Fields):
+    delay_cost: float = number()
 
 
 @inline
@@ -47,9 +56,12 @@ def update(rule: Rule[State], row: Row) -> None:
     state, presence = rule.state, row.predictions[0]
     before, top = rate(rule), largest(row.regrets, presence)
     if before * top < _COMEBACK:
-        state.gap += hedging.mixability_gap(row, before, top)
+        gap = hedging.mixability_gap(row, before, top)
     else:
-        state.gap += hedging.gap_from_scores(rule.prior, state.scores, row.regrets, presence, before, row.work[0])
+        gap = hedging.gap_from_scores(rule.prior, state.scores, row.regrets, presence, before, row.work[0])
+    # The weights' own regret is 0 unless the action was not their mix, and that must not pass for a gap.
+    gap -= min(max(mix(row.weights, row.regrets), 0.0), gap)
+    state.gap += gap + _DELAY_FACTOR * max(rule.scratch.delay_cost, 0.0)
     hedging.credit(rule, row, row.regrets, before, rate(rule))
 
 
@@ -58,7 +70,7 @@ def change_experts(rule: Rule[State], old_prior: Array) -> None:
 
 
 def bound(rule: Rule[State], losses: Array) -> Array:
-    """The learner's loss exceeds the mix loss by Δ."""
+    """The learner's loss exceeds the mix loss by at most Δ."""
     return rule.state.gap + hedging.mix_regret(rule, log_experts(rule.prior) / rule.state.gap)
 
 
@@ -68,10 +80,12 @@ ALGORITHM = Algorithm(
     summary="Exponential weights that tune their own rate, for losses of any size and sign.",
     source="de Rooij, van Erven, Grünwald and Koolen 2014",
     state=State,
+    scratch=Scratch,
     weigh=weigh,
     update=update,
     change_experts=change_experts,
     linearised=True,
-    guarantee="expected loss ≤ m + 2Δ, where Δ is the summed mixability gap, which grows at most like √(T ln N)",
+    knows_delay=True,
+    guarantee="expected loss ≤ m + 2Δ; with a delay of d, the mixability gap Δ grows at most like √((d + 1)T ln N)",
     bound=bound,
 )

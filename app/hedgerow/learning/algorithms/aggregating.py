@@ -99,4 +99,5 @@ ALGORITHM = Algorithm(
     change_experts=change_experts,
     guarantee="loss ≤ m + ln N, for the Brier and the log loss",
     bound=bound,
+    needs_convex=False,
 )

@@ -69,11 +69,11 @@ def _raise_largest(state: State, prior: Array, regrets: Array, gain: float) -> f
 
 
 def change_experts(rule: Rule[State], old_prior: Array) -> None:
-    """An expert that returns brings its term back into the potential. A newcomer's is 0."""
+    """An expert takes its term out of the potential when it retires, and brings it back."""
     state, known = rule.state, len(old_prior)
     state.rates[known:] = 1 / (state.largest_square + TINY)
     terms = np.maximum(state.regrets, 0) ** 2 * state.rates
-    state.allowance += max((rule.prior[:known] - old_prior) @ terms[:known], 0.0)
+    state.allowance = max(state.allowance + (rule.prior[:known] - old_prior) @ terms[:known], 0.0)
 
 
 def bound(rule: Rule[State], losses: Array) -> Array:

@@ -8,9 +8,21 @@ import numpy as np
 
 from hedgerow.learning.engine import reshaping
 from hedgerow.learning.engine.design import Design, length_of
-from hedgerow.learning.engine.layout import Constants, Memory
+from hedgerow.learning.engine.layout import Memory
 from hedgerow.learning.fields import Array, Indexes, Sizes
-from hedgerow.learning.results import KEYS, TOTALS, Bound, Keys, Played, Result, Rounds, Served, Tallies, Totals
+from hedgerow.learning.results import (
+    KEYS,
+    TOTALS,
+    Bound,
+    Keys,
+    Played,
+    Promise,
+    Result,
+    Rounds,
+    Served,
+    Tallies,
+    Totals,
+)
 from hedgerow.learning.rule import Rule
 from hedgerow.learning.schedule import BOOK, JUDGE, KINDS, LEARN, SERVE, WEIGH, Schedule, Timeline, each, schedule
 
@@ -22,6 +34,8 @@ _LEARN_AND_WEIGH = np.array([LEARN, WEIGH])
 _ONE_ROW, _ZERO = np.array([0, 1]), np.array([0])
 _FLAGS = [np.array([flags]) for flags in range(256)]
 _NO_OUTCOME, _NO_KEYS, _NO_SCORES = np.full((1, 1), np.nan), np.zeros(0, KEYS), np.zeros(0, TOTALS)
+_NO_STANDINGS = np.zeros((0, 0))
+_NOT_SUMS = "prior", "bounds.", "costs.", "excused", "rounding"
 
 
 class RangeError(Exception):
@@ -34,6 +48,7 @@ class RangeError(Exception):
 class Engine:
     def __init__(self, design: Design, seed: int, sizes: Sizes, memory: Memory) -> None:
         self.design, self.seed, self._latest = design, seed, np.zeros(1, TOTALS)
+        self.kernel = design.kernel
         self._adopt(sizes, memory)
 
     @classmethod
@@ -61,6 +76,21 @@ class Engine:
         engine.prior[:] = self.prior
         return engine
 
+    def require(self, rows: int = 1) -> None:
+        """Waits, where the thread may, until a call with so many rows can be played. It changes nothing."""
+        self.kernel.require(rows, self.sizes.levels * self.sizes.width * self.sizes.experts)
+
+    def sums(self) -> dict[str, list[float]]:
+        """What it has counted that is not its rule's, by name, so that it can outlive the rule and the rounds."""
+        named = self._session.by_name()
+        return {name: values.ravel().tolist() for name, values in named if not name.startswith(_NOT_SUMS)}
+
+    def take_sums(self, sums: Mapping[str, Sequence[float]]) -> None:
+        """Takes those that it has room for."""
+        for name, values in self._session.by_name():
+            if name in sums and len(sums[name]) == values.size and not name.startswith(_NOT_SUMS):
+                values[...] = np.reshape(sums[name], values.shape)
+
     # Single rounds
 
     def open(self, predictions: Array, number: int) -> tuple[Served, bytes]:
@@ -70,14 +100,14 @@ class Engine:
             self._reach_block(rows)
         served, memos = reshaping.unserved(rows, self.sizes), np.zeros((rows, *self._memo_shape))
         starts = _ONE_ROW if rows == 1 else np.array([0, rows])
-        rounds = Rounds(
-            starts, np.array([number]), _ZERO, predictions, _NO_OUTCOME, served, memos, _NO_KEYS, _NO_SCORES
-        )
-        self.design.kernel(_SERVE, rounds, self._memory, self._constants)
+        self.kernel.play(
+            _SERVE, starts, np.array([number]), _ZERO, predictions, _NO_OUTCOME, *served, memos, _NO_KEYS, _NO_SCORES,
+            _NO_STANDINGS, *self._arguments,
+        )  # fmt: skip
         return served, memos.tobytes()
 
     def settle(self, round: Played, outcomes: Array) -> Result:
-        self._play(_LEARN_AND_WEIGH, self._single(round, outcomes, round.memo))
+        self.play_fitting(_LEARN_AND_WEIGH, self._single(round, outcomes, round.memo))
         _, _, loss, expected_loss, _ = self._latest.item()
         return Result(loss, expected_loss, self._standing(), self.notices())
 
@@ -89,12 +119,12 @@ class Engine:
 
     def judge(self, round: Played, outcomes: Array) -> tuple[float, float]:
         """The loss and the expected loss of what the round was served with. Nothing is learned."""
-        self._play(_JUDGE, self._single(round, outcomes, None))
+        self.play_fitting(_JUDGE, self._single(round, outcomes, None))
         _, _, loss, expected_loss, _ = self._latest.item()
         return loss, expected_loss
 
     def book(self, round: Played) -> None:
-        self._play(_BOOK, self._single(round, round.learned_outcomes, None))
+        self.play_fitting(_BOOK, self._single(round, round.learned_outcomes, None))
 
     # Many rounds
 
@@ -149,14 +179,24 @@ class Engine:
         elif rows.stop - rows.start > last - first:
             self._reach_block(int(np.diff(rounds.starts[first : last + 1]).max()))
         if reshaping.sizes_of(self.design, rounds.predictions) == self.sizes:
-            self._play(events, rounds)
+            self.play_fitting(events, rounds)
             return
         try:
             with reshaping.fitted(self.design, self.sizes, rounds, first, last) as some:
-                self._play(events - first * KINDS, some)
+                self.play_fitting(events - first * KINDS, some)
         except RangeError as error:
             error.row += rows.start
             raise
+
+    def play_fitting(self, events: Indexes, rounds: Rounds) -> None:
+        """`play` for rounds that have the engine's own sizes, and rows that it has made room for."""
+        before = self._memory.copy() if self.design.algorithm.needs_range else ()
+        if (row := self.kernel.play(events, *rounds[:5], *rounds.served, *rounds[6:], *self._arguments)) >= 0:
+            for values, old in zip(self._memory, before, strict=True):
+                values[...] = old
+            losses, settings = self._scratch.losses, self._fixed.settings
+            expert = int(np.argmax((losses < settings.low) | (losses > settings.high)))
+            raise RangeError(row, expert, float(losses[expert]))
 
     # Experts, series and horizons
 
@@ -179,6 +219,12 @@ class Engine:
         bounds.are_set, bounds.cap, bounds.lows, bounds.highs = bool(ranges), cap, -math.inf, math.inf
         for expert, (low, high) in ranges.items():
             bounds.lows[expert], bounds.highs[expert] = low, high
+
+    def note_switch(self) -> None:
+        """Another rule served all the rounds so far, so whatever they cost beyond this one's is owed to the switch."""
+        costs = self._session.costs
+        costs.switch, costs.delay, costs.bounds = costs.switch + costs.delay + costs.bounds, 0.0, 0.0
+        self._session.switched_at = self._session.latest + 1
 
     def grow(self, sizes: Sizes) -> None:
         self._adopt(sizes, reshaping.resize(self.design, self._memory, self.sizes, sizes))
@@ -215,7 +261,7 @@ class Engine:
 
     def weights(self) -> list[float]:
         """Each expert's weight if all were awake and agreed, and NaN for the retired."""
-        self.design.kernel(_WEIGH, self._everyone(), self._memory, self._constants)
+        self.play_fitting(_WEIGH, self._everyone())
         return self._standing()
 
     def notices(self) -> dict[str, bool]:
@@ -266,37 +312,42 @@ class Engine:
         return getattr(self.design.layout, by)(getattr(self._memory, f"by_{by}"), self.sizes).errors[:, :, 0]
 
     def bound(self) -> Bound:
-        """The algorithm's theorem, for the rows so far."""
+        """The algorithm's theorem, for the rows so far. A row counts as the mean of its levels."""
         algorithm, session, levels = self.design.algorithm, self._session, self.sizes.levels
         assert algorithm.bound is not None
         sums = session.panel[0].scaled if self.design.scales else session.tallies
-        settings = self._fixed.settings
+        settings, rule = self._fixed.settings, self._all_rules()
         low, scale = (settings.low, settings.high - settings.low) if algorithm.needs_range else (0.0, 1.0)
-        states = self._memory.states
-        rule = self.rule(slice(None), states.reshape(math.prod(states.shape[:3]), -1))
         with np.errstate(divide="ignore", invalid="ignore"):
-            regrets = np.atleast_2d(algorithm.bound(rule, (sums.losses - low * sums.rows) / scale))
-        if math.prod(states.shape[:2]) > 1:  # A series or a horizon that has learned nothing has no regret.
-            regrets = regrets[(rule.state.data != self.design.layout.state.new(self.sizes).data).any(axis=1)]
-        is_followed = len(self.prior) == 1 and not algorithm.offsets
-        regrets = np.zeros(1) if is_followed else scale * regrets.sum(axis=0)
-        # Sorting quantiles lowers their summed loss, but may raise that of some levels, or that in different units.
-        delay, sorting = session.delay, session.sorting
-        regrets = regrets + delay.by_expert + np.maximum(sorting.by_expert, 0)
-        limits = np.where(self.prior > 0, sums.loss - sums.learner_losses + sums.losses + regrets, np.inf)
-        baselines = {
-            name: (loss / levels, (loss + regret + delay.total + max(sorting.total, 0)) / levels)
-            for name, (loss, regret) in (algorithm.baselines(rule) if algorithm.baselines else {}).items()
-        }
+            allowances = np.atleast_2d(algorithm.bound(rule, (sums.losses - low * sums.rows) / scale))
+        if math.prod(self._memory.states.shape[:2]) > 1:  # A series or a horizon that has learned nothing has none.
+            allowances = allowances[(rule.state.data != self.design.layout.state.new(self.sizes).data).any(axis=1)]
+        is_followed = len(self.prior) == 1 and not algorithm.offsets and not algorithm.learns_labels
+        allowances = np.zeros(1) if is_followed else scale * allowances.sum(axis=0)
+        baselines = algorithm.baselines(rule) if algorithm.baselines else {}
+        costs = {name: float(cost) for name, cost in session.costs.by_name()}
+        costs |= algorithm.costs(rule) if algorithm.costs else {}
         return Bound(
             loss=sums.loss / levels,
             is_scaled=self.design.scales,
-            limits=limits / levels,
-            delay_costs=delay.by_expert / levels,
-            baselines=baselines,
-            total_delay_cost=delay.total / levels,
-            rounding=(session.rounding + 1e-9 * (abs(sums.loss) + abs(delay.total))) / levels,
+            regrets=(sums.learner_losses - sums.losses - session.excused) / levels,
+            allowances=np.where(self.prior > 0, allowances / levels, np.inf),
+            baselines={
+                name: Promise(float(sums.loss - loss) / levels, float(allowance) / levels)
+                for name, (loss, allowance) in baselines.items()
+            },
+            costs={name: float(cost) / levels for name, cost in costs.items()},
+            rounding=(session.rounding + 1e-9 * abs(sums.loss)) / levels,
         )
+
+    def benched(self) -> Array:
+        """The share of the latest rows in which the rule set each expert aside."""
+        benched = self.design.algorithm.benched
+        return benched(self._all_rules()) if benched else np.zeros(len(self.prior))
+
+    def _all_rules(self) -> Rule[Any]:
+        states = self._memory.states
+        return self.rule(slice(None), states.reshape(math.prod(states.shape[:3]), -1))
 
     def rule(self, level: int | slice, state: Array) -> Rule[Any]:
         """For an algorithm's Python hooks, which get the state of all series and horizons as stacks."""
@@ -321,7 +372,7 @@ class Engine:
         self.prior: Array = self._session.prior
         scratch = self.design.layout.scratch(np.zeros(shared.scratch_length), sizes)
         self._scratch, self._weights, self._has_retired = scratch, scratch.standing, not self.prior.all()
-        self._constants = Constants(sizes, self.seed, shared.fixed.data, scratch.data)
+        self._arguments = *memory, shared.fixed.data, scratch.data, np.array(sizes), self.seed
         self.footprint: int = 5_000 + scratch.data.nbytes + sum([values.nbytes for values in memory])
         """Roughly the bytes of memory that it takes."""
 
@@ -363,13 +414,3 @@ class Engine:
         return Rounds(
             starts, numbers, _FLAGS[round.flags], predictions, outcomes, served, memos, _NO_KEYS, self._latest
         )
-
-    def _play(self, events: Indexes, rounds: Rounds) -> None:
-        memory = self._memory
-        before = memory.copy() if self.design.algorithm.needs_range else ()
-        if (row := self.design.kernel(events, rounds, memory, self._constants)) >= 0:
-            for values, old in zip(memory, before, strict=True):
-                values[...] = old
-            losses, settings = self._scratch.losses, self._fixed.settings
-            expert = int(np.argmax((losses < settings.low) | (losses > settings.high)))
-            raise RangeError(row, expert, float(losses[expert]))

@@ -1,9 +1,7 @@
 """The one loop that plays rounds. Live rounds, uploads, replays, backtests and panels all run this code.
 
-It is compiled once for each pairing of a task and an algorithm, and does what a list of events says. Two views of each
-row go through it: `served` is the row as it was sent and answered, and `row` is what the rule sees now.
-
-Its own body writes to arrays only through `fill` and `copy`, because numba may drop an item assignment there as dead.
+It does what a list of events says, and takes each row of an event's round through the steps of `steps.py`. It is built
+for each pairing of a task and an algorithm, and runs compiled or as it is.
 """
 
 import math
@@ -11,133 +9,80 @@ from collections.abc import Callable
 from typing import Any
 
 from hedgerow.learning import panel
-from hedgerow.learning.bounds import confine_shares, confine_weights, follow_majority
-from hedgerow.learning.compiled import inline, nothing
-from hedgerow.learning.engine import sums
-from hedgerow.learning.engine.layout import Constants, Memory, layout_of
+from hedgerow.learning.compiled import inline
+from hedgerow.learning.engine import steps
+from hedgerow.learning.engine.layout import layout_of
 from hedgerow.learning.engine.lowering import FieldsType, view
-from hedgerow.learning.fields import EXPERTS, Array, Indexes, Sizes
+from hedgerow.learning.fields import Array, Indexes, Sizes
 from hedgerow.learning.game import Books, Game
-from hedgerow.learning.losses import loss_of
-from hedgerow.learning.numerics import ROUNDING, awake, copy, fill, uniform
-from hedgerow.learning.results import DRAWN, UPLOADED, Rounds
+from hedgerow.learning.numerics import awake, copy, fill, uniform
+from hedgerow.learning.results import DRAWN, UPLOADED, Keys, Totals
 from hedgerow.learning.rule import Algorithm, Row, Rule
 from hedgerow.learning.schedule import BOOK, COUNT, JUDGE, KINDS, LEARN, RECALL, SERVE, WEIGH
 
-Kernel = Callable[[Indexes, Rounds, Memory, Constants], int]
 
-
-def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Kernel:
-    """The kernel gives -1, or the row at which it stopped because a loss is outside the session's range."""
+def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[..., int]:
     state_type, session_type, series_type, horizon_type, memo_type, fixed_type, scratch_type = map(
         FieldsType, layout_of(game, algorithm)[:-1]
     )
-    weigh, update, rule_act = algorithm.weigh, algorithm.update, algorithm.act or nothing
-    finish, hold, measure, observe = game.finish, game.hold, game.measure, game.observe
-    score_experts, score_action, rounding_of = game.score_experts, game.score_action, game.rounding
-    reconsider, reconsiders = algorithm.reconsider or nothing, algorithm.reconsider is not None
-    linearise, charge, account = game.linearise, game.charge, game.account or _no_books
-    rule_acts, linearised, reweighs = algorithm.act is not None, algorithm.linearised, algorithm.reweighs
-    draws, has_levels, has_width = game.draws and not rule_acts, game.has_levels, game.has_width
-    # Once a bound has moved its weights, a rule's own action no longer fits them.
-    follow = follow_majority if game.draws and rule_acts else game.act
-    acts_in_shares = game.action == EXPERTS
+    weigh_row, serve_row = steps.weighing(game, algorithm), steps.serving(game)
+    learn_row = steps.learning(game, algorithm, is_panel)
+    score_experts, score_action, measure, observe = game.score_experts, game.score_action, game.measure, game.observe
+    book_row, has_levels, has_width = game.account or _no_books, game.has_levels, game.has_width
+    reweighs, weighs_again = algorithm.reweighs, algorithm.reweighs and algorithm.reconsider is None
     checks_range = algorithm.needs_range and game.sees_every_loss
 
-    def play(events: Indexes, rounds: Rounds, memory: Memory, constants: Constants) -> int:
-        experts, width, levels, coverages, action, _ = constants.sizes
+    # The arguments are those of `Rounds` and `Memory`, one by one, since numba takes five times as long over tuples.
+    def play(
+        events: Indexes, starts: Indexes, numbers: Indexes, flags: Indexes, predictions: Array, outcomes: Array,
+        actions: Array, weights: Array, intervals: Array, memo_data: Array, keys: Keys, scores: Totals,
+        standings: Array, totals: Totals, session_data: Array, state_data: Array, series_data: Array,
+        horizon_data: Array, fixed_data: Array, scratch_data: Array, lengths: Indexes, seed: int,
+    ) -> int:  # fmt: skip
+        """Gives -1, or the row at which it stopped because a loss is outside the session's range."""
         # Lengths that the compiler knows to be 1 or 0 cost nothing.
-        width, levels = width if has_width else 1, levels if has_levels else 1
-        sizes = Sizes(experts, width, levels, coverages, action, 1 if is_panel else 0)
-        actions, weights, intervals = rounds.served
-        session, fixed = view(session_type, memory.session, sizes), view(fixed_type, constants.fixed, sizes)
-        scratch, memos = view(scratch_type, constants.scratch, sizes), view(memo_type, rounds.memos, sizes)
-        states, by_series = view(state_type, memory.states, sizes), view(series_type, memory.by_series, sizes)
-        by_horizon, horizons = view(horizon_type, memory.by_horizon, sizes), len(memory.by_horizon)
-        series_slots, horizon_slots = memory.states.shape[:2] if is_panel else (1, 1)
-        prior, scales = session.prior, is_panel and fixed.scales > 0
-        has_retired, is_bounded = reweighs and _has_zero(prior), session.bounds.are_set > 0
+        width, levels = lengths[1] if has_width else 1, lengths[2] if has_levels else 1
+        sizes = Sizes(lengths[0], width, levels, lengths[3], lengths[4], 1 if is_panel else 0, lengths[6], lengths[7])
+        session, fixed = view(session_type, session_data, sizes), view(fixed_type, fixed_data, sizes)
+        scratch, memos = view(scratch_type, scratch_data, sizes), view(memo_type, memo_data, sizes)
+        states, by_series = view(state_type, state_data, sizes), view(series_type, series_data, sizes)
+        by_horizon, horizons = view(horizon_type, horizon_data, sizes), len(horizon_data)
+        series_slots, horizon_slots = state_data.shape[:2] if is_panel else (1, 1)
+        prior, bounds, scales = session.prior, session.bounds, is_panel and fixed.scales > 0
+        has_retired, is_bounded = _has_zero(prior), bounds.are_set > 0
+        hides_retired = weighs_again and has_retired
 
-        def locate(kind: int, place: int, position: int, size: int, number: int) -> tuple[int, int, int, int, int]:
-            """A row's series, horizon, size, number and period."""
-            if not is_panel:
-                return 0, min(position, horizons - 1), size, number, number
-            if kind == WEIGH:
-                return place // horizon_slots, place % horizon_slots, 1, number, number
-            key = rounds.keys[place]
-            size = horizons if fixed.by_series else key.cutoff_rows
-            size = max(size // horizons, 1) if fixed.by_horizon else size
-            return key.series, key.horizon, size, key.cutoff, key.cutoff + key.horizon
-
-        def serve(kind: int, r: int, served: Row, row: Row, books: Books) -> None:
-            """Completes the rule's actions at all levels. In a replay, what was served stays as it is."""
-            given = actions[r] if kind == SERVE else scratch.recalled_actions
-            for level in range(levels):
-                copy(scratch.actions[level], given[level])
-                if is_panel and scales:
-                    fill(given[level], given[level, 0] * memos[r * levels + level].unit[0])
-            bounds = intervals[r] if kind == SERVE else scratch.recalled_intervals
-            finished = _recast(served, served.predictions, served.outcome, row.weights, given[-1])
-            finish(finished, books, given, bounds)
-            if acts_in_shares and is_bounded:
-                confine_shares(finished, session.bounds)
-            if has_levels:
-                for level in range(levels):
-                    noted = memos[r * levels + level]
-                    own = scratch.actions[level, 0] * (noted.unit[0] if scales else 1.0)
-                    fill(noted.sorting_shift, given[level, 0] - own)
-            hold(served, books)
-
-        def charge_delay(served: Row, row: Row, books: Books, loss: float, memo: Any, is_weighed: bool) -> None:
-            """Sums how much more the served action lost than the rule's present one, which its theorem is about."""
-            if has_retired and not scales:
-                sums.excuse_retired(session.delay.by_expert, served.losses, prior, loss)
-            if has_retired or scales:
-                score_experts(row, books)
-            unit = 1.0
-            if is_panel and scales:
-                unit = memo.unit[0]
-                loss = loss_of(row, served.action[0] / unit, row.outcome[0])
-                sums.tally(session.panel.scaled, row.losses, loss)
-            if has_levels and memo.sorting_shift[0] != 0:
-                unsorted = loss_of(row, (served.action[0] - memo.sorting_shift[0]) / unit, row.outcome[0])
-                sums.charge(session.sorting, row.losses, loss - unsorted)
-                loss = unsorted
-            if is_weighed:
-                session.rounding += rounding_of(row) + ROUNDING * abs(loss)
-                loss -= score_action(row, draws)[1]
-            sums.charge(session.delay, row.losses, loss)
-
-        just_opened = -1  # A row that needs no weighing again, as nothing has been learned since.
-        was_served = False
+        just_opened, was_served = -1, False  # Such a row needs no weighing again, as nothing has been learned since.
         for event in events:
             index, kind = event // KINDS, event % KINDS
-            opens, scores = (kind == SERVE) | (kind == RECALL), (kind == LEARN) | (kind == COUNT) | (kind == JUDGE)
-            first, stop = rounds.starts[index], rounds.starts[index + 1]
-            if kind == WEIGH:
+            opens, is_scored = (kind == SERVE) | (kind == RECALL), (kind == LEARN) | (kind == COUNT) | (kind == JUDGE)
+            first, stop = starts[index], starts[index + 1]
+            if kind == WEIGH:  # It takes no row, and visits each state instead.
                 first, stop = 0, series_slots * horizon_slots
                 fill(scratch.standing, 0.0)
             rows = loss_sum = expected_sum = baseline_sum = 0.0
 
             for place in range(first, stop):
                 r = 0 if kind == WEIGH else place
-                outcome = rounds.outcomes[min(r, len(rounds.outcomes) - 1)]
-                if scores and not _any_awake(outcome):
+                outcome = outcomes[min(r, len(outcomes) - 1)]
+                if is_scored and not _any_awake(outcome):
                     continue
-                series, horizon, size, number, period = locate(
-                    kind, place, r - first, stop - first, rounds.numbers[index]
-                )
+                number = period = numbers[index]
+                series, horizon, size = 0, min(r - first, horizons - 1), stop - first
+                if is_panel and kind == WEIGH:
+                    series, horizon, size = place // horizon_slots, place % horizon_slots, 1
+                elif is_panel:
+                    series, horizon, size, number, period = _locate(keys[place], fixed, horizons)
                 slot = min(series, series_slots - 1) * horizon_slots + min(horizon, horizon_slots - 1)
-                weighs = opens or kind == WEIGH or (reweighs and not reconsiders and kind == LEARN and r != just_opened)
+                weighs = opens or kind == WEIGH or (weighs_again and kind == LEARN and r != just_opened)
                 is_present = reweighs or kind != LEARN
                 # Weights that are served are written and read in place, as a copy would slow wide rows by a fifth.
                 in_place = kind == SERVE or not is_present or (kind == LEARN and was_served and r == just_opened)
-                was_served = kind == SERVE
-                just_opened = r if opens and not is_bounded else -1
+                just_opened, was_served = r if opens and not is_bounded else -1, kind == SERVE
                 rows += 1
 
                 for level in range(levels):
-                    state, memo = states[slot * levels + level], memos[r * levels + level]
+                    memo = memos[r * levels + level]
                     of_series, of_horizon = by_series[series * levels + level], by_horizon[horizon * levels + level]
                     if is_panel and kind == WEIGH:  # A panel's standing weights are those of no series in particular.
                         of_series = scratch.new_series
@@ -145,86 +90,100 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Kernel:
                         session.task, session.measures[level], of_series.task, of_horizon.task, memo.task, prior
                     )
                     served = Row(
-                        rounds.predictions[r, level * width : (level + 1) * width], outcome,
-                        weights[r, level], actions[r, level], scratch.losses, scratch.regrets, scratch.work,
-                        fixed.settings, fixed.levels[level], r - first, size, number, period,
+                        predictions[r, level * width : (level + 1) * width], outcome, weights[r, level],
+                        actions[r, level], scratch.losses, scratch.regrets, scratch.work, fixed.settings,
+                        fixed.levels[level], r - first, size, number, period,
                     )  # fmt: skip
 
                     # The rule sees a row in its series' unit, and without those who have retired since it opened.
-                    unit, predictions, told = 1.0, served.predictions, outcome
+                    unit, shown, told = 1.0, served.predictions, outcome
                     if is_panel and scales and (opens or kind == LEARN):
                         if opens:
-                            fill(memo.unit, panel.unit_of(of_series.usual_error, served))
+                            memo.unit[0] = panel.unit_of(of_series.usual_error, served)
                         unit, told = memo.unit[0], scratch.outcome
                         told[0] = outcome[0] / unit
-                    if scales or has_retired or kind == WEIGH:
-                        predictions = scratch.predictions
-                        _show(served.predictions, prior, unit, kind == WEIGH, predictions)
-                    row = _recast(
-                        served, predictions, told, served.weights if in_place else scratch.weights[level],
+                    if scales or hides_retired or kind == WEIGH:
+                        shown = scratch.predictions
+                        _show(served.predictions, prior, unit, kind == WEIGH, shown)
+                    row = steps.recast(
+                        served, shown, told, served.weights if in_place else scratch.weights[level],
                         scratch.actions[level] if is_present else served.action,
                     )  # fmt: skip
-                    is_weighed = kind != LEARN or _anyone_left(prior, predictions[0])
+                    is_heard = not (hides_retired and kind == LEARN) or _any_awake(shown[0])
+                    state = states[slot * levels + level]
 
-                    if weighs and is_weighed:
-                        noted = memo.rule if opens else scratch.memo.rule
-                        rule = Rule(state, fixed.params, prior, noted, of_series.rule, of_horizon.rule)
-                        weigh(rule, row)
-                        if rule_acts and kind != WEIGH:
-                            rule_act(rule, row)
-                        is_moved = is_bounded and kind != LEARN and confine_weights(row, session.bounds)
+                    if weighs and is_heard:
+                        noted = memo if opens else scratch.memo
+                        rule = Rule(
+                            state, fixed.params, prior, noted.rule, of_series.rule, of_horizon.rule, scratch.rule
+                        )
+                        confines, chance = is_bounded and kind != LEARN, uniform(seed, number)
+                        noted.was_confined = weigh_row(rule, row, kind != WEIGH, bounds, confines, chance, noted.own)
                         if kind == WEIGH:
-                            sums.add_share(scratch.standing, row.weights, stop * levels)
-                        elif is_moved or not rule_acts:
-                            follow(row, uniform(constants.seed, number))
+                            _add_share(scratch.standing, row.weights, stop * levels)
+
                     if opens and level == levels - 1:
-                        serve(kind, r, served, row, books)
+                        given = actions[r] if kind == SERVE else scratch.recalled_actions
+                        ends = intervals[r] if kind == SERVE else scratch.recalled_intervals
+                        _propose(scratch.actions, memos[r * levels], scales, given)
+                        serve_row(served, row.weights, books, given, ends, bounds)
+                        if has_levels:
+                            _note_sorting(scratch.actions, memos[r * levels], scales, given)
+                        session.latest = max(session.latest, number)
+
                     if kind == BOOK:
-                        loss_sum, baseline_sum = account(served, books)
+                        loss_sum, baseline_sum = book_row(served, books)
                         expected_sum = loss_sum
-                    if not scores:
+                    if not is_scored:
                         continue
 
                     score_experts(served, books)
                     if checks_range and kind != COUNT and _is_outside_range(served):
                         return r
-                    loss, expected = score_action(served, rounds.flags[index] & DRAWN != 0)
+                    loss, expected = score_action(served, flags[index] & DRAWN != 0)
                     loss_sum += loss
                     expected_sum += expected
-                    if kind != JUDGE:
-                        baseline_sum += measure(served, books, intervals[r])
-                        sums.tally(session.tallies, served.losses, expected)
-                    if is_panel and kind != JUDGE:
+                    if kind == JUDGE:
+                        continue
+                    baseline_sum += measure(served, books, intervals[r])
+                    steps.tally(session.tallies, served.losses, expected)
+                    if is_panel:
                         errors = of_series.errors, of_horizon.errors, session.panel.levels[level].experts
                         panel.count(served, intervals[r], of_series.usual_error, *errors)
-                    if kind == LEARN:
-                        rule = Rule(state, fixed.params, prior, memo.rule, of_series.rule, of_horizon.rule)
-                        if is_weighed:
-                            reconsider(rule, row)
-                        if reweighs:
-                            charge_delay(served, row, books, expected, memo, is_weighed)
-                        if is_weighed:
-                            charge(row, books)
-                            if linearised:
-                                linearise(row)
-                            update(rule, row)
-                        observe(served, books)
+                    if kind == COUNT:
+                        continue
+
+                    if hides_retired and not scales:
+                        steps.excuse_retired(session.excused, served.losses, prior, expected)
+                    if is_heard:
+                        rule = Rule(
+                            state, fixed.params, prior, memo.rule, of_series.rule, of_horizon.rule, scratch.rule
+                        )
+                        differs = scales or hides_retired
+                        cost = learn_row(rule, row, books, session, memo, served.action[0], expected, differs)
+                        steps.blame(session, memo, number, cost)
+                    observe(served, books)
 
             session.opened += opens
             session.booked += kind == BOOK
-            totals = rows, loss_sum / levels, expected_sum / levels, baseline_sum / levels
-            if len(rounds.scores) and (scores or (kind == BOOK and rounds.scores[index].rounds > 0)):
-                sums.put(rounds.scores[index], *totals)
-            if scores and kind != JUDGE:
-                sums.add(memory.totals[rounds.flags[index] & UPLOADED], *totals)
+            if kind == WEIGH and len(standings):
+                copy(scratch.standing, standings[index])
+            sums = rows, loss_sum / levels, expected_sum / levels, baseline_sum / levels
+            if len(scores) and (is_scored or (kind == BOOK and scores[index]["rounds"] > 0)):
+                _add_round(scores[index], False, *sums)
+            if is_scored and kind != JUDGE:
+                _add_round(totals[flags[index] & UPLOADED], True, *sums)
         return -1
 
     return play
 
 
 @inline
-def _recast(row: Row, predictions: Array, outcome: Array, weights: Array, action: Array) -> Row:
-    return Row(predictions, outcome, weights, action, *row[4:])
+def _locate(key: Any, fixed: Any, horizons: int) -> tuple[int, int, int, int, int]:
+    """A panel row's series, horizon, size, number and period."""
+    size = horizons if fixed.by_series else key["cutoff_rows"]
+    size = max(size // horizons, 1) if fixed.by_horizon else size
+    return key["series"], key["horizon"], size, key["cutoff"], key["period"]
 
 
 @inline
@@ -233,6 +192,39 @@ def _show(predictions: Array, prior: Array, unit: float, all_agree: bool, shown:
         for i in range(len(prior)):
             value = 1 / len(predictions) if all_agree else predictions[label, i] / unit
             shown[label, i] = value if prior[i] > 0 else math.nan
+
+
+@inline
+def _propose(own: Array, memos: Any, scales: bool, given: Array) -> None:
+    """Copies the rule's actions at all levels, in the unit that the row was sent in."""
+    for level in range(len(own)):
+        copy(own[level], given[level])
+        if scales:
+            given[level, 0] *= memos[level].unit[0]
+
+
+@inline
+def _note_sorting(own: Array, memos: Any, scales: bool, given: Array) -> None:
+    for level in range(len(own)):
+        memos[level].sorting_shift[0] = given[level, 0] - own[level, 0] * (memos[level].unit[0] if scales else 1.0)
+
+
+@inline
+def _add_share(standing: Array, weights: Array, count: int) -> None:
+    for i in range(len(standing)):
+        standing[i] += weights[i] / count
+
+
+@inline
+def _add_round(totals: Any, keeps: bool, rows: float, loss: float, expected_loss: float, baseline_loss: float) -> None:
+    """Adds a round to the totals or, unless it `keeps` them, puts it in their place."""
+    if not keeps:
+        totals["rounds"] = totals["rows"] = totals["loss"] = totals["expected_loss"] = totals["baseline_loss"] = 0.0
+    totals["rounds"] += 1
+    totals["rows"] += rows
+    totals["loss"] += loss
+    totals["expected_loss"] += expected_loss
+    totals["baseline_loss"] += baseline_loss
 
 
 @inline
@@ -252,16 +244,8 @@ def _has_zero(prior: Array) -> bool:
 
 
 @inline
-def _anyone_left(prior: Array, presence: Array) -> bool:
-    for i in range(len(prior)):  # noqa: SIM110 - numba has no generator expressions
-        if awake(presence[i]) and prior[i] > 0:
-            return True
-    return False
-
-
-@inline
 def _any_awake(values: Array) -> bool:
-    for i in range(len(values)):  # noqa: SIM110
+    for i in range(len(values)):  # noqa: SIM110 - numba has no generator expressions
         if awake(values[i]):
             return True
     return False

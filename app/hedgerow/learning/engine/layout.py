@@ -15,7 +15,6 @@ from hedgerow.learning.fields import (
     WIDTH,
     Array,
     Fields,
-    Sizes,
     array,
     number,
     part,
@@ -39,11 +38,12 @@ class Sums(Fields):
 
 
 class Costs(Fields):
-    """A part of the learner's loss that its rule's theorem does not speak of."""
+    """How much more the served actions have lost than the rule's own, by cause."""
 
-    total: float = number()
-    by_expert: Array = array(EXPERTS)
-    """Over the rows in which each was awake."""
+    delay: float = number()
+    bounds: float = number()
+    switch: float = number()
+    sorting: float = number()
 
 
 class ExpertErrors(Fields):
@@ -71,13 +71,6 @@ class Memory(NamedTuple):
         return Memory(self.totals.copy(), *(values.copy() for values in self[1:]))
 
 
-class Constants(NamedTuple):
-    sizes: Sizes
-    seed: int
-    fixed: Array
-    scratch: Array
-
-
 class Layout(NamedTuple):
     state: type[Fields]
     session: type[Any]
@@ -98,8 +91,10 @@ def layout_of(game: Game, algorithm: Algorithm) -> Layout:
         prior = array(EXPERTS)
         bounds = part(Bounds)
         tallies = part(Sums)
-        delay = part(Costs)
-        sorting = part(Costs)
+        costs = part(Costs)
+        excused = array(EXPERTS)  # The regret to each in the rounds that it retired from.
+        latest = number(-1)  # The number of the latest round or cutoff to be opened.
+        switched_at = number()  # That of the first one since the rule was last switched.
         rounding = number()
         task = part(game.state)
         measures = part(game.measures, LEVELS)
@@ -116,9 +111,17 @@ def layout_of(game: Game, algorithm: Algorithm) -> Layout:
         task = part(game.horizon)
         errors = part(panel.Errors, PANEL)
 
+    class Own(Fields):
+        """What the rule itself proposed, whatever was served."""
+
+        weights = array(EXPERTS if algorithm.knows_delay and game.draws else 0)
+        action = array(ACTION if algorithm.knows_delay else 0)
+
     class Memo(Fields):
         rule = part(algorithm.memo)
         task = part(game.memo)
+        own = part(Own)
+        was_confined = number()
         unit = array(PANEL)
         sorting_shift = array(int(game.has_levels))
 
@@ -142,6 +145,7 @@ def layout_of(game: Game, algorithm: Algorithm) -> Layout:
         regrets = array(EXPERTS)
         work = array(WORK_ROWS, EXPERTS)
         memo = part(Memo)
+        rule = part(algorithm.scratch)
         new_series = part(Series, PANEL)
 
     stored = algorithm.state, Session, Series, Horizon, Memo

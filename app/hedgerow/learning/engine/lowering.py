@@ -1,14 +1,13 @@
-"""Teaches numba the classes of `fields.py`. In compiled code, such an object is a pointer and the session's sizes."""
+"""The classes of `fields.py` as a kernel has them: a pointer and the session's sizes, in Python and for numba."""
 
 import hashlib
 from operator import getitem
-from typing import Any
+from typing import Any, cast
 
 from numba import types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
-    intrinsic,
     lower_builtin,
     lower_getattr_generic,
     lower_setattr_generic,
@@ -17,7 +16,7 @@ from numba.extending import (
     type_callable,
 )
 
-from hedgerow.learning.fields import Field, Fields, Sizes
+from hedgerow.learning.fields import Array, Field, Fields, Sizes, places_in
 
 _SIZES = types.NamedUniTuple(types.int64, len(Sizes._fields), Sizes)
 
@@ -38,15 +37,39 @@ class _Model(models.StructModel):  # type: ignore[misc]
         super().__init__(manager, fields, [("data", types.CPointer(types.float64)), ("sizes", _SIZES)])
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def view(_: Any, kind: Any, data: Any, sizes: Any) -> Any:
+def view(fields: FieldsType, data: Array, sizes: Sizes) -> Any:
     """`view(FieldsType(State), data, sizes)` is `State(data, sizes)`. For a stack, it is the first of them."""
+    return _Pointer(fields.kind, data.reshape(-1), sizes)
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = context.make_array(data)(context, builder, arguments[1]).data
-        return _Emitter(context, builder, pointer, arguments[2]).pack(kind.instance_type, pointer)
 
-    return kind.instance_type(kind, data, sizes), build
+class _Pointer:
+    """What an uncompiled kernel has. Its numbers are NumPy's, which divide by 0 as compiled ones do."""
+
+    def __init__(self, kind: type[Fields], data: Array, sizes: Sizes) -> None:
+        vars(self).update(_kind=kind, _data=data, _sizes=sizes, _places=places_in(cast(Any, kind), sizes))
+
+    def __getitem__(self, index: int) -> "_Pointer":
+        return _Pointer(self._kind, self._data[index * self._kind.length(self._sizes) :], self._sizes)
+
+    def __getattr__(self, name: str) -> Any:
+        start, stop, shape = self._places[field := self._kind.declared[name]]
+        if field.kind:
+            return vars(self).setdefault(name, _Pointer(field.kind, self._data[start:], self._sizes))
+        return vars(self).setdefault(name, self._data[start:stop].reshape(shape)) if shape else self._data[start]
+
+    def __setattr__(self, name: str, value: float) -> None:
+        self._data[self._places[self._kind.declared[name]][0]] = value
+
+
+@type_callable(view)  # type: ignore[untyped-decorator]
+def _type_view(_: Any) -> Any:
+    return lambda fields, data, sizes: fields.instance_type
+
+
+@lower_builtin(view, types.TypeRef, types.Array, _SIZES)  # type: ignore[untyped-decorator]
+def _view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pointer = context.make_array(signature.args[1])(context, builder, arguments[1]).data
+    return _Emitter(context, builder, pointer, arguments[2]).pack(signature.return_type, pointer)
 
 
 def _type_of(field: Field) -> Any:

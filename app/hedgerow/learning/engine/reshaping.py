@@ -118,7 +118,7 @@ def with_series(design: Design, sizes: Sizes, memory: Memory, blocks: Sequence[b
 
 
 def unserved(rows: int, sizes: Sizes) -> Served:
-    experts, _, levels, coverages, action, _ = sizes
+    experts, _, levels, coverages, action, *_ = sizes
     return Served(np.zeros((rows, levels, action)), np.zeros((rows, levels, experts)), np.zeros((rows, coverages, 2)))
 
 

@@ -140,7 +140,7 @@ class Review:
         rounds.sort(key=_closing)
         scores: Any = [round.score for round in rounds]
         if count != len(rounds) or None in scores:
-            if not session.engine.design.is_compiled:
+            if not session.engine.kernel.is_loaded:
                 return  # The writer must not wait for a kernel. Later rounds will show how things stand.
             rounds = rounds if count == len(rounds) else sorted(self._latest_settled(count), key=_closing)
             rounds = rounds[-min(count, LOOK_BACK) :]

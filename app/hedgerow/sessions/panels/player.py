@@ -151,6 +151,7 @@ class Player:
         keys = np.zeros(len(series), KEYS)
         keys["series"] = np.searchsorted(groups, series // GROUP) * GROUP + series % GROUP
         keys["horizon"], keys["cutoff"] = records["horizon"], records["number"]
+        keys["period"] = keys["cutoff"] + keys["horizon"]
         counts = np.array([self.log.rows_of_cutoff(cutoff, position) for cutoff in distinct.tolist()])
         # A cutoff's earlier calls count too, so that sending it in parts does not change how fast a rule forgets.
         keys["cutoff_rows"] = counts[np.searchsorted(distinct, cutoffs)]

@@ -1,11 +1,11 @@
-"""Loads kernels for the requests that wait for them, without using a thread of any shared pool."""
+"""Prepares kernels for the requests that wait for them, without using a thread of any shared pool."""
 
 import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from hedgerow.errors import UnavailableError
-from hedgerow.learning.engine import Design
+from hedgerow.learning.engine import KernelNotReadyError
 
 log = logging.getLogger("hedgerow")
 
@@ -14,31 +14,30 @@ class Kernels:
     def __init__(self) -> None:
         # A thread for each kernel, so that one in the cache never queues behind one that is being compiled.
         self._threads = ThreadPoolExecutor(256, "kernel")
-        self._loading: dict[str, asyncio.Future[None]] = {}
-        self._failed: dict[str, Design] = {}
+        self._preparing: dict[str, asyncio.Future[None]] = {}
+        self._failed: dict[str, KernelNotReadyError] = {}
 
-    async def load(self, design: Design) -> None:
-        name = design.name
-        if name not in self._loading:
-            self._loading[name] = asyncio.create_task(self._load(design))
-        await asyncio.shield(self._loading[name])
+    async def prepare(self, missing: KernelNotReadyError) -> None:
+        if missing.name not in self._preparing:
+            self._preparing[missing.name] = asyncio.create_task(self._prepare(missing))
+        await asyncio.shield(self._preparing[missing.name])
 
     async def check(self) -> None:
-        """Tries again those that could not be loaded, since their sessions cannot be served without them."""
-        for design in list(self._failed.values()):
-            await self.load(design)
+        """Tries again those that failed, since their sessions cannot be served without them."""
+        for missing in list(self._failed.values()):
+            await self.prepare(missing)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _load(self, design: Design) -> None:
+    async def _prepare(self, missing: KernelNotReadyError) -> None:
         try:
-            await asyncio.wrap_future(self._threads.submit(lambda: design.kernel))
-            self._failed.pop(design.name, None)
+            await asyncio.wrap_future(self._threads.submit(missing.prepare))
+            self._failed.pop(missing.name, None)
         except Exception as error:
-            self._failed[design.name] = design
+            self._failed[missing.name] = missing
             log.exception("kernel unavailable")
             cause = error.strerror if isinstance(error, OSError) else "see the server's log"
-            raise UnavailableError(f"The kernel {design.name} cannot be loaded ({cause}). Retry later.") from None
+            raise UnavailableError(f"{missing.name} failed ({cause}). Retry later.") from None
         finally:
-            del self._loading[design.name]
+            del self._preparing[missing.name]

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from hedgerow import limits
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
-from hedgerow.learning.engine import KernelNotLoadedError, loaded_kernels_only
+from hedgerow.learning.engine import KernelNotReadyError, ready_kernels_only
 from hedgerow.sessions import stored
 from hedgerow.sessions.attention import notices
 from hedgerow.sessions.commands import Command, Create, Postponed
@@ -106,14 +106,14 @@ class Service:
 
     async def _read(self, run: Callable[[Callable[[], T]], Awaitable[T]], work: Callable[[Store], T]) -> T:
         def in_transaction() -> T:
-            with self.database.reading() as store, loaded_kernels_only():
+            with self.database.reading() as store, ready_kernels_only():
                 return work(store)
 
         while True:
             try:
                 return await run(in_transaction)
-            except KernelNotLoadedError as missing:
-                await self._kernels.load(missing.design)
+            except KernelNotReadyError as missing:
+                await self._kernels.prepare(missing)
 
     async def view_log(self, session_id: str, work: Callable[[Session], T]) -> T:
         """For work that reads only a session's facts, and so need not wait for a rebuild.
@@ -203,7 +203,7 @@ class Service:
         """Gives the command's result, or none where it can now be tried again."""
         try:
             if isinstance(postponed, NeedsKernel):
-                await self._kernels.load(postponed.design)
+                await self._kernels.prepare(postponed.missing)
             elif isinstance(postponed, IsHeld):
                 await self._wait_for(command.session)
             elif isinstance(postponed, IsStale):

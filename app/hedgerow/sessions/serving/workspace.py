@@ -10,7 +10,7 @@ import orjson
 
 from hedgerow.contract.requests import NewSession
 from hedgerow.errors import ConflictError, HedgerowError
-from hedgerow.learning.engine import Design
+from hedgerow.learning.engine import Engine, KernelNotReadyError, ready_kernels_only
 from hedgerow.learning.schedule import OPEN
 from hedgerow.sessions import codec, stored, views
 from hedgerow.sessions.commands import Command, Create, IsLong, Open, Postponed, Settle
@@ -36,7 +36,7 @@ class IsStale(Postponed):
 
 @dataclass
 class NeedsKernel(Postponed):
-    design: Design
+    missing: KernelNotReadyError
 
 
 class Workspace:
@@ -200,14 +200,23 @@ def _apply(store: Store, used: dict[str, Session], session: Session | None, comm
         raise stored.no_session(command.session)
     if record_of(session).is_held:
         return IsHeld()
-    if not session.engine.design.is_compiled:
-        return NeedsKernel(session.engine.design)
     if isinstance(command, Create):
-        first = views.first_spec(session).setup.design
-        return _retry_creation(session, command.request) if first.is_compiled else NeedsKernel(first)
+        return _unready(views.first_spec(session).setup.start()) or _retry_creation(session, command.request)
+    if not session.engine.kernel.is_compiled and (unready := _unready(session.engine, command.rows)):
+        return unready
     if session.is_stale:
         return IsStale()
     return IsLong() if command.is_long(session) else command.apply(session)
+
+
+def _unready(engine: Engine, rows: int = 1) -> NeedsKernel | None:
+    """The writer must not wait for a kernel, and asks before the command has changed anything."""
+    try:
+        with ready_kernels_only():
+            engine.require(rows)
+    except KernelNotReadyError as missing:
+        return NeedsKernel(missing)
+    return None
 
 
 def _state(session: Session) -> list[int]:
@@ -217,8 +226,8 @@ def _state(session: Session) -> list[int]:
 
 def _create(store: Store, used: dict[str, Session], command: Create) -> Reply | NeedsKernel:
     session = Session.create(command.session, command.request, StoredRecord(store))
-    if not session.engine.design.is_compiled:
-        return NeedsKernel(session.engine.design)
+    if unready := _unready(session.engine):
+        return unready
     session.weights = session.engine.weights()
     stored.insert(store, session)
     used[session.id] = session

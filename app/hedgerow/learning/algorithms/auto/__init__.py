@@ -127,6 +127,7 @@ ALGORITHM = Algorithm(
     update=update,
     pools_itself=True,
     offsets=True,
+    needs_convex=False,
     guarantee=(
         "loss ≤ m + 2√V + √W in each series, where m is the loss of the mean, the median or any expert, "
         "and V and W sum squared regrets"
