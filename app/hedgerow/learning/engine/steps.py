@@ -22,7 +22,7 @@ def weighing(game: Game, algorithm: Algorithm) -> Callable[..., bool]:
     weigh, rule_act = algorithm.weigh, algorithm.act or nothing
     acts_last = algorithm.acts_within_bounds
     acts_first, follows = algorithm.act is not None and not acts_last, algorithm.act is None
-    keeps_offset = algorithm.offsets and algorithm.convex
+    keeps_offset = algorithm.offsets and algorithm.convex and not game.has_width
     # Once a bound has moved its weights, a rule's own action no longer fits them.
     follow = follow_majority if game.draws and acts_first else game.act
     knows_delay = algorithm.knows_delay
