@@ -54,10 +54,13 @@ def cell(setup, engine):
     promise = guarantee(setup.task, engine, setup.experts)
     if not promise["applies"]:
         return ""
-    assert promise["holds"]
     ratio, delay = promise["bound"] / promise["loss"], promise["delay_cost"] / promise["loss"]
     figure = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:#.3g}"
-    return figure + (f" ({delay:+.1%})".replace("-", "−") if abs(delay) >= 5e-4 else "")
+    return (
+        figure
+        + " broken" * (not promise["holds"])
+        + (f" ({delay:+.1%})".replace("-", "−") if abs(delay) >= 5e-4 else "")
+    )
 
 
 def table_cells(rules, task, table, predictions, delay=0, **fields):

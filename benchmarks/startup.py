@@ -27,7 +27,7 @@ def first_round(task, variables, memory):
     """Seconds from starting the process to a settled round."""
     stream = Stream.random(task, 1, 10)
     with unstarted() as server:
-        server.env |= variables
+        server.env |= {"HEDGEROW_ALWAYS_COMPILE": "", **variables}
         started = time.perf_counter()
         http = server.start().http
         http.post("/v1/sessions", json={"id": "s", "experts": stream.names, **fields(task, None)}).raise_for_status()
@@ -38,10 +38,33 @@ def first_round(task, variables, memory):
     return taken
 
 
+def cold(measure):
+    with tempfile.TemporaryDirectory() as empty:
+        return measure({"NUMBA_CACHE_DIR": empty})
+
+
+def backtest(table, variables):
+    return process_seconds("-m", "hedgerow", "backtest", table, env=os.environ | variables)
+
+
+def cold_starts(folder):
+    """With an empty kernel cache, beside the imports that nothing can save."""
+    two_rows = Path(folder, "load.csv")
+    two_rows.write_text("time,gam,gbm,outcome\n2027-01-01,510,490,505\n2027-01-02,540,520,532\n")
+    return {
+        "`import numba, duckdb, fastapi, sqlalchemy`": partial(
+            process_seconds, "-c", "import numba, duckdb, fastapi, sqlalchemy"
+        ),
+        "First `forecast` round, empty cache": partial(cold, partial(first_round, "forecast", memory=[])),
+        "The README's backtest, empty cache": partial(cold, partial(backtest, two_rows)),
+    }
+
+
 def main(kernels):
     as_in_image, memory = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": kernels}, []
     process_seconds("-c", "from hedgerow.tasks.setup import prebuild; prebuild()", env=os.environ | as_in_image)
     groups = [
+        cold_starts(kernels),
         {
             "The empty app, to its first answer": empty_start,
             **{f"First `{task}` round": partial(first_round, task, as_in_image, memory) for task in TASKS},
@@ -61,6 +84,8 @@ def main(kernels):
     for times in map(in_turns, groups):
         rows += [[name, f"{taken:.2f}", f"{taken / next(iter(times.values())):.1f}"] for name, taken in times.items()]
     print_table(["Process", "Seconds", "Over its baseline"], rows)
+    taken = cold(partial(backtest, DATA / "power_price_de.csv"))
+    print(f"With an empty cache, the backtest of power_price_de.csv takes {taken:.1f} s.")
     print(f"A server holds at most {max(memory):.0f} MB after its first round.")
 
 

@@ -69,7 +69,8 @@ def test_a_server_plays_rounds_while_it_compiles_and_only_large_work_waits(tmp_p
     server.env["NUMBA_CACHE_DIR"] = str(cache)
     cache.mkdir(0o755)
     block = {"id": "block", "predictions": {"a": [1.0] * 2_000, "b": [3.0] * 2_000}}
-    with server, (cache / "forecast_mlpol.lock").open("w") as lock:
+    kernel = Setup(LearnerSpec(task="forecast", algorithm="mlpol", experts=["a"])).design.kernel
+    with server, (cache / f"{kernel._compilation.symbol}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The compiler waits its turn.
         spec = {"id": "s", "task": "forecast", "algorithm": "mlpol", "experts": ["a", "b"]}
         server.http.post("/v1/sessions", json=spec).raise_for_status()

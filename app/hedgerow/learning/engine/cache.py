@@ -63,7 +63,7 @@ class Compilation:
         with ExitStack() as turn:
             with suppress(OSError):
                 cache_folder().mkdir(0o755, parents=True, exist_ok=True)
-                lock = os.open(cache_folder() / f"{self._name}.lock", os.O_CREAT | os.O_NOFOLLOW, 0o600)
+                lock = os.open(cache_folder() / f"{self.symbol}.lock", os.O_CREAT | os.O_NOFOLLOW, 0o600)
                 turn.callback(os.close, lock)
                 fcntl.flock(lock, fcntl.LOCK_EX)
             return self.stored() or self._compile(b"")[1]
