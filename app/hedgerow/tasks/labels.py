@@ -1,4 +1,4 @@
-"""The labels that `vote` and `probability` share."""
+"""What `vote` and `probability` share: their labels, and the calibration of probabilities for them."""
 
 import json
 import math
@@ -9,6 +9,7 @@ import numpy as np
 from hedgerow.contract.base import Label
 from hedgerow.errors import InvalidError
 from hedgerow.learning.fields import Array
+from hedgerow.learning.tasks.probability import Calibration
 
 
 class Labels:
@@ -41,3 +42,18 @@ class Labels:
 
     def decode(self, code: float) -> Label | None:
         return None if math.isnan(code) else self.values[int(code)]
+
+
+def calibration(sums: Calibration) -> dict[str, Any]:
+    """The report's bins, and the expected calibration error: the mean distance from stated to observed."""
+    if not sums.counts.any():
+        return {}
+    bins = zip(sums.counts.tolist(), sums.forecast.tolist(), sums.happened.tolist(), strict=True)
+    return {
+        "calibration": [
+            {"forecast": forecast / count, "observed": happened / count, "count": count}
+            for count, forecast, happened in bins
+            if count
+        ],
+        "calibration_error": float(np.abs(sums.forecast - sums.happened).sum() / sums.counts.sum()),
+    }

@@ -11,12 +11,20 @@ from hedgerow.learning.tasks.forecast import act
 BINS = 10
 
 
-class Measures(Fields):
-    """For calibration, by the bin that an action's probability fell in."""
+class Calibration(Fields):
+    """Sums by the bin that a stated probability fell in."""
 
     counts: Array = array(BINS)
     forecast: Array = array(BINS)
     happened: Array = array(BINS)
+
+
+@inline
+def calibrate(sums: Calibration, probability: float, happened: float) -> None:
+    place = max(min(int(probability * BINS), BINS - 1), 0)
+    sums.counts[place] += 1
+    sums.forecast[place] += probability
+    sums.happened[place] += happened
 
 
 @inline
@@ -46,13 +54,10 @@ def linearise(row: Row) -> None:
 
 @inline
 def measure(row: Row, books: Books, intervals: Array) -> float:
-    measures, labels = books.measures, len(row.action)
+    labels = len(row.action)
     # With two labels, the first one's calibration only mirrors the second's.
     for label in range(1 if labels == 2 else 0, labels):
-        place = max(min(int(row.action[label] * BINS), BINS - 1), 0)
-        measures.counts[place] += 1
-        measures.forecast[place] += row.action[label]
-        measures.happened[place] += truth(row, label)
+        calibrate(books.measures, row.action[label], truth(row, label))
     loss = 0.0
     for label in range(labels):
         loss += loss_of(row, mean(row.predictions[label]), truth(row, label))
@@ -66,7 +71,7 @@ GAME = Game(
     score_action,
     measure,
     linearise,
-    measures=Measures,
+    measures=Calibration,
     action=WIDTH,
     has_width=True,
 )

@@ -18,7 +18,7 @@ from hedgerow.learning.tasks import probability
 from hedgerow.tasks.base import BLOCK, COMPACT, RowError, parse
 from hedgerow.tasks.blocks import Blocks
 from hedgerow.tasks.columns import Coded, Columns
-from hedgerow.tasks.labels import Labels
+from hedgerow.tasks.labels import Labels, calibration
 from hedgerow.tasks.roster import Roster
 
 _Chance = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
@@ -95,12 +95,4 @@ class Probability(Blocks):
         return {"outcome": Coded(outcomes[:, 0], self.labels.values)}
 
     def metrics(self, engine: Engine, rows: float, names: Sequence[str]) -> dict[str, Any]:
-        sums: probability.Measures = engine.measures[0]
-        bins = zip(sums.counts.tolist(), sums.forecast.tolist(), sums.happened.tolist(), strict=True)
-        return {
-            "calibration": [
-                {"forecast": forecast / count, "observed": happened / count, "count": count}
-                for count, forecast, happened in bins
-                if count
-            ]
-        }
+        return calibration(engine.measures[0])

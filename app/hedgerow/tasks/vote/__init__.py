@@ -7,14 +7,18 @@ import numpy as np
 
 from hedgerow.contract.requests import LearnerSpec, Predictions
 from hedgerow.errors import InvalidError
+from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import awake
 from hedgerow.learning.results import Served
 from hedgerow.learning.tasks import vote
 from hedgerow.tasks.base import Task
 from hedgerow.tasks.columns import Coded, Columns, by_name
-from hedgerow.tasks.labels import Labels
+from hedgerow.tasks.labels import Labels, calibration
 from hedgerow.tasks.roster import Roster
+
+USUAL_CONFUSIONS = 3
+"""How many of a voter's commonest mistakes the report lists."""
 
 
 class Vote(Task):
@@ -25,6 +29,7 @@ class Vote(Task):
 
     def __init__(self, spec: LearnerSpec) -> None:
         self.labels = Labels(spec.labels)
+        self.label_count = len(self.labels.values)
         self.configure(spec, {"labels": self.labels.values})
         if self.loss_range != (0, 1):
             raise InvalidError("loss_range: a vote's losses are 0 and 1, so leave the field out.")
@@ -44,13 +49,23 @@ class Vote(Task):
         return {"predictions": {name: self.labels.decode(vote) for name, vote in votes if awake(vote)}}
 
     def write_action(self, served: Served, form: int, names: Sequence[str]) -> dict[str, Any]:
-        return {"action": self.labels.values[int(served.actions.item())]}
+        label, *probabilities = served.actions[0, 0].tolist()
+        if not any(probabilities):
+            return {"action": self.labels.values[int(label)]}
+        by_label = dict(zip(self.labels.keys, probabilities, strict=True))
+        return {"action": self.labels.values[int(label)], "probabilities": by_label}
 
     def write_outcome(self, outcomes: Array, form: int, names: Sequence[str]) -> dict[str, Any]:
         return {"outcome": self.labels.decode(outcomes.item(0))}
 
     def is_possible(self, served: Served) -> bool:
-        return bool(np.isin(served.actions, np.arange(len(self.labels.values))).all())
+        """After a switch of algorithm, a session has rounds with probabilities and rounds without."""
+        if served.actions.shape[2] not in (1, 1 + self.label_count):
+            return False
+        labels, probabilities = served.actions[:, 0, 0], served.actions[:, 0, 1:]
+        sums = probabilities.sum(axis=1)
+        are_probabilities = (probabilities >= 0).all() and ((sums == 0) | np.isclose(sums, 1)).all()
+        return bool(are_probabilities and np.isin(labels, np.arange(self.label_count)).all())
 
     def knows_labels(self, predictions: Array, outcomes: Array) -> bool:
         return self.labels.are_codes(predictions) and self.labels.are_codes(outcomes)
@@ -60,10 +75,44 @@ class Vote(Task):
         return {heading: Coded(codes, self.labels.values) for heading, codes in votes.items()}
 
     def action_columns(self, served: Served, names: Sequence[str]) -> Columns:
-        return {"action": Coded(served.actions[:, 0, 0], self.labels.values)}
+        columns, probabilities = (
+            {"action": Coded(served.actions[:, 0, 0], self.labels.values)},
+            served.actions[:, 0, 1:],
+        )
+        if not probabilities.shape[1]:
+            return columns
+        stated = np.where(probabilities.any(axis=1, keepdims=True), probabilities, np.nan)
+        return columns | by_name("probability", self.labels.keys, stated)
 
     def outcome_columns(self, outcomes: Array, names: Sequence[str]) -> Columns:
         return {"outcome": Coded(outcomes[:, 0], self.labels.values)}
+
+    def metrics(self, engine: Engine, rows: float, names: Sequence[str]) -> dict[str, Any]:
+        measures: vote.Measures = engine.measures[0]
+        tallies = engine.tallies
+        records = zip(names, tallies.rows.tolist(), tallies.losses.tolist(), measures.confusions, strict=True)
+        voters = {
+            name: {"votes": int(votes), "accuracy": 1 - mistakes / votes, "confusions": self._usual(confusions)}
+            for name, votes, mistakes, confusions in records
+            if votes
+        }
+        return {**calibration(measures.calibration), "voters": voters}
+
+    def _usual(self, confusions: Array) -> list[dict[str, Any]]:
+        """A voter's commonest mistakes, each with its share of the voter's votes on that outcome."""
+        if not confusions.size:
+            return []
+        pairs = zip(*confusions.nonzero(), strict=True)
+        mistakes = sorted((pair for pair in pairs if pair[0] != pair[1]), key=lambda pair: -confusions[pair])
+        return [
+            {
+                "outcome": self.labels.values[outcome],
+                "vote": self.labels.values[cast],
+                "count": int(confusions[outcome, cast]),
+                "share": float(confusions[outcome, cast] / confusions[outcome].sum()),
+            }
+            for outcome, cast in mistakes[:USUAL_CONFUSIONS]
+        ]
 
     @property
     def unit(self) -> str:
