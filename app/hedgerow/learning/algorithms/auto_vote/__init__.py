@@ -26,6 +26,7 @@ from hedgerow.learning.algorithms.auto_vote.guard import Guard
 from hedgerow.learning.bounds import SLACK
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, LABELS, Array, Fields, array, part
+from hedgerow.learning.logistic import to_probabilities
 from hedgerow.learning.numerics import awake, copy, fill, normalise
 from hedgerow.learning.rule import Algorithm, Row, Rule
 
@@ -108,7 +109,7 @@ def _obey_bounds(
         guard.count_votes(votes, weights, probabilities)
         for label in range(len(probabilities)):
             probabilities[label] *= max(total, 1.0)
-        evidence.to_probabilities(probabilities)
+        to_probabilities(probabilities)
     elif has_muted:
         _hear(votes, weights, scratch.heard)
         evidence.gather(state.crowd, prior, scratch.heard, scratch.evidence)

@@ -10,6 +10,7 @@ import math
 
 from hedgerow.learning.compiled import exact
 from hedgerow.learning.fields import CONFUSED, EXPERTS, LABELS, Array, Fields, array, number, part
+from hedgerow.learning.logistic import softened, to_probabilities
 from hedgerow.learning.numerics import awake, copy, fill, largest
 
 KINDS = 5
@@ -236,24 +237,3 @@ def _learn_logits(crowd: Crowd, votes: Array, outcome: int, evidence: Evidence) 
 @exact
 def _curvature(chance: float, has_happened: bool) -> float:
     return softened(chance, has_happened) * (1 - chance) ** 2 + softened(1 - chance, not has_happened) * chance**2
-
-
-@exact
-def softened(chance: float, has_happened: bool) -> float:
-    """A label's weight in the curvature of the log loss.
-
-    The true curvature vanishes where a forecast is sure, so a sure mistake would cause a huge Newton step. Leaning
-    toward what happened keeps the step short.
-    """
-    return 0.75 * chance + 0.25 * has_happened
-
-
-@exact
-def to_probabilities(scores: Array) -> None:
-    """The softmax, in place."""
-    top, total = largest(scores, scores), 0.0
-    for label in range(len(scores)):
-        scores[label] = math.exp(scores[label] - top)
-        total += scores[label]
-    for label in range(len(scores)):
-        scores[label] /= total
