@@ -58,10 +58,11 @@ class Vote(Task):
     def write_outcome(self, outcomes: Array, form: int, names: Sequence[str]) -> dict[str, Any]:
         return {"outcome": self.labels.decode(outcomes.item(0))}
 
-    def is_possible(self, served: Served) -> bool:
+    def action_length(self, usual: int, given: int) -> int:
         """After a switch of algorithm, a session has rounds with probabilities and rounds without."""
-        if served.actions.shape[2] not in (1, 1 + self.label_count):
-            return False
+        return 1 if given == 1 else 1 + self.label_count
+
+    def is_possible(self, served: Served) -> bool:
         labels, probabilities = served.actions[:, 0, 0], served.actions[:, 0, 1:]
         sums = probabilities.sum(axis=1)
         are_probabilities = (probabilities >= 0).all() and ((sums == 0) | np.isclose(sums, 1)).all()
