@@ -31,7 +31,7 @@ LOSSES = {"forecast": ["square", "absolute"], "probability": ["brier", "log"]}
 
 
 def is_built_for_delay(task, algorithm):
-    return algorithm_of(task, algorithm).knows_delay
+    return algorithm_of(task, algorithm).knows_delay or (task, algorithm) == ("vote", "auto")
 
 
 def pick(random, options):
