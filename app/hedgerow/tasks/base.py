@@ -186,6 +186,10 @@ class Task(ABC):
     def check_outcomes(self, outcomes: Array, confirmed: bool) -> None:  # noqa: B027 - most take any outcome
         """Refuses outcomes, of a round or of a whole table, that cannot be scored."""
 
+    def action_length(self, usual: int, given: int) -> int:
+        """How many numbers an imported action must have. `usual` is that of the session's present rule."""
+        return usual
+
     def is_possible(self, served: Served) -> bool:
         """Whether these could be the task's actions. Kernels check no index, so an import must."""
         return True
