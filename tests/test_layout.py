@@ -28,6 +28,8 @@ LAYERS = [
     "sessions",
     "dashboard",
     "api",
+    "learner",
+    "notebook",
     "server",
     "cli",
     "__init__",
@@ -41,6 +43,8 @@ TASK_PARTS = {"reading": "history", "rivals": "history", "display": "dashboard"}
 
 def layer_of(module):
     """For the parts of a name below `hedgerow`."""
+    if tuple(module[:2]) == ("dashboard", "notebook"):
+        return LAYERS.index("notebook")
     is_part = module[0] == "tasks" and len(module) > 2 and module[1] in TASKS and module[2] in TASK_PARTS
     return LAYERS.index(TASK_PARTS[module[2]] if is_part else module[0])
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hedgerow.client import AsyncClient, Client
-    from hedgerow.sessions.local import Learner, backtest
+    from hedgerow.learner import Learner, backtest
 
 __all__ = ["AsyncClient", "Client", "Learner", "backtest"]
 
@@ -13,8 +13,8 @@ __all__ = ["AsyncClient", "Client", "Learner", "backtest"]
 _HOMES = {
     "AsyncClient": "hedgerow.client",
     "Client": "hedgerow.client",
-    "Learner": "hedgerow.sessions.local",
-    "backtest": "hedgerow.sessions.local",
+    "Learner": "hedgerow.learner",
+    "backtest": "hedgerow.learner",
 }
 
 

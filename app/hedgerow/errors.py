@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, GetPydanticSchema, ValidationError
@@ -9,60 +10,84 @@ from pydantic_core import core_schema
 
 Model = TypeVar("Model", bound=BaseModel)
 
+PROBLEM_TYPE = "urn:hedgerow:problem:"
+"""A problem's `type` is this, followed by its kind."""
+
 
 class HedgerowError(Exception):
-    """`detail` says what to change. `extra` holds the problem answer's further fields."""
+    """`detail` says what to change, and `extra` holds the problem answer's further fields.
+
+    `kind` is for programs, and never changes. Each class has one, and an error may name a finer one.
+    `docs/api.md` lists them all.
+    """
 
     status: ClassVar[int] = 500
+    kind = "internal"
 
-    def __init__(self, detail: str, **extra: Any) -> None:
+    def __init__(self, detail: str, *, kind: str | None = None, **extra: Any) -> None:
         super().__init__(detail)
-        self.detail = detail
-        self.extra = extra
+        self.detail, self.kind, self.extra = detail, kind or self.kind, extra
+
+    def problem(self) -> dict[str, Any]:
+        """As RFC 9457 lays it out."""
+        heading = {"type": PROBLEM_TYPE + self.kind, "title": HTTPStatus(self.status).phrase, "status": self.status}
+        return {**heading, "detail": self.detail, **self.extra}
 
 
 class UnauthorizedError(HedgerowError):
-    status = 401
+    status, kind = 401, "unauthorized"
 
 
 class ForbiddenError(HedgerowError):
-    status = 403
+    status, kind = 403, "forbidden"
 
 
 class NotFoundError(HedgerowError):
-    status = 404
+    status, kind = 404, "not-found"
+
+
+class MethodError(HedgerowError):
+    status, kind = 405, "wrong-method"
 
 
 class RequestTimeoutError(HedgerowError):
-    status = 408
+    status, kind = 408, "slow-body"
 
 
 class ConflictError(HedgerowError):
     """The id is taken by other content. `extra["stored"]` holds the stored answer, where there is one."""
 
-    status = 409
+    status, kind = 409, "conflict"
 
 
 class TooLargeError(HedgerowError):
-    status = 413
+    status, kind = 413, "too-large"
 
 
 class MediaTypeError(HedgerowError):
-    status = 415
+    status, kind = 415, "wrong-media-type"
 
 
 class InvalidError(HedgerowError):
-    status = 422
+    status, kind = 422, "invalid"
 
 
 class UnavailableError(HedgerowError):
     """The operation may or may not have been committed. Retrying it with the same id is safe."""
 
-    status = 503
+    status, kind = 503, "unavailable"
 
 
 class StartError(HedgerowError):
     """A setting or the stored data keeps the server, or a command, from starting."""
+
+
+def error_for(status: int, problem: dict[str, Any]) -> HedgerowError:
+    """The error that an answer stands for. Those of a proxy that a retry may mend count as unavailable."""
+    classes = {each.status: each for each in HedgerowError.__subclasses__() if "status" in vars(each)}
+    found = UnavailableError if status in (408, 429, 502, 504) else classes.get(status, HedgerowError)
+    kind = str(problem.get("type")).partition(PROBLEM_TYPE)[2]
+    return found(**{"detail": "", "status": status, **problem, "kind": kind})
 
 
 def matching(pattern: str, advice: str) -> GetPydanticSchema:

@@ -16,7 +16,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from hedgerow.api.access import Access, stored_key
-from hedgerow.api.app import create_app
+from hedgerow.api.app import Application
 from hedgerow.errors import StartError, UnavailableError
 from hedgerow.hosts import is_loopback
 from hedgerow.logs import log_config
@@ -108,7 +108,7 @@ def _api_key(settings: Settings, data: Path) -> str | None:
 
 def _build(settings: Settings, database: Database, api_key: str | None) -> ASGIApp:
     access = Access(api_key, settings.read_key.get_secret_value() if settings.read_key else None)
-    app = create_app(database, access, settings.access_log)
+    app = Application(database, access, settings.access_log)
     # A thread that does long work must give up the interpreter's lock quickly, or live rounds would wait for it.
     sys.setswitchinterval(0.001)
     # Cached sessions hold no reference cycles, so frequent garbage collection would scan them for nothing.

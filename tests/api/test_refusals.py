@@ -23,7 +23,11 @@ def test_what_is_not_a_number_is_refused_wherever_one_is_wanted(http, create, va
         (f"{forecast}/rounds/r/outcome", '{"outcome": X}', "outcome"),
         (f"{choice}/rounds/r/outcome", '{"losses": {"a": 0, "b": X}}', "losses.b"),
         ("/v1/sessions", '{"task": "vote", "experts": ["a"], "prior": {"a": X}}', "prior.a"),
-        ("/v1/sessions", '{"task": "vote", "experts": ["a"], "params": {"beta": X}}', "params.beta"),
+        (
+            "/v1/sessions",
+            '{"task": "vote", "experts": ["a"], "algorithm": "weighted_majority", "params": {"beta": X}}',
+            "params.beta",
+        ),
         ("/v1/sessions", '{"task": "portfolio", "experts": ["a"], "fee": X}', "fee"),
     ]:
         assert_problem(http.post(path, content=body.replace("X", value), headers=JSON), 422, words)
@@ -44,7 +48,7 @@ def test_what_is_not_a_number_is_refused_wherever_one_is_wanted(http, create, va
         ({"fee": 0.1}, "a vote session has no such field"),
         ({"loss_range": [0, 5]}, "loss_range"),
         ({"colour": "red"}, "colour: there is no such field"),
-        ({"params": {"eta": 0.1}}, "weighted_majority takes: beta"),
+        ({"algorithm": "weighted_majority", "params": {"eta": 0.1}}, "weighted_majority takes: beta"),
         ({"algorithm": "randomized_weighted_majority", "params": {"eta": 0.5}}, "params.eta"),
         ({"algorithm": "multiplicative_weights", "params": {"epsilon": 1, "horizon": 9}}, "not both"),
         ({"algorithm": "fixed_share", "params": {"eta": 10**60}}, "1e+50"),

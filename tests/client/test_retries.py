@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -66,7 +67,7 @@ def test_what_was_done_but_not_answered_counts_once(proxy, client, name, fault, 
         return call(*args)
 
     with Client(proxy.url) as flaky:
-        session = once(flaky.create, "vote", EXPERTS).id
+        session = once(partial(flaky.create, algorithm="weighted_majority"), "vote", EXPERTS).id
         once(flaky.upload, session, tmp_path / "past.csv")
         once(flaky.settle, session, once(flaky.open, session, VOTES).id, 0)
         operations = [

@@ -46,7 +46,7 @@ def test_every_route(kind, server, name, tmp_path):
         else:
             client = Awaiting(runner, AsyncClient(server.url, event_hooks={"request": [note_later]}))
         assert client.health().status == "ok"
-        assert client.create("vote", EXPERTS, id=name).algorithm == "weighted_majority"
+        assert client.create("vote", EXPERTS, id=name, algorithm="weighted_majority").experts == EXPERTS
         assert client.predict(name, VOTES).action == 1
         assert client.open(name, VOTES, id="a").action == 1
         # Weighted majority halves the weight of whoever was wrong.
@@ -163,10 +163,12 @@ def test_a_file_is_streamed(client, tmp_path):
 
 
 def test_a_learners_calls_are_the_clients_without_the_session(client):
-    for name, method in inspect.getmembers(Learner, inspect.isfunction):
-        if not name.startswith("_"):
-            _, *local = inspect.signature(method).parameters
-            assert list(inspect.signature(getattr(client, name)).parameters) == ["session", *local]
+    learner = Learner("vote", EXPERTS)
+    calls = [name for name, _ in inspect.getmembers(Learner, inspect.isfunction) if not name.startswith("_")]
+    assert {"open", "forecast", "prune"} <= set(calls)
+    for name in calls:
+        local = inspect.signature(getattr(learner, name)).parameters
+        assert list(inspect.signature(getattr(client, name)).parameters) == ["session", *local]
 
 
 def test_importing_the_client_loads_nothing_heavy():
@@ -179,13 +181,16 @@ def test_importing_the_client_loads_nothing_heavy():
 
 
 @pytest.mark.slow
-def test_both_clients_are_precisely_typed(tmp_path):
+def test_the_clients_and_the_learner_are_precisely_typed(tmp_path):
     code = """
 from typing import assert_type
 from hedgerow.client import AsyncClient, Client
 from hedgerow.contract.answers import Opened
+from hedgerow.learner import Learner
 
-async def use(client: Client, other: AsyncClient) -> None:
+async def use(client: Client, other: AsyncClient, learner: Learner) -> None:
+    assert_type(learner.open({}, id="b"), Opened)
+    learner.void(1)  # type: ignore[arg-type]
     assert_type(client.open("a", id="b"), Opened)
     assert_type(await other.open("a", id="b"), Opened)
     client.open("a", id=1)  # type: ignore[arg-type]

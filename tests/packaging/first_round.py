@@ -9,7 +9,8 @@ WEIGHTS = {"ann": 0.25, "bob": 0.25, "cy": 0.5}
 
 
 def play_round(http):
-    http.post("/v1/sessions", json={"id": "rain", "task": "vote", "experts": [*WEIGHTS]}).raise_for_status()
+    session = {"id": "rain", "task": "vote", "experts": [*WEIGHTS], "algorithm": "weighted_majority"}
+    http.post("/v1/sessions", json=session).raise_for_status()
     opened = http.post("/v1/sessions/rain/rounds", json={"id": "one", "predictions": {"ann": 1, "bob": 1, "cy": 0}})
     assert opened.json()["action"] == 1
     assert http.post("/v1/sessions/rain/rounds/one/outcome", json={"outcome": 0}).json()["weights"] == WEIGHTS

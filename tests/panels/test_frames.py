@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from hedgerow.contract import frames
-from hedgerow.contract.answer_frames import answer_format, table_like
+from hedgerow.contract.frames import answer_format, table_like
 from hedgerow.contract.tables import TableOptions
 from hedgerow.history.tables import Answers, read_forecasts, write_answer
 
@@ -17,7 +17,7 @@ def echo(table, folder):
     """What the client would give if the answer were the first expert's forecasts."""
     read = read_forecasts(frames.table_file(table, folder), TableOptions())
     write_answer(read, Answers(actions=read.predictions[:, :, 0]), folder / "answer", answer_format(table, None, False))
-    return table_like(table, folder / "answer")
+    return table_like(table, (folder / "answer").read_bytes())
 
 
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hedgerow import Learner
-from hedgerow.sessions.local import MemoryRecord
+from hedgerow.sessions.record import MemoryRecord
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.session import checkpoint_of
 from tests.streams import PAIRINGS, Stream, fields

@@ -6,7 +6,7 @@ from hedgerow import Learner
 from hedgerow.contract.requests import NewSession
 from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.sessions.commands import AddExpert, RetireExpert
-from hedgerow.sessions.local import MemoryRecord
+from hedgerow.sessions.record import MemoryRecord
 from hedgerow.sessions.session import Session
 from tests.streams import Stream, fields
 

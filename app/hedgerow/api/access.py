@@ -8,12 +8,13 @@ from functools import lru_cache
 from hmac import compare_digest
 from pathlib import Path
 
+from hedgerow.api.routes import Route
 from hedgerow.errors import ForbiddenError, UnauthorizedError
 from hedgerow.hosts import is_loopback
 
 _PUBLIC = "/health", "/", "/docs", "/openapi.json"
 """These paths and those under /static need no key, since they hold no user's data."""
-_READING_POSTS = "/v1/backtests", "/dashboard/backtests"
+_FORWARDED = {b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip"}
 _HOST_HEADER = re.compile(rb"(?:\[(?P<address>[\da-fA-F:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?")
 
 
@@ -21,8 +22,14 @@ class Access:
     def __init__(self, api_key: str | None, read_key: str | None) -> None:
         self._api_key, self._read_key = (key.encode() if key else None for key in (api_key, read_key))
 
-    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
+    def check(self, method: str, path: str, headers: dict[bytes, bytes], route: Route | None = None) -> None:
         if self._api_key is None:
+            if not _FORWARDED.isdisjoint(headers):
+                raise ForbiddenError(
+                    "A proxy forwarded this request, and a server without a key answers only its own machine. "
+                    "Set HEDGEROW_API_KEY.",
+                    kind="key-needed",
+                )
             return _check_local(headers.get(b"host", b"localhost"), headers.get(b"origin"))
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         key = key.strip() if scheme.lower() == b"bearer" else b""
@@ -30,14 +37,9 @@ class Access:
             return None
         if self._read_key is None or not compare_digest(key, self._read_key):
             raise UnauthorizedError("Send the API key in the header Authorization: Bearer KEY.")
-        if not _only_reads(method, path):
-            raise ForbiddenError("This key may only read. Use the API key to change anything.")
+        if not (route.only_reads if route else method in ("GET", "HEAD") or path == "/dashboard/backtests"):
+            raise ForbiddenError("This key may only read. Use the API key to change anything.", kind="read-only-key")
         return None
-
-
-def _only_reads(method: str, path: str) -> bool:
-    asks_session = path.endswith(("/predict", "/backtests")) and path.count("/") == 4
-    return method in ("GET", "HEAD") or (method == "POST" and (asks_session or path in _READING_POSTS))
 
 
 @lru_cache(64)
@@ -45,9 +47,13 @@ def _check_local(host: bytes, origin: bytes | None) -> None:
     """Keeps other sites' pages out. They can make a browser call this server, also under a name of their own."""
     parts = _HOST_HEADER.fullmatch(host)
     if not parts or not is_loopback((parts["address"] or parts["name"]).decode()):
-        raise ForbiddenError("The Host header must be localhost or a loopback address, or set HEDGEROW_API_KEY.")
+        raise ForbiddenError(
+            "The Host header must be localhost or a loopback address, or set HEDGEROW_API_KEY.", kind="key-needed"
+        )
     if origin is not None and origin != b"http://" + host:
-        raise ForbiddenError("The Origin header names another site. Call from this server's pages, or set a key.")
+        raise ForbiddenError(
+            "The Origin header names another site. Call from this server's pages, or set a key.", kind="key-needed"
+        )
 
 
 def stored_key(path: Path) -> str:

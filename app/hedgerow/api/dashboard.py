@@ -7,18 +7,16 @@ from functools import cache
 from typing import Annotated, Any
 
 import orjson
-from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from hedgerow import limits
 from hedgerow.api.access import Access
-from hedgerow.api.history import APART
-from hedgerow.api.parts import spooled_parts
-from hedgerow.api.routing import Json, Route, SessionId, Sessions
-from hedgerow.api.steering import run_what_if
+from hedgerow.api.bodies import spooled
+from hedgerow.api.sessions import run_what_if
 from hedgerow.contract.backtests import BacktestOptions
-from hedgerow.contract.requests import SessionQuery
+from hedgerow.contract.base import is_id
+from hedgerow.contract.requests import TABLES, SessionQuery
 from hedgerow.contract.steering import WhatIfOptions
 from hedgerow.dashboard import answers
 from hedgerow.dashboard.display import display_of
@@ -29,6 +27,7 @@ from hedgerow.dashboard.pages.shell import PLOTLY_STYLES, STATIC, plotly_folder,
 from hedgerow.dashboard.pages.templates import render
 from hedgerow.errors import NotFoundError, UnauthorizedError
 from hedgerow.sessions import listing
+from hedgerow.sessions.serving.service import Service
 from hedgerow.sessions.session import Session
 from hedgerow.sessions.stored import record_of
 
@@ -38,8 +37,23 @@ _POLICY = (
 )
 _HEADERS = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store", "Referrer-Policy": "same-origin"}
 
-router = APIRouter(route_class=Route, include_in_schema=False)
+router = APIRouter(include_in_schema=False)
 _shell = cache(shell)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.state.service
+    return service
+
+
+async def _session_id(session: str) -> str:
+    if not is_id(session):
+        raise NotFoundError(f"There is no session {session[:200]!r}.", kind="no-session")
+    return session
+
+
+Sessions = Annotated[Service, Depends(_service)]
+SessionId = Annotated[str, Depends(_session_id)]
 
 
 @router.get("/")
@@ -73,12 +87,12 @@ async def show_session(session: SessionId, request: Request, service: Sessions, 
 @router.get("/dashboard/sessions/{session}/figures")
 async def session_figures(session: SessionId, service: Sessions, series: str | None = None) -> Response:
     figures = await service.view(session, lambda found: answers.session_figures(found, series))
-    return Json([figure._asdict() for figure in figures])
+    return Response(orjson.dumps([figure._asdict() for figure in figures]), media_type="application/json")
 
 
 @router.get("/dashboard/sessions/{session}/what-if")
 async def show_what_if(session: SessionId, service: Sessions) -> Response:
-    answer = orjson.loads((await run_what_if(session, WhatIfOptions(), service)).body)
+    answer = orjson.loads(orjson.dumps(await run_what_if(service, session, WhatIfOptions())))
     return HTMLResponse(render("what_if.html", answer=answer), headers=_HEADERS)
 
 
@@ -92,8 +106,8 @@ async def download_experts(session: SessionId, service: Sessions) -> Response:
 async def show_backtest(options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions) -> Response:
     from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
 
-    async with service.long_job() as turn, spooled_parts(request, limits.UPLOAD_BYTES, *APART) as parts, turn:
-        run = await asyncio.to_thread(backtest, parts["table"], options, None, *map(parts.get, APART))
+    async with spooled(request, service, TABLES) as parts:
+        run = await asyncio.to_thread(backtest, parts["table"], options, None, parts["outcomes"], parts["prices"])
         page = await asyncio.to_thread(backtest_result, run, options, can_go_live=True)
     return HTMLResponse(page, headers=_HEADERS)
 

@@ -1,119 +1,69 @@
-"""Routes that take or give files: history uploads, backtests, exports and imports."""
+"""Routes that take or give files: uploads, backtests, exports and imports.
 
-import asyncio
-from collections.abc import Callable
-from functools import partial
+The readers of tables are imported where they are used, so that a server which reads none never loads DuckDB.
+"""
+
 from pathlib import Path
-from typing import Annotated
-
-from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import StreamingResponse
+from typing import Any
 
 from hedgerow import limits
-from hedgerow.api.files import MEDIA_TYPES, file_answer
-from hedgerow.api.parts import spooled_parts
-from hedgerow.api.routing import Json, Route, SessionId, Sessions, file_body, reply_with, scratch_file, spooled
+from hedgerow.api.routes import File, Scratch, route
 from hedgerow.contract import answers
 from hedgerow.contract.backtests import Backtest, BacktestOptions, NewFromTable
-from hedgerow.contract.export import FORMAT, VERSION, ExportQuery, ImportQuery
+from hedgerow.contract.export import ExportQuery, ImportQuery
 from hedgerow.contract.steering import UploadOptions
-from hedgerow.sessions import stored
-from hedgerow.sessions.session import Session
+from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.transfer.exporting import write_export
 
-router = APIRouter(prefix="/v1", tags=["history"], route_class=Route)
 
-APART = "outcomes", "prices"
-"""The tables that may come beside the main one."""
-TABLE = file_body(
-    "A CSV, TSV, xlsx, Parquet or JSON file, as the body itself. With a panel's outcomes apart, a multipart form "
-    "with the files `table` and `outcomes`. Positions come in such a form too, as `table` and `prices`.",
-    "text/csv",
-    "time,ann,bob,cy,outcome\n2027-02-01,1,0,0,0\n2027-02-02,1,1,0,1\n2027-02-03,0,1,1,1\n",
-)
-_EXPORT = file_body(
-    "What the export route answered.",
-    "application/json",
-    {
-        "format": FORMAT,
-        "version": VERSION,
-        "session": {
-            "id": "snow",
-            "spec": {"task": "vote", "experts": ["ann", "bob"], "seed": 1},
-            "request": {"task": "vote", "experts": ["ann", "bob"]},
-            "created_at": 1798848000,
-            "updated_at": 1798848000,
-        },
-        "rounds": [],
-    },
-)
-
-
-@router.post("/sessions/{session}/history", response_model=answers.Uploaded, openapi_extra=TABLE)
+@route("POST", "/v1/sessions/{session}/history", answers.Uploaded)
 async def upload_history(
-    session: SessionId, options: Annotated[UploadOptions, Query()], request: Request, service: Sessions
-) -> Response:
+    service: Service, session: str, query: UploadOptions, table: Path, outcomes: Path | None, prices: Path | None
+) -> Reply:
     """Learns from a table of past rounds: all of it or none. Rounds that the session has are skipped."""
-    async with service.long_job() as turn, spooled_parts(request, limits.UPLOAD_BYTES, *APART) as parts, turn:
-        return reply_with(await service.upload(session, parts["table"], options, *map(parts.get, APART)))
+    return await service.upload(session, table, query, outcomes, prices)
 
 
-@router.post(
-    "/sessions/from-table",
-    status_code=201,
-    response_model=answers.Uploaded,
-    responses={200: {"model": answers.Uploaded}},
-    openapi_extra=TABLE,
-)
+@route("POST", "/v1/sessions/from-table", answers.Uploaded, creates=True)
 async def create_session_from_table(
-    options: Annotated[NewFromTable, Query()], request: Request, service: Sessions
-) -> Response:
+    service: Service, query: NewFromTable, table: Path, outcomes: Path | None, prices: Path | None
+) -> Reply:
     """Creates the session that a backtest of the table would run, whole or not at all. The same again answers 200."""
-    from hedgerow.sessions.uploads.from_table import (
-        create_from_table,  # DuckDB is loaded only by a server that reads tables.
-    )
+    from hedgerow.sessions.uploads.from_table import create_from_table
 
-    async with service.long_job() as turn, spooled_parts(request, limits.UPLOAD_BYTES, *APART) as parts, turn:
-        return reply_with(await create_from_table(service, parts["table"], options, *map(parts.get, APART)))
+    return await create_from_table(service, table, query, outcomes, prices)
 
 
-@router.post("/backtests", response_model=Backtest, openapi_extra=TABLE)
-async def run_backtest(options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions) -> Response:
+@route("POST", "/v1/backtests", Backtest, only_reads=True, stoppable=True)
+async def run_backtest(
+    service: Service, query: BacktestOptions, table: Path, outcomes: Path | None, prices: Path | None
+) -> dict[str, Any]:
     """Ranks the algorithms on a table, beside baselines and the oracles of hindsight. Nothing is stored."""
-    from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
+    from hedgerow.history.backtest import backtest
 
-    async with service.long_job() as turn, spooled_parts(request, limits.UPLOAD_BYTES, *APART) as parts, turn:
-        run = partial(backtest, parts["table"], options, outcomes=parts.get("outcomes"), prices=parts.get("prices"))
-        return await asyncio.to_thread(lambda: Json(run().answer))
+    return await service.compute(lambda: backtest(table, query, outcomes=outcomes, prices=prices).answer)
 
 
-@router.get(
-    "/sessions/{session}/export",
-    response_class=StreamingResponse,
-    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
-)
-async def export_session(session: SessionId, query: Annotated[ExportQuery, Query()], service: Sessions) -> Response:
+@route("GET", "/v1/sessions/{session}/export", formats=("json", "csv", "parquet"))
+async def export_session(service: Service, session: str, query: ExportQuery, scratch: Scratch) -> File:
     """The whole session at one moment, or its record as a table."""
-    write: Callable[[Session, Path], None] = write_export
-    if query.format != "json":
-        from hedgerow.sessions.transfer.record_table import write_record
 
-        write = partial(write_record, format=query.format)
+    def write(found: Session) -> Path:
+        path = scratch.file()
+        if query.format == "json":
+            write_export(found, path)
+        else:
+            from hedgerow.sessions.transfer.record_table import write_record
+
+            write_record(found, path, query.format)
+        return path
+
     async with service.long_job() as turn, turn:
-        with scratch_file() as path:
-            await service.read_long(lambda store: write(stored.load(store, session), path))
-            name = f'attachment; filename="{session}.{query.format}"'
-            return file_answer(path, query.format, {"Content-Disposition": name})
+        return File(await service.view_long(session, write), query.format, f"{session}.{query.format}")
 
 
-@router.post(
-    "/sessions/import",
-    status_code=201,
-    response_model=answers.Session,
-    responses={200: {"model": answers.Session}},
-    openapi_extra=_EXPORT,
-)
-async def import_session(query: Annotated[ImportQuery, Query()], request: Request, service: Sessions) -> Response:
+@route("POST", "/v1/sessions/import", answers.Session, creates=True, table_bytes=limits.IMPORT_BYTES)
+async def import_session(service: Service, query: ImportQuery, table: Path) -> Reply:
     """Restores an exported session, whole or not at all. Sending the same again answers 200."""
-    async with service.long_job() as turn, spooled(request, limits.IMPORT_BYTES) as path, turn:
-        return reply_with(await service.restore(path, query.id))
+    return await service.restore(table, query.id)

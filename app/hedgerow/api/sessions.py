@@ -1,60 +1,82 @@
-"""Routes for sessions, their experts and their reports."""
+"""Routes that create, read and steer sessions."""
 
-from typing import Annotated
+from typing import Any
 
-from fastapi import APIRouter, Query, Response
-
-from hedgerow.api.routing import Json, Route, SessionId, Sessions, reply_with
+from hedgerow.api.routes import route
 from hedgerow.contract import answers, requests
 from hedgerow.contract.panels import Breakdown
-from hedgerow.sessions import commands, listing
+from hedgerow.contract.steering import Changes, NoticePage, NoticeQuery, Steering, WhatIf, WhatIfOptions
+from hedgerow.sessions import commands, listing, steering
+from hedgerow.sessions.attention import notices
 from hedgerow.sessions.reporting import answer_report, describe
+from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.session import Reply
 
-router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=Route)
 
-
-@router.post("", status_code=201, response_model=answers.Session, responses={200: {"model": answers.Session}})
-async def create_session(body: requests.NewSession, service: Sessions) -> Response:
+@route("POST", "/v1/sessions", answers.Session, creates=True)
+async def create_session(service: Service, body: requests.NewSession) -> Reply:
     """Creates a learner. Sending the same again answers 200."""
-    return reply_with(await service.apply(commands.Create.of(body, body.id)))
+    return await service.apply(commands.Create.of(body, body.id))
 
 
-@router.get("", response_model=answers.SessionPage)
-async def list_sessions(query: Annotated[requests.SessionQuery, Query()], service: Sessions) -> Response:
+@route("GET", "/v1/sessions", answers.SessionPage)
+async def list_sessions(service: Service, query: requests.SessionQuery) -> dict[str, Any]:
     """In the order of their ids, or of their lead over the baseline."""
-    return Json(await service.read(lambda store: listing.list_sessions(store, query)))
+    return await service.read(lambda store: listing.list_sessions(store, query))
 
 
-@router.get("/{session}", response_model=answers.Session)
-async def read_session(session: SessionId, service: Sessions) -> Response:
-    return Json(await service.view(session, describe))
+@route("GET", "/v1/sessions/{session}", answers.Session)
+async def read_session(service: Service, session: str) -> dict[str, Any]:
+    return await service.view(session, describe)
 
 
-@router.get("/{session}/report", response_model=answers.Report | Breakdown)
-async def report(session: SessionId, query: Annotated[requests.ReportQuery, Query()], service: Sessions) -> Response:
+@route("GET", "/v1/sessions/{session}/report", answers.Report | Breakdown)
+async def report(service: Service, session: str, query: requests.ReportQuery) -> dict[str, Any]:
     """Losses, regret and the guarantee."""
-    return Json(await service.view(session, lambda found: answer_report(found, query)))
+    return await service.view(session, lambda found: answer_report(found, query))
 
 
-@router.post(
-    "/{session}/experts", status_code=201, response_model=answers.Session, responses={200: {"model": answers.Session}}
-)
-async def add_expert(session: SessionId, body: requests.NewExpert, service: Sessions) -> Response:
+@route("POST", "/v1/sessions/{session}/experts", answers.Session, creates=True)
+async def add_expert(service: Service, session: str, body: requests.NewExpert) -> Reply:
     """A newcomer starts with the mean weight, or with no regret."""
-    return reply_with(await service.apply(commands.AddExpert(session, None, body.name, body.reason)))
+    return await service.apply(commands.AddExpert(session, None, body.name, body.reason, body.request_id))
 
 
-@router.delete("/{session}/experts", response_model=answers.Session)
-async def retire_expert(
-    session: SessionId, name: Annotated[str, Query(examples=["dee"])], service: Sessions, reason: requests.Reason = None
-) -> Response:
+@route("DELETE", "/v1/sessions/{session}/experts", answers.Session)
+async def retire_expert(service: Service, session: str, query: requests.RetireQuery) -> Reply:
     """The expert keeps its history, and can be added again."""
-    return reply_with(await service.apply(commands.RetireExpert(session, None, name, reason)))
+    return await service.apply(commands.RetireExpert(session, None, query.name, query.reason, query.request_id))
 
 
-@router.delete("/{session}", status_code=204)
-async def delete_session(
-    session: SessionId, query: Annotated[requests.DeleteQuery, Query()], service: Sessions
-) -> None:
+@route("PATCH", "/v1/sessions/{session}", answers.Session)
+async def steer_session(service: Service, session: str, body: Steering) -> Reply:
+    """Switches the rule, or changes bounds, limits or tags. What was served stays on record."""
+    return await service.apply(commands.Steer(session, None, body))
+
+
+@route("GET", "/v1/sessions/{session}/changes", Changes)
+async def list_changes(service: Service, session: str) -> dict[str, Any]:
+    """Every change to the session, with its time and its reason."""
+    return await service.view_log(session, steering.list_changes)
+
+
+@route("POST", "/v1/sessions/{session}/backtests", WhatIf, only_reads=True, stoppable=True)
+async def run_what_if(service: Service, session: str, body: WhatIfOptions) -> dict[str, Any]:
+    """Ranks the algorithms on the session's own log, beside what was served. Nothing changes."""
+    from hedgerow.sessions.what_if import WholeLog, what_if  # Only a server that backtests loads that code.
+
+    async with service.long_job() as turn, turn:
+        log = await service.view_long(session, WholeLog)
+        return await service.compute(lambda: what_if(log, body))
+
+
+@route("GET", "/v1/notices", NoticePage)
+async def list_notices(service: Service, query: NoticeQuery) -> dict[str, Any]:
+    """What needs attention, across sessions, in the order of their ids."""
+    return await service.read(lambda store: notices.list_notices(store, query))
+
+
+@route("DELETE", "/v1/sessions/{session}")
+async def delete_session(service: Service, session: str, query: requests.DeleteQuery) -> None:
     """Erases the session and all of its rounds."""
     await service.delete(session, query.request_id)

@@ -1,24 +1,19 @@
-"""The Python client. `routes.py`, `panels.py` and `steering.py` say what each call sends.
-
-These two classes only carry it out.
-"""
+"""The Python client. `calls.py` says what each call sends, and these two classes carry it out."""
 
 import time
 from contextlib import aclosing, closing
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import httpx
 
-from hedgerow.client.answers import BatchError
-from hedgerow.client.plans import Exchange, Plan, Step
-from hedgerow.client.steering import SteeringRoutes
+from hedgerow.client.calls import BatchError
+from hedgerow.client.connection import Connection, Exchange
+from hedgerow.client.plans import Awaited, Blocking
 
 __all__ = ["AsyncClient", "BatchError", "Client"]
 
-T = TypeVar("T")
 
-
-class Client(SteeringRoutes[httpx.Client]):
+class Client(Connection[httpx.Client], Blocking):
     """A Hedgerow server, for code that blocks. Threads may share one."""
 
     _http_class = httpx.Client
@@ -32,17 +27,7 @@ class Client(SteeringRoutes[httpx.Client]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, plan: Plan[T]) -> T:
-        with closing(plan):
-            result = None
-            while True:
-                try:
-                    step = plan.send(result)
-                except StopIteration as end:
-                    return end.value  # type: ignore[no-any-return]
-                result = self._take(step)
-
-    def _take(self, step: Step) -> Any:
+    def _take(self, step: Any) -> Any:
         if not isinstance(step, Exchange):
             return step() if callable(step) else time.sleep(step)
         try:
@@ -54,7 +39,7 @@ class Client(SteeringRoutes[httpx.Client]):
         return response
 
 
-class AsyncClient(SteeringRoutes[httpx.AsyncClient]):
+class AsyncClient(Connection[httpx.AsyncClient], Awaited):
     """A Hedgerow server, for asyncio. Every call is awaited."""
 
     _http_class = httpx.AsyncClient
@@ -68,21 +53,9 @@ class AsyncClient(SteeringRoutes[httpx.AsyncClient]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run(self, plan: Plan[T]) -> T:
-        with closing(plan):
-            result = None
-            while True:
-                try:
-                    step = plan.send(result)
-                except StopIteration as end:
-                    return end.value  # type: ignore[no-any-return]
-                result = await self._take(step)
-
-    async def _take(self, step: Step) -> Any:
-        import asyncio  # Whoever awaits has loaded it, and others need not.
-
+    async def _take(self, step: Any) -> Any:
         if not isinstance(step, Exchange):
-            return await (asyncio.to_thread(step) if callable(step) else asyncio.sleep(step))
+            return await super()._take(step)
         try:
             async with aclosing(await self._http.send(step.request, stream=True)) as response:
                 with step.sink(response) as sink:

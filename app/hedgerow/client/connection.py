@@ -1,19 +1,24 @@
 """Where the server is, and how a request is repeated until it is answered."""
 
+import io
 import json
 import os
 import random
 import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
 import httpx
 
-from hedgerow.client.answers import Model, read, refusal
-from hedgerow.client.plans import Exchange, FileBody, Plan
-from hedgerow.errors import InvalidError, UnavailableError
+from hedgerow.client.calls import Calls
+from hedgerow.client.plans import Ask, Plan
+from hedgerow.errors import HedgerowError, InvalidError, UnavailableError, error_for
 from hedgerow.hosts import is_this_machine
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -22,7 +27,19 @@ Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 _JITTER = random.SystemRandom()  # The `random` module's own generator may be seeded by the caller.
 
 
-class Connection(Generic[Http]):
+@dataclass
+class Exchange:
+    """The step of one attempt at a request. Its result is the response, or the transport's error."""
+
+    request: httpx.Request
+    download: Path | None
+    body: io.BytesIO = field(default_factory=io.BytesIO)
+
+    def sink(self, response: httpx.Response) -> AbstractContextManager[IO[bytes]]:
+        return self.download.open("wb") if self.download and response.is_success else nullcontext(self.body)
+
+
+class Connection(Calls, Generic[Http]):
     _http_class: type[Http]
 
     def __init__(
@@ -53,32 +70,23 @@ class Connection(Generic[Http]):
                 raise InvalidError("The API key holds characters that a header cannot. Check how it was copied.")
             self._http.headers["Authorization"] = f"Bearer {key}"
 
-    def _ask(self, model: type[Model], method: str, path: str, body: Any = None, **options: Any) -> Plan[Model]:
-        return read(model, (yield from self._send(method, path, body, **options)))
+    def _send(self, ask: Ask) -> Plan[bytes]:
+        with ExitStack() as open_files:
+            return (yield from self._repeat(ask, self._request(ask, open_files)))
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        body: Any = None,
-        *,
-        query: dict[str, Any] | None = None,
-        upload: Path | None = None,
-        files: dict[str, IO[bytes]] | None = None,
-        download: Path | None = None,
-        long: bool = False,
-    ) -> Plan[bytes]:
-        """Repeats the request until it is answered. That is safe, since whatever it creates already has an id."""
-        request = self._request(method, path, body, query or {}, upload, files, long)
+    def _repeat(self, ask: Ask, request: httpx.Request) -> Plan[bytes]:
+        """Until it is answered. That is safe, since whatever it creates already has an id. A number is a pause."""
         pause, deadline = FIRST_PAUSE, None
         while True:
-            exchange = Exchange(request, download)
+            exchange = Exchange(request, ask.download)
             result: httpx.Response | httpx.TransportError = yield exchange
             wait = _JITTER.uniform(pause / 2, pause)
             if isinstance(result, httpx.Response):
                 if result.is_success:
+                    if ask.notes is not None:
+                        ask.notes.update(json.loads(result.headers.get("hedgerow-notes", "{}")))
                     return exchange.body.getvalue()
-                error = refusal(result, exchange.body.getvalue())
+                error = _refusal(result, exchange.body.getvalue())
                 if not isinstance(error, UnavailableError):
                     raise error
                 asked_wait = _retry_after(result)
@@ -88,36 +96,51 @@ class Connection(Generic[Http]):
                 error.__cause__, asked_wait = result, 0.0
             deadline = deadline or time.monotonic() + self._retry_for
             if (left := deadline - time.monotonic()) <= asked_wait:
-                error.extra["sent"] = body
+                error.extra["sent"] = ask.body
                 raise error
             yield min(asked_wait + wait, left)
             pause = min(2 * pause, LONGEST_PAUSE)
 
-    def _request(
-        self,
-        method: str,
-        path: str,
-        body: Any,
-        query: dict[str, Any],
-        upload: Path | None,
-        files: dict[str, IO[bytes]] | None,
-        long: bool,
-    ) -> httpx.Request:
-        headers = {} if body is None else {"Content-Type": "application/json"}
-        if upload:
-            headers = {"Content-Type": "application/octet-stream", "Content-Length": str(upload.stat().st_size)}
-        request = self._http.build_request(
-            method,
-            path,
-            content=None if body is None else _encode(body),
-            files=files,
-            params={name: value for name, value in query.items() if value is not None},
-            headers=headers,
-            timeout=self._long_timeout if long else self._http.timeout,
+    def _request(self, ask: Ask, open_files: ExitStack) -> httpx.Request:
+        """One table is the body itself, and several go in a form."""
+        timeout = self._long_timeout if ask.long else self._http.timeout
+        build = partial(self._http.build_request, ask.method, ask.path, params=tuple(ask.query), timeout=timeout)
+        if ask.body is not None:
+            return build(content=_encode(ask.body), headers={"Content-Type": "application/json"})
+        if not ask.tables:
+            return build()
+        if len(ask.tables) > 1:
+            return build(files={name: open_files.enter_context(path.open("rb")) for name, path in ask.tables.items()})
+        (path,) = ask.tables.values()
+        request = build(
+            headers={"Content-Type": "application/octet-stream", "Content-Length": str(path.stat().st_size)}
         )
-        if upload:
-            request.stream = FileBody(upload)
+        request.stream = _FileBody(path)
         return request
+
+
+class _FileBody(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """Streams a file, from its start again at each attempt."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._path.open("rb") as file:
+            yield from iter(partial(file.read, 2**18), b"")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk
+
+
+def _refusal(response: httpx.Response, body: bytes) -> HedgerowError:
+    """An answer from a proxy or another server may have any body."""
+    if response.headers.get("content-type", "").startswith("application/problem+json"):
+        with suppress(ValueError, TypeError, AttributeError):
+            return error_for(response.status_code, json.loads(body))
+    url, status = response.url.copy_with(userinfo=b"", query=None), response.status_code
+    return error_for(status, {"detail": f"{url} answered {status} {response.reason_phrase}."})
 
 
 def _address(url: str) -> httpx.URL:

@@ -1,74 +1,105 @@
 """A call as a plan: a generator that yields steps, is sent their results, and returns the answer.
 
-Plans never wait themselves, so the same one serves the blocking client and the asynchronous one.
+Plans never wait themselves, so the same one serves the blocking client, the asynchronous one and the learner.
 """
 
-import io
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from functools import partial, update_wrapper
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from functools import update_wrapper
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
-
-import httpx
-
-if TYPE_CHECKING:
-    from hedgerow.client import AsyncClient, Client
+from types import MethodType
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 P = ParamSpec("P")
+Rest = ParamSpec("Rest")
 T = TypeVar("T")
 
-
-@dataclass
-class Exchange:
-    """One attempt at a request. Its result is the response, or the transport's error."""
-
-    request: httpx.Request
-    download: Path | None
-    body: io.BytesIO = field(default_factory=io.BytesIO)
-
-    def sink(self, response: httpx.Response) -> AbstractContextManager[IO[bytes]]:
-        return self.download.open("wb") if self.download and response.is_success else nullcontext(self.body)
+Plan = Generator[Any, Any, T]
+"""A step is a function, for slow work that an event loop should leave to a thread, or a step of a connection."""
 
 
-Step = Exchange | float | Callable[[], Any]
-"""A request to send, seconds to pause, or slow work that an event loop should leave to a thread."""
-Plan = Generator[Step, Any, T]
+class Ask(NamedTuple):
+    """A request to the API."""
+
+    method: str
+    path: str
+    body: Any = None
+    query: Sequence[tuple[str, str]] = ()
+    tables: Mapping[str, Path] | None = None
+    download: Path | None = None
+    """Where the answer goes, if it is not kept in memory."""
+    long: bool = False
+    """Whether its work grows with a table or a history."""
+    notes: dict[str, Any] | None = None
+    """Is filled with what the answer says beside its table."""
+
+
+class Blocking:
+    """Its calls return their answers."""
+
+    def _run(self, plan: Plan[T]) -> T:
+        result = None
+        try:
+            while True:
+                result = self._take(plan.send(result))
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            plan.close()
+
+    def _take(self, step: Any) -> Any:
+        return step()
+
+
+class Awaited:
+    """Its calls are awaited."""
+
+    async def _run(self, plan: Plan[T]) -> T:
+        result = None
+        try:
+            while True:
+                result = await self._take(plan.send(result))
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            plan.close()
+
+    async def _take(self, step: Any) -> Any:
+        import asyncio  # Whoever awaits has loaded it, and others need not.
+
+        return await (asyncio.to_thread(step) if callable(step) else asyncio.sleep(step))
+
+
+class OneSession(Blocking):
+    """Its calls take no session's id."""
+
+    _session_id: str
 
 
 class Call(Generic[P, T]):
-    """Makes a plan a method: one that answers on a `Client`, and one to await on an `AsyncClient`."""
+    """Makes a plan a method, which is typed as its owner runs it."""
 
     def __init__(self, plan: Callable[Concatenate[Any, P], Plan[T]]) -> None:
-        self._plan, self.__doc__ = plan, plan.__doc__
+        self.__doc__ = plan.__doc__
+
+        def method(owner: Any, /, *arguments: Any, **options: Any) -> Any:
+            return owner._run(plan(owner, *arguments, **options))
+
+        self._method = update_wrapper(method, plan)
 
     @overload
-    def __get__(self, client: None, owner: type) -> Self: ...
+    def __get__(self, owner: None, _: type) -> Callable[..., Any]: ...
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[P, T]: ...
+    def __get__(self: "Call[Concatenate[str, Rest], T]", owner: OneSession, _: type) -> Callable[Rest, T]: ...
 
     @overload
-    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, owner: Blocking, _: type) -> Callable[P, T]: ...
 
-    def __get__(self, client: Any, owner: type) -> Any:
-        if client is None:
-            return self
-        plan = self._plan.__get__(client)
-        return update_wrapper(lambda *args, **kwargs: client._run(plan(*args, **kwargs)), plan)
+    @overload
+    def __get__(self, owner: Awaited, _: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
 
-
-class FileBody(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """Streams a file, from its start again at each attempt."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def __iter__(self) -> Iterator[bytes]:
-        with self._path.open("rb") as file:
-            yield from iter(partial(file.read, 2**18), b"")
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self:
-            yield chunk
+    def __get__(self, owner: Any, _: type) -> Any:
+        if owner is None:
+            return self._method
+        method = MethodType(self._method, owner)
+        return MethodType(method, owner._session_id) if isinstance(owner, OneSession) else method

@@ -18,7 +18,7 @@ NoticeKind = Literal[
 class Problem(Answer):
     """An RFC 9457 problem."""
 
-    type: str
+    type: str = Field(description="The kind of problem, which never changes: `urn:hedgerow:problem:KIND`.")
     title: str
     status: int
     detail: str = Field(description="What went wrong, and what to change.")
@@ -60,6 +60,7 @@ class Session(Answer):
     rounds_settled: int
     rounds_open: int
     rounds_void: int
+    rounds_pruned: int = 0
     created_at: datetime
     updated_at: datetime
 
@@ -97,9 +98,11 @@ class Action(Answer):
     )
     offset: shapes.Offset = Field(None, description="What auto and ridge add to the weighted mix.")
     probability: float | None = Field(None, description="That with which a bandit drew its action.")
+    probabilities: dict[str, float] | None = Field(None, description="For votes: each label's chance of being right.")
     trades: dict[str, float] | None = Field(None, description="For positions: the change in each asset's share.")
     delisted: list[str] | None = Field(None, description="The assets that this action sells at their last price.")
     period: str | None = Field(None, description="What a portfolio's allocation is for.")
+    left_out: list[str] = Field([], description="The retired experts whose predictions were dropped.")
 
 
 class Opened(Action):
@@ -166,6 +169,10 @@ class Round(Opened):
     amendments: list[Replaced] = Field([], description="The predictions and actions replaced, the first first.")
     earlier_outcomes: list[dict[str, shapes.Outcome]] = Field([], description="Those that corrections replaced.")
     expired: bool = False
+    backfilled: shapes.Predictions | None = Field(None, description="The predictions that were added afterwards.")
+    no_weight: dict[str, Literal["asleep", "benched", "retired", "bounded"]] = Field(
+        {}, description="Why each expert that had no weight had none."
+    )
 
 
 class RoundPage(Answer):
@@ -248,6 +255,7 @@ class Report(Totals):
     live: Totals
     uploaded: Totals
     served_by: list[ServedBy] = Field([], description="The rules whose losses these are, the earliest first.")
+    backfilled: dict[str, int] = Field({}, description="By expert, its rows whose prediction was not made live.")
     voided_after_settling: int = Field(0, description="The session's rounds whose outcome was known, and taken out.")
 
 
@@ -267,6 +275,8 @@ class Uploaded(Answer):
     rounds_open: int
     rounds_known: int = Field(0, description="Those of the table that the session had already.")
     rounds_corrected: int = 0
+    backfilled: dict[str, int] = Field({}, description="By expert, the known rows that got its prediction.")
+    left_out: list[str] = Field([], description="The retired experts whose predictions were dropped.")
     weights: dict[str, float]
     table: Reading
 

@@ -96,6 +96,12 @@ def as_key(name: Any) -> str:
     return json.dumps(name) if isinstance(name, bool) else str(name)
 
 
+def round_level(level: float) -> float:
+    """0.15 for 0.15000000000000002 and for the 0.15000000596 of a 32-bit float."""
+    rounded = float(f"{level:.6g}")
+    return rounded if abs(level - rounded) < 1e-7 * level and rounded < 1 else level
+
+
 def is_labelled(value: Any) -> bool:
     return hasattr(value, "iloc") and not is_frame(value)
 

@@ -1,11 +1,12 @@
 """The types that requests and answers are built from."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hedgerow import limits
+from hedgerow.contract.tasks import TASK_NAMES
 from hedgerow.errors import matching
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}$"
@@ -20,7 +21,10 @@ Label = bool | Annotated[int, Field(ge=-(2**53), le=2**53)] | Number | Name
 T = TypeVar("T")
 ListOf = Annotated[list[T], Field(fail_fast=True)]
 ByName = Annotated[dict[str, T], Field(fail_fast=True)]
-TaskName = Literal["vote", "choice", "forecast", "probability", "quantiles", "portfolio", "positions", "bandit"]
+if TYPE_CHECKING:
+    TaskName = str
+else:
+    TaskName = Literal[TASK_NAMES]
 
 
 class Request(BaseModel):

@@ -1,4 +1,4 @@
-"""A table in memory as a file, so that one reader decides what every table means."""
+"""A table in memory as a file, so that one reader decides what every table means, and a panel's answer as a table."""
 
 import csv
 import json
@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.contract.arrays import check_alignment, is_frame, named, plain
+from hedgerow.contract.panels import AnswerFormat
 from hedgerow.errors import InvalidError
 
+OWN_NAMES = {"series": ("series", "unique_id"), "cutoff": ("cutoff",), "time": ("time", "ds")}
+"""The columns of a frame that stand for an answer's keys."""
 LONG_FRAME = 20_000
 """Rows from which pandas' own CSV writer is slower than starting DuckDB."""
 
@@ -58,15 +61,6 @@ def with_names(table: Any, names: Sequence[str]) -> dict[str, Any]:
     return named(names, table.T)
 
 
-def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A table's options as Python would write them: `params` may be a dict, and one name may stand for a list."""
-    given = {name: plain(value) for name, value in options.items() if value is not None}
-    given |= {name: [given[name]] for name in ("algorithm", "ignore") if isinstance(given.get(name), str)}
-    if isinstance(given.get("params"), dict):
-        given["params"] = json.dumps(given["params"])
-    return given
-
-
 def _is_plain(frame: Any) -> bool:
     """Whether DuckDB keeps its names and values just as CSV does. It renames a column that differs only in case."""
     kinds = ("float64", "int64", "int32", "str", "datetime64")
@@ -87,3 +81,62 @@ def _columns(table: Any) -> dict[str, list[Any]]:
     if not all(isinstance(column, list) for column in columns.values()) or len(set(map(len, columns.values()))) > 1:
         raise InvalidError("The table's columns must be lists, arrays or series of one length.")
     return columns
+
+
+def answer_format(table: Any, save: Path | None, submission: bool) -> AnswerFormat:
+    """The format to ask for, so that the answer can be saved, or become a table like `table`."""
+    if save is None:
+        if submission:
+            raise InvalidError("A submission is a file. Name it as `save`.")
+        return "parquet" if is_frame(table) else "json"
+    formats: dict[str, AnswerFormat] = {".csv": "csv", ".parquet": "parquet", ".json": "json"}
+    if submission:
+        formats = {".csv": "hubverse", ".parquet": "hubverse-parquet"}
+    if save.suffix.lower() not in formats:
+        raise InvalidError(f"This answer is saved as {' or '.join(formats)}, which {save.name!r} is not.")
+    return formats[save.suffix.lower()]
+
+
+def table_like(table: Any, answer: bytes) -> Any:
+    """A frame for a frame, a dict of columns for a dict, and a list of records for anything else."""
+    if is_frame(table):
+        return _frame_like(table, answer)
+    rows = json.loads(answer)["rows"]
+    return {name: [row[name] for row in rows] for name in rows[0]} if isinstance(table, Mapping) else rows
+
+
+def _frame_like(table: Any, answer: bytes) -> Any:
+    """Where each row sent was one key, the frame keeps its own index, and its own key columns with their types."""
+    import tempfile
+
+    import duckdb  # pandas reads Parquet only with pyarrow.
+    import narwhals as nw
+
+    sent = nw.from_native(table, eager_only=True)
+    with duckdb.connect(config={"threads": 1}) as db, tempfile.NamedTemporaryFile() as file:
+        file.write(answer)
+        file.flush()
+        relation = db.read_parquet(file.name)
+        zoned = [name for name, kind in zip(relation.columns, relation.types, strict=True) if "ZONE" in str(kind)]
+        arrays = relation.fetchnumpy()
+    columns = {name: _column(name, array, name in zoned, sent) for name, array in arrays.items()}
+    if len(columns["time"]) != len(sent):
+        natives = {name: column.to_native() for name, column in columns.items()}
+        return nw.from_dict(natives, backend=sent.implementation).to_native()
+    own = {key: name for key, names in OWN_NAMES.items() for name in names if name in sent.columns and key in columns}
+    order = [own.get(name, name) for name in columns]
+    added = sent.with_columns(column for name, column in columns.items() if name not in own)
+    return added.select(order).to_native()
+
+
+def _column(name: str, array: Any, zoned: bool, sent: Any) -> Any:
+    import narwhals as nw
+
+    if array.dtype.kind == "O":
+        return nw.new_series(name, array.tolist(), backend=sent.implementation)
+    if array.dtype.kind == "M":
+        times = nw.new_series(name, array.astype("M8[us]"), backend=sent.implementation)
+        return times.dt.replace_time_zone("UTC") if zoned else times
+    # DuckDB gives a column with empty cells as a masked array.
+    filled = array.filled(float("nan")) if hasattr(array, "filled") else array
+    return nw.new_series(name, filled, backend=sent.implementation)

@@ -1,15 +1,19 @@
 """The bodies of requests."""
 
+import json
+from collections.abc import Iterable, Mapping
 from datetime import date
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hedgerow import limits
 from hedgerow.contract import shapes
 from hedgerow.contract.answers import NoticeKind
+from hedgerow.contract.arrays import plain
 from hedgerow.contract.base import ByName, Id, Label, ListOf, Name, Number, Request, TaskName
-from hedgerow.errors import matching
+from hedgerow.errors import Model, matching, parse
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Range = Annotated[ListOf[Number], Field(min_length=2, max_length=2)]
@@ -20,6 +24,10 @@ Reason = Annotated[str | None, Field(max_length=1_000, description="Why, for the
 Tag = Annotated[str, matching(r"^[^\x00-\x20,]{1,64}$", "a tag has 1 to 64 characters, and no space or comma")]
 Tags = Annotated[ListOf[Tag], Field(max_length=32)]
 Cursor = Annotated[str | None, Field(pattern=r"^[!-~]{1,200}$", description="The previous page's next_cursor.")]
+RequestId = Annotated[Id | None, Field(description="With one, a late retry never undoes a later call.")]
+When = str | int | date | None
+TABLES = "table", "outcomes", "prices"
+"""The files that a request may bring. The first is the main one."""
 
 
 def example(*others: dict[str, Any], **body: Any) -> ConfigDict:
@@ -158,6 +166,7 @@ class NewExpert(Request):
 
     name: Name
     reason: Reason = None
+    request_id: RequestId = None
 
 
 class CreateOperation(NewSession):
@@ -228,6 +237,12 @@ class DeleteQuery(Query):
     )
 
 
+class RetireQuery(Query):
+    name: str = Field(examples=["dee"])
+    reason: Reason = None
+    request_id: RequestId = None
+
+
 class PageQuery(Query):
     limit: int = Field(100, ge=1, le=limits.PAGE)
 
@@ -248,15 +263,6 @@ class WindowQuery(Query):
     until: str | None = Field(None, max_length=40, description="A day or a time, which is included.")
 
 
-When = str | date | None
-
-
-def between(since: When, until: When) -> dict[str, str | None]:
-    """The fields of a `WindowQuery`."""
-    ends = {"since": since, "until": until}
-    return {name: end.isoformat() if isinstance(end, date) else end for name, end in ends.items()}
-
-
 class RoundQuery(PageQuery, WindowQuery):
     cursor: int | None = Field(None, ge=0, le=2**32, description="The previous page's next_cursor.")
     status: Literal["open", "settled", "void"] | None = None
@@ -269,7 +275,43 @@ class ReportQuery(WindowQuery):
         None,
         description="Finds the best rebalanced portfolio, which reads every round. Default: if they are few.",
     )
-    by: Literal["horizon", "series", "expert"] | None = Field(None, description="Breaks a panel's scores down.")
+    by: Literal["horizon", "series", "expert", "cutoff"] | None = Field(
+        None, description="Breaks a panel's scores down."
+    )
+    search: str = Field(
+        "", max_length=limits.NAME_LENGTH, description="With `by=series`: text that the name must hold."
+    )
     sort: Name | None = Field(None, description="With `by`: a measure, with a minus before it for the largest first.")
     limit: int = Field(100, ge=1, le=limits.PAGE, description="With `by`.")
     cursor: int = Field(0, ge=0, description="With `by`: the previous page's next_cursor.")
+
+
+def write_query(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Python's values as a query's parameters. A list repeats its name, a dict is JSON, and None is left out."""
+    pairs = []
+    for name, given in options.items():
+        is_several = isinstance(given, list | tuple | range) or len(getattr(given, "shape", ())) > 0
+        for value in given if is_several else [given]:
+            if isinstance(value, Mapping):
+                pairs.append((name, json.dumps(plain(value))))
+            elif value is not None:
+                pairs.append((name, value.isoformat() if isinstance(value, date) else str(value)))
+    return pairs
+
+
+def read_query(model: type[Model], pairs: Iterable[tuple[str, str]]) -> Model:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in _list_fields(model):
+            fields.setdefault(name, []).append(value)
+        else:
+            fields[name] = value
+    return parse(model, fields)
+
+
+@cache
+def _list_fields(model: type[BaseModel]) -> set[str]:
+    def takes_list(annotation: Any) -> bool:
+        return get_origin(annotation) is list or any(map(takes_list, get_args(annotation)))
+
+    return {name for name, field in model.model_fields.items() if takes_list(field.annotation)}

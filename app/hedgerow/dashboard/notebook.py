@@ -4,6 +4,8 @@ import orjson
 from plotly import graph_objects
 
 from hedgerow.client import Client
+from hedgerow.client.plans import Ask
+from hedgerow.contract.requests import write_query
 from hedgerow.dashboard import answers
 from hedgerow.dashboard.display import display_of, figures_of
 from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures
@@ -12,7 +14,7 @@ from hedgerow.dashboard.pages.panels import record_figure
 from hedgerow.dashboard.samples import leads_of, of_backtest
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest import BacktestRun, PanelRun
-from hedgerow.sessions.local import Learner
+from hedgerow.learner import Learner
 
 Figures = dict[str, graph_objects.Figure]
 
@@ -28,7 +30,7 @@ def learner_figures(learner: Learner, series: str | None = None) -> Figures:
 def session_figures(client: Client, session: str, series: str | None = None) -> Figures:
     """The server samples the session, so this is as quick for a long one as for a short one."""
     path = f"/dashboard/sessions/{client.describe(session).id}/figures"
-    answer = client._run(client._send("GET", path, query={"series": series}))
+    answer = client._run(client._send(Ask("GET", path, query=write_query({"series": series}))))
     return _titled([Figure(**figure) for figure in orjson.loads(answer)])
 
 

@@ -8,7 +8,7 @@ from hedgerow.contract.tasks.rows import LossShape
 from hedgerow.errors import InvalidError
 
 
-class PositionsShape(LossShape):
+class PositionsShape(LossShape, tasks=["positions"]):
     def predictions(self, value: Any, session: Layout) -> dict[str, Any]:
         """A frame has a column for each strategy, and the assets as its index."""
         if not isinstance(value, Mapping) and not (is_frame(value) and hasattr(value, "iloc")):

@@ -1,17 +1,22 @@
 """The tasks that take one row a round."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from hedgerow.contract.arrays import Layout, check_row_order, is_frame, one_each, plain
 from hedgerow.errors import InvalidError
 
+SHAPES: dict[str, type["Shape"]] = {}
+
 
 class Shape:
-    """Each method reads the field that it is named after."""
+    """Each method reads the field that it is named after. A subclass names the tasks that it is for."""
 
     outcome_columns: ClassVar[tuple[str, ...]] = ("outcome",)
     """What follows the experts' columns in a table."""
+
+    def __init_subclass__(cls, tasks: Iterable[str] = ()) -> None:
+        SHAPES.update(dict.fromkeys(tasks, cls))
 
     def predictions(self, value: Any, session: Layout) -> dict[str, Any]:
         return dict(value) if isinstance(value, Mapping) else one_each(value, session)
@@ -38,16 +43,16 @@ class Shape:
         return [name for name, is_awake in mask.items() if is_awake]
 
 
-class VoteShape(Shape):
+class VoteShape(Shape, tasks=["vote"]):
     def outcome(self, value: Any, session: Layout) -> Any:
         rows = super().outcome(value, session)
         return rows[0] if len(rows) == 1 else rows
 
 
-class LossShape(Shape):
+class LossShape(Shape, tasks=["choice", "bandit"]):
     outcome_columns = ()
 
 
-class PortfolioShape(LossShape):
+class PortfolioShape(LossShape, tasks=["portfolio"]):
     def outcome(self, value: Any, session: Layout) -> Any:
         return one_each(value, session)
