@@ -238,7 +238,8 @@ class Import:
     def _served(self, exported: ExportedOpening, predictions: Array, width: int) -> Served:
         rows, _, experts = predictions.shape
         sizes = self.session.engine.design.sizes(experts, width)
-        shapes = (rows, sizes.levels, sizes.action), (rows, sizes.levels, experts), (rows, sizes.coverages, 2)
+        action = self.session.task.action_length(sizes.action, len(exported.actions))
+        shapes = (rows, sizes.levels, action), (rows, sizes.levels, experts), (rows, sizes.coverages, 2)
         given = exported.actions, exported.weights, exported.intervals
         _require(list(map(len, given)) == list(map(math.prod, shapes)), "what it was served with has the wrong length")
         served = Served(*(np.array(values).reshape(shape) for values, shape in zip(given, shapes, strict=True)))
