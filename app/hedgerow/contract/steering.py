@@ -53,6 +53,8 @@ class Changes(Answer):
 
 class UploadOptions(HistoryOptions):
     correct: bool = Field(False, description="Where the table differs from rounds that are known, the table is right.")
+    backfill: bool = Field(False, description="Adds experts' past predictions to what is known, and learns it again.")
+    reason: Reason = None
 
 
 class NoticeQuery(PageQuery):
