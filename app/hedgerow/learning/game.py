@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hedgerow.learning.compiled import inline, nothing
-from hedgerow.learning.fields import Array, Fields, number
+from hedgerow.learning.fields import Array, Fields, Sizes, number
 from hedgerow.learning.numerics import ROUNDING
 from hedgerow.learning.rule import Row
 
@@ -31,7 +31,7 @@ class Books(NamedTuple):
     horizon: Any
     """Its state for the row's horizon and level."""
     memo: Any
-    """Written when a row is served, and handed back at its settlement."""
+    """Written when a row is served, and handed back at its settlement. `account` may write there what it booked."""
     prior: Array
     """Each expert's prior weight, which is 0 once it is retired."""
 
@@ -74,7 +74,7 @@ class Game:
     memo: type[Fields] = Fields
     action: int | str = 1
     """The length of an action at one level: a number, or the name of one of the `Sizes`."""
-    outcome: int | str = 1
+    outcome: int | str | Callable[[Sizes], int] = 1
     """The length of a row's outcome."""
     draws: bool = False
     """Whether `act` draws by weight."""

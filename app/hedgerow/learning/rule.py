@@ -83,6 +83,8 @@ class Algorithm:
     update: Step
     act: Step | None = None
     """Writes `row.action`, where the task's own way from weights to an action is not the rule's."""
+    hold: Step | None = None
+    """Notes that a row's action was given out. In a replay it gets the action that was served."""
     reconsider: Step | None = None
     """For a rule that learns from what it served: writes that action again, from the memo. It takes the place of
     weighing again at settlement, and the rule then sees those who have retired since the opening too."""

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -28,6 +28,7 @@ who is awake, and with gains for losses."""
 
 _TASK_FIELDS = (
     "labels", "levels", "loss", "level", "coverage", "gain_range", "fee", "max_share", "max_gross", "inertia", "cash",
+    "max_net", "max_turnover", "delist_after", "holdings",
 )  # fmt: skip
 T = TypeVar("T")
 
@@ -106,6 +107,13 @@ class Task(ABC):
         task = copy.copy(self)
         vars(task).update(attributes)
         return task
+
+    def patched(self, fields: Mapping[str, Any]) -> Self:
+        """A copy with the new values of those of its fields that a live session can change."""
+        return self
+
+    def prepare(self, engine: Engine, new_assets: Sequence[str]) -> None:  # noqa: B027 - most start from nothing
+        """Writes what it starts from into an engine that is new, or has just made room for these assets."""
 
     def most_share(self, name: str | None) -> float:
         """The most of an action that may go to this expert, or to one who has yet to join."""
@@ -276,6 +284,10 @@ class Task(ABC):
         """Those that need a session's record."""
         return {}
 
+    def book_columns(self, engine: Engine, rounds: Rounds) -> dict[str, Array]:
+        """What the record shows of each of the rounds that the engine has just booked."""
+        return {}
+
     def quote(self, mean_loss: float) -> float:
         """A mean loss in the unit that users quote, which `unit` names."""
         if self.of_gains:
@@ -288,7 +300,7 @@ class Task(ABC):
 
     def given(self, request: Settlement) -> tuple[Any, int]:
         """The one field of a settlement that holds the outcome, and its form."""
-        sent = request.sent()
+        sent = request.sent() if request.held is None else [*request.sent(), "held"]
         if len(sent) != 1 or sent[0] not in self.settled_with:
             raise InvalidError(
                 f"A {self.name} round is settled with {' or '.join(map(repr, self.settled_with))} alone, "
@@ -297,8 +309,8 @@ class Task(ABC):
         return getattr(request, sent[0]), GAINS * (sent[0] == self.gains_field)
 
     def predictions_in(self, request: Predictions) -> dict[str, Any]:
-        if request.predictions is None or request.awake is not None:
-            raise InvalidError(f"A {self.name} round takes 'predictions' by expert name, and no 'awake'.")
+        if request.predictions is None or request.awake is not None or request.halted is not None:
+            raise InvalidError(f"A {self.name} round takes 'predictions' by expert name, and no 'awake' or 'halted'.")
         return request.predictions
 
 

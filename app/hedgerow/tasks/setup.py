@@ -75,7 +75,9 @@ class Setup:
             }
 
     def start(self, seed: int | None = None) -> Engine:
-        return Engine.start(self.design, self.seed if seed is None else seed, self.prior)
+        engine = Engine.start(self.design, self.seed if seed is None else seed, self.prior)
+        self.task.prepare(engine, self.task.assets)
+        return engine
 
     def check_room(self, experts: int, width: int = 1) -> None:
         if experts * width > limits.ROW_CELLS and width > self.task.width:

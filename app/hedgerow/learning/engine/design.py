@@ -1,7 +1,7 @@
 """What is fixed about a learner."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -79,5 +79,5 @@ class Design:
         return data
 
 
-def length_of(axis: int | str, sizes: Sizes) -> int:
-    return axis if isinstance(axis, int) else int(getattr(sizes, axis))
+def length_of(axis: int | str | Callable[[Sizes], int], sizes: Sizes) -> int:
+    return axis if isinstance(axis, int) else int(getattr(sizes, axis)) if isinstance(axis, str) else axis(sizes)

@@ -46,7 +46,9 @@ class RangeError(Exception):
 
 
 class Engine:
-    def __init__(self, design: Design, seed: int, sizes: Sizes, memory: Memory) -> None:
+    def __init__(self, design: Design, seed: int, sizes: Sizes, memory: Memory, changed: Array | None = None) -> None:
+        self._changed = changed
+        """Where settings have changed, a row for each change: the number of its first round, and the settings."""
         self.design, self.seed, self._latest = design, seed, np.zeros(1, TOTALS)
         self.kernel = design.kernel
         self._adopt(sizes, memory)
@@ -65,10 +67,11 @@ class Engine:
 
     def snapshot(self) -> bytes:
         """All but the totals, and a panel's series."""
-        return reshaping.pack(self.design, self.sizes, self._memory)
+        packed = reshaping.pack(self.design, self.sizes, self._memory)
+        return packed if self._changed is None else packed + self._changed.tobytes()
 
     def copy(self) -> "Engine":
-        return Engine(self.design, self.seed, self.sizes, self._memory.copy())
+        return Engine(self.design, self.seed, self.sizes, self._memory.copy(), self._changed)
 
     def blank(self) -> "Engine":
         """One of the same sizes that has seen nothing, to count some rounds again."""
@@ -102,7 +105,7 @@ class Engine:
         starts = _ONE_ROW if rows == 1 else np.array([0, rows])
         self.kernel.play(
             _SERVE, starts, np.array([number]), _ZERO, predictions, _NO_OUTCOME, *served, memos, _NO_KEYS, _NO_SCORES,
-            _NO_STANDINGS, *self._arguments,
+            _NO_STANDINGS, *(self._arguments if self._changed is None else self._arguments_for(number)),
         )  # fmt: skip
         return served, memos.tobytes()
 
@@ -191,12 +194,45 @@ class Engine:
     def play_fitting(self, events: Indexes, rounds: Rounds) -> None:
         """`play` for rounds that have the engine's own sizes, and rows that it has made room for."""
         before = self._memory.copy() if self.design.algorithm.needs_range else ()
-        if (row := self.kernel.play(events, *rounds[:5], *rounds.served, *rounds[6:], *self._arguments)) >= 0:
+        if self._changed is None:
+            row = self.kernel.play(events, *rounds[:5], *rounds.served, *rounds[6:], *self._arguments)
+        else:
+            row = self._play_by_settings(events, rounds, self._changed[:, 0])
+        if row >= 0:
             for values, old in zip(self._memory, before, strict=True):
                 values[...] = old
             losses, settings = self._scratch.losses, self._fixed.settings
             expert = int(np.argmax((losses < settings.low) | (losses > settings.high)))
             raise RangeError(row, expert, float(losses[expert]))
+
+    def _play_by_settings(self, events: Indexes, rounds: Rounds, first_rounds: Array) -> int:
+        spells = first_rounds.searchsorted(rounds.numbers[events // KINDS], "right")
+        for some in np.split(events, np.flatnonzero(spells[1:] != spells[:-1]) + 1):
+            arguments = self._arguments_for(rounds.numbers[some[0] // KINDS])
+            if (row := self.kernel.play(some, *rounds[:5], *rounds.served, *rounds[6:], *arguments)) >= 0:
+                return row
+        return -1
+
+    def _arguments_for(self, number: int) -> tuple[Any, ...]:
+        assert self._changed is not None
+        if not (count := self._changed[:, 0].searchsorted(number, "right")):
+            return self._arguments
+        fixed = self.design.layout.fixed(self._fixed.data.copy(), self.sizes)
+        fixed.settings.data[:] = self._changed[count - 1, 1:]
+        return *self._memory, fixed.data, *self._arguments[len(self._memory) + 1 :]
+
+    def change_settings(self, first_round: int, settings: Mapping[str, Any]) -> None:
+        """The game's, from a round on. An earlier round keeps its own until it has been learned and booked."""
+        new = self.design.game.settings.new(self.sizes)
+        for name, value in settings.items():
+            setattr(new, name, value)
+        rows = [] if self._changed is None else [row for row in self._changed if row[0] < first_round]
+        superseded = max(sum(row[0] <= self.booked for row in rows) - 1, 0)
+        self._changed = np.array([*rows[superseded:], [first_round, *new.data]])
+
+    def task_memos(self, rounds: Rounds) -> Any:
+        """What the task wrote for each row at the first level, as a stack."""
+        return self.design.layout.memo(rounds.memos[:, 0], reshaping.sizes_of(self.design, rounds.predictions)).task
 
     # Experts, series and horizons
 

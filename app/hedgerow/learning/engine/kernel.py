@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hedgerow.learning import panel
-from hedgerow.learning.compiled import inline
+from hedgerow.learning.compiled import inline, nothing
 from hedgerow.learning.engine import steps
 from hedgerow.learning.engine.layout import layout_of
 from hedgerow.learning.engine.lowering import FieldsType, view
@@ -30,6 +30,7 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
     score_experts, score_action, measure, observe = game.score_experts, game.score_action, game.measure, game.observe
     book_row, has_levels, has_width = game.account or _no_books, game.has_levels, game.has_width
     reweighs, weighs_again = algorithm.reweighs, algorithm.reweighs and algorithm.reconsider is None
+    hold = algorithm.hold or nothing
     checks_range = algorithm.needs_range and game.sees_every_loss
 
     # The arguments are those of `Rounds` and `Memory`, one by one, since numba takes five times as long over tuples.
@@ -119,6 +120,8 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                         )
                         confines, chance = is_bounded and kind != LEARN, uniform(seed, number)
                         noted.was_confined = weigh_row(rule, row, kind != WEIGH, bounds, confines, chance, noted.own)
+                        if opens:
+                            hold(rule, served)
                         if kind == WEIGH:
                             _add_share(scratch.standing, row.weights, stop * levels)
 
