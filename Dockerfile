@@ -17,10 +17,11 @@ RUN NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR="$(/opt/hedgerow/bin/python -c 'from 
     /opt/hedgerow/bin/python -c "from hedgerow.tasks.setup import prebuild; prebuild(everything='$KERNELS' == 'all')"
 
 FROM ${BASE}
-# Any user id may write to /data. The files that the server makes there are for their owner alone.
+# Any user id may add to /data, but not replace what another has put there. The server's files are for their owner
+# alone, and it loads no kernel that another user could have written.
 # Python's images leave out the standard library's bytecode, which a read-only root could never add.
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /data hedgerow \
-    && install --directory --owner hedgerow --group hedgerow --mode 777 /data \
+    && install --directory --owner hedgerow --group hedgerow --mode 1777 /data \
     && python3 -m compileall -q -x '/(test|tests|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 COPY --from=build /opt/hedgerow /opt/hedgerow
 ENV PATH=/opt/hedgerow/bin:$PATH \

@@ -1,6 +1,7 @@
 """Prediction with expert advice: a client for the service, and the same learner in process."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,4 +22,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hedgerow' has no attribute {name!r}")
+    if not find_spec(_HOMES[name]):
+        raise ImportError(f"{name} is not in hedgerow-client. Install the whole product, hedgerow, in its place.")
     return getattr(import_module(_HOMES[name]), name)

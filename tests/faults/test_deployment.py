@@ -16,9 +16,9 @@ AS_ON_WINDOWS = """
 import subprocess, sys
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "uvloop"]))
 from hedgerow.client import AsyncClient, Client
-from hedgerow.cli import main, operating
-operating.sys = type("sys", (), {"platform": "win32"})
-main()
+from hedgerow import cli
+cli.sys = type("sys", (), {"platform": "win32"})
+cli.main()
 """
 
 

@@ -53,3 +53,12 @@ def test_a_long_frame_reads_as_a_short_one_does(tmp_path, monkeypatch):
     assert (short.reading.format, long.reading.format) == ("csv", "parquet")
     for name in ("series_names", "series", "times", "cutoffs", "experts", "predictions"):
         np.testing.assert_array_equal(getattr(long, name), getattr(short, name))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_names_and_numbers_come_back_exactly(tmp_path, library):
+    names, values = ["007", "-1", "=1+1", "null"], [0.1 + 0.2, 1 / 3, 2.0, 5e-324]
+    long = {"series": names * 2, "cutoff": 1, "time": 2, "expert": [*"aaaabbbb"], "prediction": values * 2}
+    answer = echo(library.DataFrame(long), tmp_path)
+    assert dict(zip(answer["series"], answer["action"], strict=True)) == dict(zip(names, values, strict=True))
+    assert list(answer["time"]) == [2] * 4

@@ -27,8 +27,6 @@ T = TypeVar("T")
 SMALL = 2**18
 """A body of more bytes is parsed off the event loop, and a table of more waits for its turn among the long jobs."""
 _WRITE_BYTES = 2**20
-_PACKED = b"PAR1", b"PK\x03\x04", b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-"""How Parquet, zip, gzip and zstd files start. However small, they may unpack to any size."""
 
 
 async def json_body(model: type[BaseModel], headers: dict[bytes, bytes], receive: Receive) -> BaseModel:
@@ -56,11 +54,13 @@ def _parse(model: type[BaseModel], text: bytearray) -> BaseModel:
 
 
 async def small_text(request: Request) -> bytes | None:
-    """The body, if it is a table that is quick to read. Otherwise it can still be spooled."""
+    """The body, if it is a table that is small even once unpacked. Otherwise it can still be spooled."""
     if _is_form(request) or int(request.headers.get("content-length", SMALL + 1)) > SMALL:
         return None
+    from hedgerow.history.tables import unpacked_size  # A server that reads no table never loads the readers.
+
     body = await request.body()
-    return None if body.startswith(_PACKED) else body
+    return body if unpacked_size(body) <= SMALL else None
 
 
 @asynccontextmanager

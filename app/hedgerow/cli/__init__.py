@@ -1,11 +1,17 @@
-"""The `hedgerow` command. Each command imports what it needs when it runs, so that all start quickly."""
+"""The `hedgerow` command, with the commands for whoever runs the server.
 
+Each command imports what it needs when it runs, so that all start quickly.
+"""
+
+import gc
+import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
-from hedgerow.cli import backtest, demo, history, operating, panels, sessions, steering
-from hedgerow.cli.terminal import printable
+from hedgerow.cli import backtest, demo, panels, sessions, steering
+from hedgerow.cli.terminal import printable, progress, say
 from hedgerow.errors import HedgerowError
 
 
@@ -26,10 +32,10 @@ class Commands(click.Group):
 @click.group(
     cls=Commands,
     commands=[
-        *(operating.serve, operating.backup, backtest.backtest, demo.demo, history.create, history.upload),
-        *(panels.forecast, panels.observe, panels.scores),
-        *(sessions.list_sessions, sessions.show, sessions.export, sessions.import_session, sessions.delete),
-        *(steering.steer, steering.changes, steering.amend, steering.what_if, steering.notices),
+        command
+        for module in (backtest, demo, panels, sessions, steering)
+        for command in vars(module).values()
+        if isinstance(command, click.Command)
     ],
 )
 @click.version_option(package_name="hedgerow")
@@ -38,3 +44,58 @@ def main() -> None:
 
     Commands that call a server find it at HEDGEROW_URL, and send HEDGEROW_API_KEY.
     """
+
+
+@main.command()
+@click.option("--host", help="The address to listen on. Default: 127.0.0.1.")
+@click.option("--port", type=int, help="Default: 8000.")
+@click.option("--workers", type=int, help="Processes, which need PostgreSQL. Default: 1.")
+def serve(host: str | None, port: int | None, workers: int | None) -> None:
+    """Run the service."""
+    _refuse_windows()
+    gc.disable()  # Imports make many objects and little garbage, so collecting would only delay the start.
+    from hedgerow import server
+    from hedgerow.settings import read_settings
+
+    gc.freeze()
+    gc.enable()
+    server.serve(read_settings(host=host, port=port, workers=workers))
+
+
+@main.command()
+@click.argument("target", type=click.Path(dir_okay=False, path_type=Path))
+def backup(target: Path) -> None:
+    """Copy the SQLite database to TARGET, while the server runs."""
+    _refuse_windows()
+    from hedgerow.settings import read_settings
+    from hedgerow.storage.database import sqlite_path
+    from hedgerow.storage.files import back_up
+
+    source = sqlite_path(read_settings().database)
+    if source is None:
+        raise click.ClickException("This backs up SQLite. For PostgreSQL, use pg_dump.")
+    if target.exists():
+        raise click.ClickException(f"{target} exists. Name a new file.")
+    with progress("Copying"):
+        back_up(source, target)
+    say(f"Backed up {source} to {target}.")
+
+
+@main.command()
+def compact() -> None:
+    """Rewrite the database without its free space, and without fragments of deleted rows.
+
+    A server may be running. It refuses writes meanwhile, which its clients retry.
+    """
+    _refuse_windows()
+    from hedgerow.settings import read_settings
+    from hedgerow.storage import database
+
+    with progress("Compacting"):
+        before, after = database.compact(read_settings().database)
+    say(f"The database took {before / 1e6:,.1f} MB, and now takes {after / 1e6:,.1f} MB.")
+
+
+def _refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise click.ClickException("The server needs Linux or macOS. On Windows, run it in Docker or WSL.")

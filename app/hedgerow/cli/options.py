@@ -1,12 +1,15 @@
-"""Command options, made from the models that the API checks them with."""
+"""Command options, made from the models that the API checks them with, and the client that commands use."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import wraps
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import click
 from pydantic import BaseModel
+
+from hedgerow.cli.terminal import progress
+from hedgerow.limits import PAGE
 
 Command = Callable[..., None]
 
@@ -27,7 +30,10 @@ RETRY_FOR = 5.0
 """Seconds. Someone at a terminal soon wants to hear that no server runs, and every command is safe to run again."""
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
-with_outcomes = click.option("--outcomes", type=FILE, help="A panel's outcomes, if they are in a file of their own.")
+with_outcomes = click.option(
+    "--outcomes", type=TABLE, help="A panel's outcomes, if they come apart from its forecasts."
+)
+with_reason = click.option("--reason", help="Why, for the record.")
 with_prices = click.option("--prices", type=FILE, help="The assets' prices, which go with a table of positions.")
 
 
@@ -52,22 +58,34 @@ def options_from(model: type[BaseModel], leave_out: Collection[str] = ()) -> Cal
 
 
 def with_client(command: Command) -> Command:
-    """Gives the command a client as its first argument."""
+    """Gives the command a client as its first argument. A call that takes a while shows progress."""
 
     @click.option("--url", help="The server. Default: HEDGEROW_URL, or http://127.0.0.1:8000.")
     @wraps(command)
     def connected(url: str | None, **options: Any) -> None:
         from hedgerow.client import Client
 
-        with Client(url, retry_for=RETRY_FOR) as client:
+        class ShowingProgress(Client):
+            def _run(self, plan: Any) -> Any:
+                with progress("Waiting for the server", after=1.0):
+                    return super()._run(plan)
+
+        with ShowingProgress(url, retry_for=RETRY_FOR) as client:
             command(client, **options)
 
     return connected
 
 
+def pages(read: Callable[..., Any], **query: Any) -> Iterator[Any]:
+    """Every page of a list."""
+    yield (page := read(limit=PAGE, **query))
+    while page.next_cursor:
+        yield (page := read(limit=PAGE, cursor=page.next_cursor, **query))
+
+
 def _kind(annotation: Any) -> dict[str, Any]:
-    if type(None) in get_args(annotation):
-        annotation = get_args(annotation)[0]
+    if type(None) in get_args(annotation) or get_origin(annotation) is Annotated:
+        return _kind(get_args(annotation)[0])
     if annotation is bool:
         return {"is_flag": True}
     if get_origin(annotation) is Literal:

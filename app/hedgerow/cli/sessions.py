@@ -1,20 +1,87 @@
-"""Commands on a server's sessions."""
+"""Commands that make, teach, show, move and erase a server's sessions."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hedgerow.cli.options import FILE, NEW_FILE, as_json, with_client
-from hedgerow.cli.paging import pages
-from hedgerow.cli.terminal import number, progress, say, say_json, table
-from hedgerow.contract.answers import Report, Session
+from hedgerow.cli.options import (
+    FILE,
+    NEW_FILE,
+    TABLE,
+    as_json,
+    options_from,
+    pages,
+    with_client,
+    with_outcomes,
+    with_prices,
+    with_reason,
+)
+from hedgerow.cli.terminal import number, say, say_json, say_reading, some_of, table
+from hedgerow.contract.answers import Guarantee, Report, Session, Uploaded
+from hedgerow.contract.backtests import NewFromTable
+from hedgerow.contract.steering import UploadOptions
 from hedgerow.dashboard.wording import count
 
 if TYPE_CHECKING:
     from hedgerow.client import Client
 
 MOST_EXPERTS_SHOWN = 30
+
+
+@click.command()
+@click.argument("session")
+@click.argument("file", type=TABLE)
+@with_outcomes
+@with_prices
+@options_from(NewFromTable, leave_out={"id"})
+@as_json
+@with_client
+def create(client: "Client", session: str, file: Path, as_json: bool, **options: Any) -> None:
+    """Create SESSION with the task and experts of the table in FILE, and teach it that table.
+
+    It ends as `hedgerow backtest` did with the same options. Running it again changes nothing.
+    """
+    uploaded = client.create_from_table(session, file, **options)
+    _show_upload(uploaded, as_json)
+    if not as_json:
+        takes = "forecasts" if client.describe(session).panel else "rounds"
+        say(f"It takes {takes} at {client.url}/v1/sessions/{session}/{takes}")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("file", type=TABLE)
+@with_outcomes
+@with_prices
+@options_from(UploadOptions)
+@as_json
+@with_client
+def upload(client: "Client", session: str, file: Path, as_json: bool, **options: Any) -> None:
+    """Teach SESSION the past rounds in FILE: all of them or none. Rounds that it has already are skipped.
+
+    --correct takes the file's changes to those rounds, and --backfill adds a new expert's predictions to them.
+    """
+    _show_upload(client.upload(session, file, **options), as_json)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--before", required=True, help="A day or a time, or the id of a round.")
+@with_reason
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@as_json
+@with_client
+def prune(client: "Client", session: str, before: str, reason: str | None, yes: bool, as_json: bool) -> None:
+    """Erase what SESSION settled before a time. Its totals and its weights stay."""
+    if sys.stdin.isatty() and not yes:
+        click.confirm(f"Erase {session}'s history before {before}, for good?", abort=True)
+    pruned = client.prune(session, before, reason=reason)
+    if as_json:
+        say_json(pruned)
+    else:
+        say(f"Pruned {pruned.rounds_pruned:,} of {session}'s rounds, and kept {pruned.rounds_kept:,}.")
 
 
 @click.command("list")
@@ -29,7 +96,7 @@ def list_sessions(client: "Client", as_json: bool, **filters: Any) -> None:
     """List a server's sessions."""
     sessions = [session for page in pages(client.sessions, **filters) for session in page.sessions]
     if as_json:
-        say_json({"sessions": [session.model_dump(mode="json") for session in sessions]})
+        say_json({"sessions": sessions})
     elif not sessions:
         say("No session matches." if any(filters.values()) else "There are no sessions. `hedgerow demo` makes some.")
     else:
@@ -55,7 +122,7 @@ def show(client: "Client", session: str, as_json: bool, **covered: Any) -> None:
     """Show a session's weights and its report."""
     found, report = client.describe(session), client.report(session, **covered)
     if as_json:
-        say_json({"session": found.model_dump(mode="json"), "report": report.model_dump(mode="json")})
+        say_json({"session": found, "report": report})
     else:
         _show(found, report)
 
@@ -66,8 +133,7 @@ def show(client: "Client", session: str, as_json: bool, **covered: Any) -> None:
 @with_client
 def export(client: "Client", session: str, file: Path) -> None:
     """Save a session to FILE: whole as .json, or its record as a .csv or .parquet table."""
-    with progress("Exporting"):
-        client.export(session, file)
+    client.export(session, file)
     say(f"Exported {session} to {file}.")
 
 
@@ -77,8 +143,7 @@ def export(client: "Client", session: str, file: Path) -> None:
 @with_client
 def import_session(client: "Client", file: Path, id: str | None) -> None:
     """Restore a session that was exported whole."""
-    with progress("Importing"):
-        session = client.import_(file, id=id)
+    session = client.import_(file, id=id)
     say(f"Imported {session.id}, with {count(session.rounds_settled, 'settled round')}.")
 
 
@@ -95,6 +160,24 @@ def delete(client: "Client", session: str, yes: bool) -> None:
     say(f"Deleted {session}.")
 
 
+def _show_upload(uploaded: Uploaded, as_json: bool) -> None:
+    if as_json:
+        say_json(uploaded)
+        return
+    say_reading(uploaded.table)
+    if uploaded.rounds_known:
+        say(f"It had {count(uploaded.rounds_known, 'round')} already, and corrected {uploaded.rounds_corrected:,}.")
+    for name, rows in uploaded.backfilled.items():
+        say(f"Backfilled {count(rows, 'row')} of {name}.")
+    if uploaded.left_out:
+        say(f"Left out, as retired: {some_of(uploaded.left_out)}.")
+    leader = max(uploaded.weights, key=uploaded.weights.__getitem__)
+    say(
+        f"{uploaded.id} has learned the table's {count(uploaded.rounds_settled, 'settled round')}, and keeps "
+        f"{uploaded.rounds_open:,} open. {leader} leads, with weight {uploaded.weights[leader]:.3f}."
+    )
+
+
 def _show(session: Session, report: Report) -> None:
     say(f"{session.id}: {session.task}, with {session.algorithm}")
     say(f"Rounds: {session.rounds_settled:,} settled, {session.rounds_open:,} open, {session.rounds_void:,} void")
@@ -109,6 +192,10 @@ def _show(session: Session, report: Report) -> None:
             f"{each.algorithm} for rounds {each.first_round:,} to {each.last_round:,}" for each in report.served_by
         )
         say(f"Served by: {', '.join(spells)}")
+    if session.rounds_pruned:
+        say(f"Pruned: {count(session.rounds_pruned, 'round')}, which still count in the totals")
+    for name, rows in report.backfilled.items():
+        say(f"Backfilled: {count(rows, 'row')} of {name}, whose predictions were not made live")
     if report.voided_after_settling:
         say(f"Left out: {count(report.voided_after_settling, 'round')} voided after settling")
     if figures := [f"{name} {number(value)}" for name, value in report.metrics.items() if isinstance(value, float)]:
@@ -122,21 +209,27 @@ def _show(session: Session, report: Report) -> None:
         say("No expert is clearly the best yet.")
     if report.best_expert is not None:
         say(f"Regret: {number(report.regret)}, to {report.best_expert}" + " (estimated)" * report.estimated)
-    if (guarantee := report.guarantee).applies:
-        verdict = "holds" if guarantee.holds else "is broken"
-        loss = f"{'scaled' if guarantee.scaled else 'expected'} loss {number(guarantee.loss)}"
-        limit = f"bound {number(guarantee.bound)}"
-        if guarantee.wealth_floor is not None:
-            loss, limit = f"wealth {number(report.metrics['wealth'])}", f"floor {number(guarantee.wealth_floor)}"
-        say(f"Guarantee: {verdict} ({loss}, {limit})")
-        if guarantee.reason:
-            say(guarantee.reason)
-        for cause, cost in guarantee.costs.items():
-            if cost or cause == "delay":
-                say(f"Cost of {cause}: {number(cost)}")
-    else:
-        say(f"Guarantee: does not apply. {guarantee.reason}")
+    _show_guarantee(report.guarantee, report.metrics.get("wealth"))
     say()
+    _show_experts(session, report)
+
+
+def _show_guarantee(guarantee: Guarantee, wealth: float | None) -> None:
+    if not guarantee.applies:
+        say(f"Guarantee: does not apply. {guarantee.reason}")
+        return
+    if guarantee.wealth_floor is not None:
+        figures = f"wealth {number(wealth)}, against a floor of {number(guarantee.wealth_floor)} from its own parts"
+    else:
+        regret = f"{'scaled ' * guarantee.scaled}regret {number(guarantee.regret)} to {guarantee.against}"
+        figures = f"{regret}, allowance {number(guarantee.allowance)}" if guarantee.against else "nothing is settled"
+    say(f"Guarantee: {'holds' if guarantee.holds else 'does not hold'} ({figures}). {guarantee.reason or ''}".strip())
+    for cause, cost in guarantee.costs.items():
+        if cost:
+            say(f"Cost of {cause}: {number(cost)}")
+
+
+def _show_experts(session: Session, report: Report) -> None:
     experts = sorted(report.experts, key=lambda expert: -abs(expert.weight))
     rows = [
         [

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from hedgerow.cli.options import as_json, with_client
-from hedgerow.cli.paging import pages
-from hedgerow.cli.terminal import number, progress, say, say_json, some_of, table
+from hedgerow.cli.options import Command, as_json, pages, with_client, with_reason
+from hedgerow.cli.terminal import number, say, say_json, some_of, table
 from hedgerow.contract.answers import NoticeKind
-from hedgerow.contract.steering import Change
+from hedgerow.contract.steering import Change, Steering
 from hedgerow.dashboard.wording import count
 
 if TYPE_CHECKING:
@@ -25,7 +24,25 @@ def _from_json(context: click.Context, parameter: click.Parameter, text: str | N
 
 _params = click.option("--params", callback=_from_json, help='The algorithm\'s parameters, as JSON: {"eta": 0.1}.')
 _loss_range = click.option("--loss-range", type=(float, float), help="LOW HIGH, for an algorithm that needs one.")
-_reason = click.option("--reason", help="Why, for the record.")
+_SETTINGS = sorted(
+    Steering.model_fields.keys() - {"algorithm", "params", "loss_range", "bounds", "tags", "reason", "id"}
+)
+
+
+def _with_settings(command: Command) -> Command:
+    """An option for each of the other fields that can be changed."""
+    for name in reversed(_SETTINGS):
+        text = (Steering.model_fields[name].description or "").replace("`", "")
+        command = click.option(f"--{name.replace('_', '-')}", help=text)(command)
+    return command
+
+
+def _setting(text: str) -> Any:
+    """A number, JSON or a word. `none` lifts a limit."""
+    try:
+        return None if text == "none" else json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 @click.command()
@@ -36,21 +53,26 @@ _reason = click.option("--reason", help="Why, for the record.")
 @click.option("--bound", type=(str, float, float), multiple=True, help="EXPERT LOW HIGH. May be repeated.")
 @click.option("--unbound", multiple=True, help="Lift this expert's bounds. May be repeated.")
 @click.option("--tags", help="Replace the tags with these, separated by commas.")
-@_reason
+@_with_settings
+@with_reason
 @as_json
 @with_client
-def steer(
-    client: "Client", session: str, bound: tuple[tuple[str, float, float], ...], unbound: tuple[str, ...],
-    tags: str | None, as_json: bool, **fields: Any,
-) -> None:  # fmt: skip
-    """Switch SESSION's algorithm, bound its experts' weights or replace its tags."""
-    bounds = dict.fromkeys(unbound) | {name: ends for name, *ends in bound}
-    listed = None if tags is None else [tag.strip() for tag in tags.split(",") if tag.strip()]
-    with progress("Steering"):
-        steered = client.steer(session, bounds=bounds or None, tags=listed, **fields)
+def steer(client: "Client", session: str, as_json: bool, **options: Any) -> None:
+    """Switch SESSION's algorithm, bound its experts' weights, or change its limits or its tags.
+
+    The value `none` lifts a limit.
+    """
+    bounds = dict.fromkeys(options.pop("unbound")) | {name: ends for name, *ends in options.pop("bound")}
+    fields = {name: value for name, value in {**options, "bounds": bounds or None}.items() if value is not None}
+    settings = {name: _setting(fields[name]) for name in _SETTINGS if name in fields}
+    if "tags" in fields:
+        fields["tags"] = [tag.strip() for tag in fields["tags"].split(",") if tag.strip()]
+    steered = client.steer(session, **fields | settings)
     if as_json:
-        return say_json(steered.model_dump(mode="json"))
+        return say_json(steered)
     say(f"{session} learns with {steered.algorithm}.")
+    if settings:
+        say(f"Settings: {_settings({name: getattr(steered, name, None) for name in settings})}")
     say(f"Bounds: {_bounds(steered.bounds)}")
     return say(f"Tags: {', '.join(steered.tags) or 'none'}")
 
@@ -60,10 +82,10 @@ def steer(
 @as_json
 @with_client
 def changes(client: "Client", session: str, as_json: bool) -> None:
-    """List the changes to SESSION's experts, rule, bounds and tags."""
+    """List the changes to SESSION, with their reasons."""
     found = client.changes(session)
     if as_json:
-        say_json(found.model_dump(mode="json"))
+        say_json(found)
     elif not found.changes:
         say(f"{session} has not been changed.")
     else:
@@ -85,17 +107,18 @@ def changes(client: "Client", session: str, as_json: bool) -> None:
 @click.argument("round")
 @click.argument("predictions", required=False, callback=_from_json)
 @click.option("--awake", multiple=True, help="For tasks without predictions. May be repeated.")
+@click.option("--halted", multiple=True, help="For positions: an asset that cannot be traded. May be repeated.")
 @click.option("--revision", type=int, help="The revision that this replaces. Default: 1, the original.")
-@_reason
+@with_reason
 @as_json
 @with_client
-def amend(
-    client: "Client", session: str, round: str, predictions: Any, awake: tuple[str, ...], as_json: bool, **fields: Any
-) -> None:
+def amend(client: "Client", session: str, round: str, predictions: Any, as_json: bool, **fields: Any) -> None:
     """Replace the PREDICTIONS, given as JSON, of a ROUND that is open."""
-    amended = client.amend(session, round, predictions, awake=list(awake) or None, **fields)
+    amended = client.amend(
+        session, round, predictions, **{name: value for name, value in fields.items() if value != ()}
+    )
     if as_json:
-        say_json(amended.model_dump(mode="json"))
+        say_json(amended)
     else:
         say(f"{round} is at revision {amended.revision}. Its action is {json.dumps(amended.action)}.")
 
@@ -109,10 +132,9 @@ def amend(
 @with_client
 def what_if(client: "Client", session: str, as_json: bool, **options: Any) -> None:
     """Rank the algorithms on SESSION's own log, beside what was served. Nothing changes."""
-    with progress("Replaying"):
-        found = client.what_if(session, **options)
+    found = client.what_if(session, **options)
     if as_json:
-        return say_json(found.model_dump(mode="json"))
+        return say_json(found)
     rows = [[str(found.served.rank), "as served", number(found.served.score), ""]] + [
         [str(each.rank), each.algorithm + " (current)" * each.current, number(each.score), each.versus_served.verdict]
         for each in found.results
@@ -133,7 +155,7 @@ def notices(client: "Client", as_json: bool, **query: Any) -> None:
     """List what needs attention across a server's sessions."""
     found = [notice for page in pages(client.notices, **query) for notice in page.notices]
     if as_json:
-        return say_json({"notices": [notice.model_dump(mode="json") for notice in found]})
+        return say_json({"notices": found})
     for notice in found:
         say(f"{notice.session} ({notice.kind}): {notice.detail}")
     return None if found else say("Nothing needs attention.")
@@ -143,10 +165,16 @@ def _bounds(bounds: dict[str, list[float]]) -> str:
     return ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in bounds.items()) or "none"
 
 
+def _settings(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {'none' if value is None else value}" for name, value in values.items())
+
+
 def _what(change: Change) -> str:
     after = change.after or {}
     if change.kind == "switch":
         return f"{after['algorithm']} {json.dumps(after['params']) if after['params'] else ''}".strip()
     if change.kind == "bounds":
         return _bounds(after)
-    return some_of(change.names or after.get("tags", [])) or "none"
+    if change.kind == "tags":
+        return some_of(after["tags"]) or "none"
+    return some_of(change.names) or _settings(after)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from hedgerow.contract.tables import Reading
 from hedgerow.dashboard.wording import count
 
 MOST_NAMES = 12
+_showing = threading.Lock()
 
 
 def printable(text: str) -> str:
@@ -24,7 +26,7 @@ def say(line: str = "") -> None:
 
 
 def say_json(answer: Any) -> None:
-    click.echo(json.dumps(answer, indent=2))
+    click.echo(json.dumps(answer, indent=2, default=lambda model: model.model_dump(mode="json")))
 
 
 def number(value: float | None) -> str:
@@ -56,18 +58,29 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Seque
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal's standard error, which goes when the work is done. It pulses until told (done, total)."""
-    if not sys.stderr.isatty():
+def progress(label: str, after: float = 0.0) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal's standard error, from `after` seconds until the work is done.
+
+    It pulses until told (done, total). Work within other work shows no bar of its own.
+    """
+    if not sys.stderr.isatty() or _showing.locked():
         yield lambda done, total: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
     columns = label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, start = bar.add_task("", total=None), threading.Timer(after, bar.start)
+    with _showing:
+        start.start()
+        try:
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        finally:
+            start.cancel()
+            start.join()
+            if bar.live.is_started:
+                bar.stop()
 
 
 def say_reading(reading: Reading) -> None:
@@ -84,7 +97,10 @@ def say_reading(reading: Reading) -> None:
         "Labels": some_of(reading.labels or ()),
         "Levels": some_of(reading.levels or ()),
         "Time": (reading.time or "none, so the file's order") + " (rows were sorted by it)" * reading.resorted,
-        "Horizons": reading.period and f"in periods of {reading.period}",
+        "Series": ", ".join(reading.series_columns),
+        "Cutoff": reading.cutoff,
+        "Horizons": reading.period and f"{some_of(reading.horizons)}, in periods of {reading.period}".lstrip(", "),
+        "Outcomes from": reading.outcomes_file,
         "Block": reading.block,
         "Delay": not reading.period and count(reading.delay, "period"),
         "Still open": reading.open_periods and count(reading.open_periods, period),
@@ -99,6 +115,8 @@ def say_reading(reading: Reading) -> None:
     for name, fact in facts.items():
         if fact:
             say(f"  {name}: {fact}")
+    for warning in reading.warnings:
+        say(f"Warning: {warning}")
 
 
 def _spelled(value: Any) -> str:

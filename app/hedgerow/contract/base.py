@@ -30,7 +30,7 @@ else:
 class Request(BaseModel):
     """A JSON body. Nothing is coerced and nothing is ignored, so that a mistake is never learned."""
 
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

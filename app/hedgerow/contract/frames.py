@@ -1,9 +1,14 @@
 """A table in memory as a file, so that one reader decides what every table means, and a panel's answer as a table."""
 
 import csv
+import io
 import json
+import math
 import os
+import re
 from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +19,7 @@ from hedgerow.errors import InvalidError
 OWN_NAMES = {"series": ("series", "unique_id"), "cutoff": ("cutoff",), "time": ("time", "ds")}
 """The columns of a frame that stand for an answer's keys."""
 LONG_FRAME = 20_000
-"""Rows from which pandas' own CSV writer is slower than starting DuckDB."""
+"""Rows from which pandas' own CSV writer is slower than starting DuckDB, which the whole product has."""
 
 
 def table_file(table: Any, folder: Path) -> Path:
@@ -22,12 +27,12 @@ def table_file(table: Any, folder: Path) -> Path:
     if isinstance(table, str | os.PathLike):
         return existing_file(table)
     path = folder / "table"
-    if hasattr(type(table), "write_parquet"):
+    if _is_polars(table):
         table.write_parquet(path)
     elif is_frame(table) and hasattr(table, "to_csv"):  # pandas writes Parquet only with pyarrow.
         table = table.set_axis(list(named(table.columns, table.columns)), axis=1)
         has_index = table.index.names != [None] or list(table.index) != list(range(len(table)))
-        if len(table) >= LONG_FRAME and not has_index and _is_plain(table):
+        if len(table) >= LONG_FRAME and not has_index and _is_plain(table) and find_spec("duckdb"):
             import duckdb
 
             with duckdb.connect() as db:
@@ -88,7 +93,7 @@ def answer_format(table: Any, save: Path | None, submission: bool) -> AnswerForm
     if save is None:
         if submission:
             raise InvalidError("A submission is a file. Name it as `save`.")
-        return "parquet" if is_frame(table) else "json"
+        return "parquet" if _is_polars(table) else "csv" if is_frame(table) else "json"
     formats: dict[str, AnswerFormat] = {".csv": "csv", ".parquet": "parquet", ".json": "json"}
     if submission:
         formats = {".csv": "hubverse", ".parquet": "hubverse-parquet"}
@@ -105,38 +110,39 @@ def table_like(table: Any, answer: bytes) -> Any:
     return {name: [row[name] for row in rows] for name in rows[0]} if isinstance(table, Mapping) else rows
 
 
-def _frame_like(table: Any, answer: bytes) -> Any:
+def _frame_like(sent: Any, answer: bytes) -> Any:
     """Where each row sent was one key, the frame keeps its own index, and its own key columns with their types."""
-    import tempfile
-
-    import duckdb  # pandas reads Parquet only with pyarrow.
-    import narwhals as nw
-
-    sent = nw.from_native(table, eager_only=True)
-    with duckdb.connect(config={"threads": 1}) as db, tempfile.NamedTemporaryFile() as file:
-        file.write(answer)
-        file.flush()
-        relation = db.read_parquet(file.name)
-        zoned = [name for name, kind in zip(relation.columns, relation.types, strict=True) if "ZONE" in str(kind)]
-        arrays = relation.fetchnumpy()
-    columns = {name: _column(name, array, name in zoned, sent) for name, array in arrays.items()}
-    if len(columns["time"]) != len(sent):
-        natives = {name: column.to_native() for name, column in columns.items()}
-        return nw.from_dict(natives, backend=sent.implementation).to_native()
-    own = {key: name for key, names in OWN_NAMES.items() for name in names if name in sent.columns and key in columns}
-    order = [own.get(name, name) for name in columns]
-    added = sent.with_columns(column for name, column in columns.items() if name not in own)
-    return added.select(order).to_native()
+    frame = _polars_frame(answer) if _is_polars(sent) else _pandas_frame(answer)
+    if len(frame) != len(sent):
+        return frame
+    own = {key: name for key, names in OWN_NAMES.items() for name in names if name in sent.columns and key in frame}
+    if _is_polars(sent):
+        return frame.rename(own).with_columns(sent[name] for name in own.values())
+    return frame.rename(columns=own).set_axis(sent.index).assign(**{name: sent[name].array for name in own.values()})
 
 
-def _column(name: str, array: Any, zoned: bool, sent: Any) -> Any:
-    import narwhals as nw
+def _is_polars(table: Any) -> bool:
+    return hasattr(type(table), "write_parquet")
 
-    if array.dtype.kind == "O":
-        return nw.new_series(name, array.tolist(), backend=sent.implementation)
-    if array.dtype.kind == "M":
-        times = nw.new_series(name, array.astype("M8[us]"), backend=sent.implementation)
-        return times.dt.replace_time_zone("UTC") if zoned else times
-    # DuckDB gives a column with empty cells as a masked array.
-    filled = array.filled(float("nan")) if hasattr(array, "filled") else array
-    return nw.new_series(name, filled, backend=sent.implementation)
+
+def _polars_frame(answer: bytes) -> Any:
+    polars = import_module("polars")
+    frame = polars.read_parquet(io.BytesIO(answer)).cast({polars.Date: polars.Datetime("us")})
+    return frame.with_columns(polars.col(polars.Float64).fill_null(math.nan))
+
+
+def _pandas_frame(answer: bytes) -> Any:
+    """From CSV, since pandas reads Parquet only with pyarrow."""
+    pandas = import_module("pandas")
+    # Only recent versions of pandas parse every number exactly, so cells are read as text and converted here.
+    frame = pandas.read_csv(io.BytesIO(answer), dtype=object, keep_default_na=False, na_values=[""])
+    for name in frame.columns.drop("series", errors="ignore"):
+        try:
+            frame[name] = frame[name].astype("int64" if name in OWN_NAMES else float)
+        except ValueError:
+            frame[name] = pandas.to_datetime(frame[name]) if name in OWN_NAMES else frame[name]
+    if "series" in frame:
+        # The writer puts an apostrophe before a name that a spreadsheet would run as a formula.
+        names = {name: re.sub(r"^'(?= *[-=+@\t\r\n])", "", name) for name in frame["series"].dropna().unique()}
+        frame["series"] = frame["series"].map(names)
+    return frame

@@ -228,7 +228,7 @@ class Batch(Request):
 class Query(BaseModel):
     """Query parameters, which arrive as text."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 class DeleteQuery(Query):
