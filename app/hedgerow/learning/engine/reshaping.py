@@ -162,6 +162,11 @@ def gather(design: Design, sizes: Sizes, played: Sequence[Played], noted: Sequen
             predictions[index], served[index], memos[starts[index] : starts[index + 1]] = widen(
                 design, sizes, round, memo
             )
+    _, weights, intervals = zip(unserved(0, sizes), *served, strict=True)
+    # After a switch of algorithm, some votes' actions have probabilities and some have none.
+    actions = [unserved(0, sizes).actions, *(round.served.actions for round in played)]
+    if len(lengths := {given.shape[2] for given in actions}) > 1:
+        actions = [pad(given, max(lengths), 0) for given in actions]
     outcomes = map(fit_outcomes, [None, *(round.learned_outcomes for round in played)], [0, *rows], repeat(width))
     return Rounds(
         starts,
@@ -169,7 +174,7 @@ def gather(design: Design, sizes: Sizes, played: Sequence[Played], noted: Sequen
         np.array([round.flags for round in played], np.int64),
         np.concatenate([np.zeros((0, depth, experts)), *predictions]),
         np.concatenate(list(outcomes)),
-        Served(*map(np.concatenate, zip(unserved(0, sizes), *served, strict=True))),
+        Served(*map(np.concatenate, (actions, weights, intervals))),
         memos,
         np.zeros(0, KEYS),
         np.zeros(len(played), TOTALS),
