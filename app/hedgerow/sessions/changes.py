@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import orjson
@@ -75,22 +76,42 @@ def roster_after(roster: Roster, changes: Iterable[Change]) -> Roster:
 def task_after(task: Task, changes: Sequence[Change]) -> Task:
     if assets := [name for change in changes if change.kind == "assets" for name in change.names]:
         task = task.changed(assets=assets)
+    if settings := {name: it for change in _of_settings(changes) for name, it in (change.after or {}).items()}:
+        task = task.patched(settings)
     return task.changed(of_gains=True) if any(change.kind == "gains" for change in changes) else task
 
 
-def apply_change(setup: Setup, engine: Engine, roster: Roster, change: Change) -> Roster:
-    """Makes the change in the engine, and gives the roster that follows.
+def repeat_settings(task: Task, engine: Engine, changes: Sequence[Change]) -> None:
+    """Tells an engine of each change of the task's settings, with the round from which it holds."""
+    for change in _of_settings(changes):
+        if (later := task.patched(change.after or {})).settings != task.settings:
+            engine.change_settings(change.opened or 0, later.settings)
+        task = later
+
+
+def _of_settings(changes: Iterable[Change]) -> Iterable[Change]:
+    return (change for change in changes if change.kind == "settings")
+
+
+def apply_change(setup: Setup, engine: Engine, roster: Roster, change: Change, log: Sequence[Change] = ()) -> Roster:
+    """Makes the change in the engine, and gives the roster that follows. `log` holds at least the changes before it.
 
     The whole log is always learned under today's rule, so a switch only marks what another rule served.
     """
     if change.kind == "switch":
         engine.note_switch()
-    if change.kind == "bounds":
-        set_bounds(setup.task, engine, roster.names, change.after or {})
+    if change.kind in ("settings", "bounds"):  # Bounds must keep within a cap, so a change of either sets them.
+        made = [*takewhile(lambda earlier: earlier is not change, log), change]
+        task = task_after(setup.task, made)
+        if change.kind == "settings" and engine.keeps_books:
+            engine.change_settings(engine.opened if change.opened is None else change.opened, task.settings)
+        if change.kind == "bounds" or latest(made, "bounds"):
+            set_bounds(task, engine, roster.names, latest(made, "bounds"))
     if change.kind == "assets":
         sizes = engine.design.sizes(engine.sizes.experts, engine.sizes.width + len(change.names))
         setup.check_room(sizes.experts, sizes.width)
         engine.grow(sizes)
+        setup.task.prepare(engine, change.names)
     if change.kind not in OF_EXPERTS:
         return roster
     known = [roster.places[name] for name in change.names if name in roster.places]

@@ -132,7 +132,8 @@ class Replay:
     def _make_changes(self, position: int) -> None:
         changes = self.session.changes
         while self._changes_made < len(changes) and changes[self._changes_made].position <= position:
-            self.roster = apply_change(self.session.spec.setup, self.engine, self.roster, changes[self._changes_made])
+            change = changes[self._changes_made]
+            self.roster = apply_change(self.session.spec.setup, self.engine, self.roster, change, changes)
             self._changes_made += 1
 
     def finish(self) -> None:

@@ -142,7 +142,7 @@ class Session:
             self.record.keep_checkpoint(checkpoint_of(self.engine, self.position))
 
     def change(self, change: Change) -> None:
-        self.roster = apply_change(self.spec.setup, self.engine, self.roster, change)
+        self.roster = apply_change(self.spec.setup, self.engine, self.roster, change, self.changes)
         self.weights, self.updated_at = self.engine.weights(), time.time()
         self.note(change)
 

@@ -20,6 +20,7 @@ def session_view(session: Session) -> dict[str, Any]:
     return {
         "id": session.id,
         **spec,
+        **session.task.fields,
         "experts": [name for name in listed if name not in roster.retired],
         "retired": sorted(roster.retired),
         "seed": session.engine.seed,
@@ -36,7 +37,9 @@ def session_view(session: Session) -> dict[str, Any]:
 
 def first_spec(session: Session) -> Spec:
     rule = session.rule_at(-1)
-    return session.spec if rule == session.spec.rule else session.spec.under(rule)
+    befores = (change.before or {} for change in reversed(session.changes) if change.kind in ("settings", "holdings"))
+    first = {name: value for before in befores for name, value in before.items()}
+    return session.spec if rule == session.spec.rule and not first else session.spec.under(rule | first)
 
 
 def creation_view(session: Session) -> dict[str, Any]:
