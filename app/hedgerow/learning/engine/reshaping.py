@@ -78,7 +78,8 @@ def pack(design: Design, sizes: Sizes, memory: Memory) -> bytes:
     return b"".join((header, session, by_horizon, *([] if design.panel.series else [states])))  # type: ignore[arg-type]
 
 
-def unpack(design: Design, totals: bytes, snapshot: bytes) -> tuple[Sizes, Memory]:
+def unpack(design: Design, totals: bytes, snapshot: bytes) -> tuple[Sizes, Memory, Array | None]:
+    """Also gives the changes of settings, which follow the memory where there are any."""
     experts, width, horizons = _HEADER.unpack_from(snapshot)
     sizes, values = design.sizes(experts, width), np.frombuffer(bytearray(snapshot), offset=_HEADER.size)
     session, states, by_series, by_horizon = _stacks(design, sizes, 1, horizons)
@@ -89,7 +90,8 @@ def unpack(design: Design, totals: bytes, snapshot: bytes) -> tuple[Sizes, Memor
         # A panel's snapshot ends before its series.
         parts.append(values[start:stop].reshape(shape) if stop <= len(values) else kind.new(sizes, *stack).data)
         start = stop
-    return sizes, Memory(np.frombuffer(bytearray(totals), TOTALS), parts[0], parts[2], parts[3], parts[1])
+    changed = values[start:].reshape(-1, 1 + design.game.settings.length(sizes)) if start < len(values) else None
+    return sizes, Memory(np.frombuffer(bytearray(totals), TOTALS), parts[0], parts[2], parts[3], parts[1]), changed
 
 
 def series_blocks(design: Design, memory: Memory, count: int) -> list[bytes]:
