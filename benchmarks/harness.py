@@ -54,7 +54,8 @@ def running(kind="hedgerow", checkout=ROOT):
 
 
 def create_sessions(server, prefix, count, task="vote"):
-    bodies = [{"id": f"{prefix}{i}", "task": task, "experts": EXPERTS} for i in range(count)]
+    rule = {"algorithm": "weighted_majority"} if task == "vote" else {}  # The baselines play this one too.
+    bodies = [{"id": f"{prefix}{i}", "task": task, "experts": EXPERTS, **rule} for i in range(count)]
     if count <= 100:
         for body in bodies:
             server.http.post("/v1/sessions", json=body)

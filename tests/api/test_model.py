@@ -82,7 +82,12 @@ def machine(http):
 
         @rule(session=sessions)
         def create(self, session):
-            body = {"id": f"model{self.run}{session}", "task": "vote", "experts": [*"abc"]}
+            body = {
+                "id": f"model{self.run}{session}",
+                "task": "vote",
+                "experts": [*"abc"],
+                "algorithm": "weighted_majority",
+            }
             assert http.post("/v1/sessions", json=body).status_code == (200 if session in self.models else 201)
             self.models.setdefault(session, Model())
 

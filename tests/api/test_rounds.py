@@ -254,7 +254,7 @@ def test_deleting_a_session_erases_all_of_it(http, create):
 def test_a_batch_goes_on_past_what_fails(http):
     at = {"session": "batched", "round": "r"}
     operations = [
-        {"op": "create", "session": "batched", "task": "vote", "experts": [*VOTES]},
+        {"op": "create", "session": "batched", "task": "vote", "experts": [*VOTES], "algorithm": "weighted_majority"},
         {"op": "settle", **at, "outcome": 0},
         {"op": "open", **at, "predictions": VOTES},
         {"op": "open", **at, "predictions": VOTES, "colour": "red"},

@@ -52,7 +52,7 @@ def test_a_session_s_corrections_in_a_batch_share_a_replay(monkeypatch):
     commands, places = batching._gather_corrections(given)
     assert ([command.session for command in commands], places) == (list("abaa"), [[0, 2], [1, 3], [4], [5]])
 
-    learner, replays, rebuild = Learner("vote", ["a", "b"]), [], correcting.rebuild
+    learner, replays, rebuild = Learner("vote", ["a", "b"], algorithm="weighted_majority"), [], correcting.rebuild
     for t in range(20):
         learner.settle(learner.open({"a": 0, "b": 1}, id=str(t)).id, 0)
     monkeypatch.setattr(correcting, "rebuild", lambda *given: replays.append(rebuild(*given)))

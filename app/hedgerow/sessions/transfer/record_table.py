@@ -8,7 +8,7 @@ import numpy as np
 from hedgerow.contract.panels import RecordQuery
 from hedgerow.history.tables.writer import check_width, write_table
 from hedgerow.learning.fields import Indexes
-from hedgerow.learning.results import UPLOADED, pad
+from hedgerow.learning.results import UPLOADED, Served, pad
 from hedgerow.sessions import views
 from hedgerow.sessions.panels import calls
 from hedgerow.sessions.round import STATUSES, Round
@@ -42,7 +42,7 @@ def _columns(session: Session, page: list[Round]) -> Columns:
         "uploaded": (rounds.flags & UPLOADED != 0).repeat(sizes),
         "opened_at": opened_at,
         "closed_at": closed_at,
-        **task.action_columns(rounds.served, names),
+        **task.action_columns(_alike(session, rounds.served), names),
         **task.outcome_columns(told, names),
         "loss": losses,
         "revision": np.ma.masked_equal(np.array([len(round.revisions) for round in page], np.int64).repeat(sizes), 0),
@@ -50,6 +50,14 @@ def _columns(session: Session, page: list[Round]) -> Columns:
         **by_name("weight", names, rounds.served.weights.mean(axis=1)),
         **_algorithms(session, page, sizes),
     }
+
+
+def _alike(session: Session, served: Served) -> Served:
+    """After a switch, actions may differ in length. Padded to the longest, every page has the same columns."""
+    if not any(change.kind == "switch" for change in session.changes):
+        return served
+    longest = session.task.action_length(served.actions.shape[2], given=0)
+    return served._replace(actions=pad(served.actions, longest, 0))
 
 
 def _algorithms(session: Session, page: list[Round], sizes: Indexes) -> Columns:
