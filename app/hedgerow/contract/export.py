@@ -101,6 +101,19 @@ class ExportedOutcomes(_PanelEntry):
     roles: ListOf[Literal["teaches", "revises", "unmatched"]]
 
 
+class ExportedCut(Request):
+    """Where a pruned session's history starts, and how its engine stood there. The last four fields are base64."""
+
+    position: Count
+    rule: dict[str, Any]
+    tag: str
+    totals: str
+    state: str
+    sums: dict[str, str] = Field(max_length=1_000)
+    memos: dict[Annotated[str, Field(pattern=r"^\d{1,10}$")], str] = Field(fail_fast=True)
+    """By number, for the rounds that were open there."""
+
+
 class ExportedSession(Request):
     id: Id
     spec: NewSession
@@ -112,6 +125,7 @@ class ExportedSession(Request):
     rounds: Count = 0
     position: Count = 0
     corrections: Count = 0
+    cut: ExportedCut | None = None
     panel: ExportedPanel = ExportedPanel()
     uploads: dict[Annotated[str, Field(pattern="^[0-9a-f]{64}$")], dict[str, Any]] = Field({}, fail_fast=True)
 
@@ -151,6 +165,8 @@ class ExportedAmendment(ExportedOpening):
 
 class ExportedRound(ExportedOpening):
     id: Id
+    number: Count | None = None
+    """From 0. It is given only where it does not follow the one before."""
     status: Literal["open", "settled", "void"]
     opening: Count
     opened_at: Moment

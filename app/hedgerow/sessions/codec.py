@@ -11,8 +11,8 @@ import orjson
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Result, Served
 from hedgerow.sessions.changes import Change
-from hedgerow.sessions.round import Checkpoint, Patch, Replaced, Revision, Round
-from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow
+from hedgerow.sessions.round import Patch, Replaced, Revision, Round
+from hedgerow.storage.tables import SPAN, RoundProgress, RoundRow
 
 
 def read_changes(stored: bytes) -> list[Change]:
@@ -25,10 +25,6 @@ def write_changes(changes: Iterable[Change]) -> bytes:
 
 def change_fields(change: Change) -> dict[str, Any]:
     return {name: value for name, value in change._asdict().items() if value is not None}
-
-
-def checkpoint_rows(key: int, checkpoints: Iterable[Checkpoint]) -> list[CheckpointRow]:
-    return [CheckpointRow(key * SPAN + position, totals, state) for position, totals, state in checkpoints]
 
 
 def round_row(key: int, round: Round) -> RoundRow:

@@ -37,6 +37,7 @@ class Command:
 
     is_quick: ClassVar[bool] = False
     """Whether it is so short that the event loop may as well wait for it, when it comes alone."""
+    frees_space: ClassVar[bool] = False
     session: str
     round: str | None
     """The round that it is about, which the writer reads ahead."""

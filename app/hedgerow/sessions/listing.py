@@ -93,7 +93,7 @@ def list_rounds(session: Session, query: RoundQuery) -> dict[str, Any]:
     if window := Window.of(query.since, query.until):
         numbers = list(islice(window.numbers(session, first, stop, status, newest), query.limit + 1))
     else:
-        numbers = record.store.round_numbers(record.key, first, stop, status, newest, query.limit + 1)
+        numbers = record.store.round_numbers(record.key, first, stop, status, newest, query.limit + 1, record.cut)
     wanted, page, size = numbers[: query.limit], list[dict[str, Any]](), 0
     while len(page) < len(wanted) and size < limits.PAGE_BYTES:
         rounds = record.numbered(wanted[len(page) : len(page) + min(len(page) + 1, _AT_ONCE)])

@@ -9,7 +9,7 @@ from hedgerow.learning.schedule import NEVER, SETTLED
 from hedgerow.sessions.codec import read_round, round_row
 from hedgerow.sessions.round import Checkpoint, Round
 from hedgerow.storage.store import Values
-from hedgerow.storage.tables import RoundRow
+from hedgerow.storage.tables import SPAN, RoundRow
 
 if TYPE_CHECKING:
     from hedgerow.sessions.panels.pieces import Pieces
@@ -37,6 +37,9 @@ class Record(Protocol):
     def at(self, number: int) -> Round:
         """Refuses a round that was pruned."""
 
+    def first_kept(self) -> int:
+        """The number of the first round that was not pruned, or one past all."""
+
     def opened(self, first: int, stop: int) -> Iterator[Round]:
         """The rounds numbered from `first` up to `stop`."""
 
@@ -59,6 +62,9 @@ class Record(Protocol):
 
     def append(self, rows: Sequence[Values], size: int) -> None:
         """Saves many new rounds, whose arrays have so many bytes. It is for long work."""
+
+    def flush(self) -> None:
+        """Waits until those can be read."""
 
     def keep_memos(self, memos: Mapping[int, bytes]) -> None:
         """Replaces those of the rounds with these numbers."""
@@ -104,6 +110,9 @@ class MemoryRecord:
             raise pruned_away(number)
         return self._rounds[number]
 
+    def first_kept(self) -> int:
+        return next(iter(self._rounds), SPAN)
+
     def opened(self, first: int, stop: int) -> Iterator[Round]:
         return filter(None, map(self._rounds.get, range(first, stop)))
 
@@ -132,6 +141,9 @@ class MemoryRecord:
     def append(self, rows: Sequence[Values], size: int) -> None:
         for row in rows:
             self.keep(read_round(RoundRow._make(row)))
+
+    def flush(self) -> None:
+        """They can be read at once."""
 
     def keep_memos(self, memos: Mapping[int, bytes]) -> None:
         for number, memo in memos.items():

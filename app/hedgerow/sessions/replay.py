@@ -1,18 +1,21 @@
 """Plays a session's log. Corrections, imports, upgrades and uploads all go through here."""
 
+from base64 import b64decode, b64encode
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
 import numpy as np
 
+from hedgerow.contract.export import ExportedCut
 from hedgerow.learning.engine import Engine
-from hedgerow.learning.results import Rounds
-from hedgerow.learning.schedule import NEVER, RECALL, Schedule, Timeline
+from hedgerow.learning.results import TOTALS, Rounds
+from hedgerow.learning.schedule import OPEN, RECALL, Schedule, each
+from hedgerow.sessions.batch import Batch, batches_of, gather, next_page
+from hedgerow.sessions.batch import timeline_of as timeline_of
 from hedgerow.sessions.changes import apply_change, roster_after
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Checkpoint, Round, needs_memo
 from hedgerow.sessions.session import Session, checkpoint_of
-from hedgerow.sessions.transfer.runs import Run
 
 
 class Replay:
@@ -22,18 +25,19 @@ class Replay:
         self.session, self.engine, self.position, self._changes_made = session, engine, position, changes_made
         self.roster = roster_after(session.spec.roster, session.changes[:changes_made])
         self.checkpoints: list[Checkpoint] = []
-        self.carried: dict[int, tuple[Round, bytes]] = {}
-        """The rounds that it has opened and not yet closed, with their new memos."""
+        self.carried: dict[int, bytes] = {}
+        """The memos of the rounds that it has opened and not yet closed, by number."""
+        self.new_memos: dict[int, bytes] = {}
+        """Those that a later replay will need, where they differ from the stored ones."""
+        self._page = CHECKPOINT_EVERY // 8
 
     @classmethod
     def before(cls, session: Session, position: int) -> "Replay":
-        """Starts at the last checkpoint that is not past `position`."""
+        """Starts at the last checkpoint that is not past `position`, or where the session's history starts."""
         setup, seed, position = session.spec.setup, session.engine.seed, position - position % CHECKPOINT_EVERY
-        if not position:
-            return cls(session, setup.start(seed), 0, 0)
-        _, totals, state = session.record.checkpoint(position)
-        changes_made = bisect_left(session.changes, position, key=lambda change: change.position)
-        return cls(session, Engine.restore(setup.design, seed, totals, state), position, changes_made)
+        if position > session.cut:
+            return cls._restored(session, session.record.checkpoint(position))
+        return cls._at_cut(session) if session.cut else cls(session, setup.start(seed), 0, 0)
 
     @classmethod
     def at(cls, session: Session, position: int) -> "Replay":
@@ -43,7 +47,7 @@ class Replay:
         replay._make_changes(position)
         return replay
 
-    def play(self, rounds: Rounds | None, plan: Schedule | None, stop: int) -> None:
+    def play(self, rounds: Rounds, plan: Schedule, stop: int) -> None:
         """Plays the events of `plan` that come before the position `stop`."""
         session, start = self.session, self.position
         coming = takewhile(lambda change: change.position < stop, session.changes[self._changes_made :])
@@ -51,81 +55,106 @@ class Replay:
         checkpoints = range(first_checkpoint, min(stop, session.position) + 1, CHECKPOINT_EVERY)
         for first, last in pairwise(sorted({start, *(change.position for change in coming), *checkpoints, stop})):
             self._make_changes(first)
-            if rounds and plan:
-                self.engine.play(plan.between(first, last), rounds)
+            self.engine.play(plan.between(first, last), rounds)
             if last in checkpoints:
                 self.checkpoints.append(checkpoint_of(self.engine, last))
         self.position = stop
 
     def run_to(self, stop: int) -> None:
-        """Plays the stored rounds up to the position `stop`, a few at a time."""
+        """Plays the stored rounds up to the position `stop`."""
         while self.position < stop:
-            self._play_stored(min(stop, self.position + CHECKPOINT_EVERY))
+            self.step(stop)
 
-    def _play_stored(self, stop: int) -> None:
+    def step(self, limit: int) -> None:
+        """Plays a page of the stored rounds, which ends no later than the position `limit`."""
         record, engine, start = self.session.record, self.engine, self.position
-        opened = list(takewhile(lambda round: round.opening < stop, self._unopened((stop - start) // 2 + 2)))
-        closed = list(record.closed(start, stop, start))
-        memos = {round.number: self.carried.pop(round.number, (round, round.memo))[1] for round in closed}
-        by_number = {round.number: round for round in (*closed, *opened)}
-        bookable = {round.number: round for round in self._bookable(by_number, stop)}
-        played = sorted((by_number | bookable).values(), key=lambda round: round.number)
-        if not played:
-            return self.play(None, None, stop)
-        rounds = engine.gather(played, [memos.get(round.number) for round in played])
+        stop, first = min(start + 2 * self._page, limit), engine.opened
+        rows = record.rows(first, min(first + stop - start, self.session.opened), opened_before=stop)
+        closed = {round.number: round for round in record.closed(start, stop, start)}
+        bookable = list(self._bookable(closed, stop))
+        earlier = [round for _, round in sorted((closed | {round.number: round for round in bookable}).items())]
+        memos = [self.carried.pop(round.number, round.memo) if round.number in closed else None for round in earlier]
+        rounds, timeline = gather(engine, earlier, memos, batches := batches_of(rows))
         first_unbooked = int(np.searchsorted(rounds.numbers, engine.booked))
-        unbooked = slice(first_unbooked, first_unbooked + len(bookable))
-        self.play(rounds, engine.schedule(timeline_of(played), start, stop, RECALL, unbooked), stop)
-        for index, round in enumerate(played):
-            if start <= round.opening and not _closes_before(round, stop):
-                self.carried[round.number] = round, engine.memo_of(rounds, index, round.predictions)
-        return None
+        books_reach_page = engine.booked + len(bookable) == first
+        unbooked = slice(first_unbooked, first_unbooked + len(bookable) + len(rows) * books_reach_page)
+        self.play(rounds, engine.schedule(timeline, start, stop, RECALL, unbooked), stop)
+        index = len(earlier)
+        for batch in batches:
+            self._note_memos(batch, rounds, index)
+            index += len(batch.ids)
+        self._page = next_page(self._page, rows) if rows else self._page
 
-    def _unopened(self, page: int) -> Iterator[Round]:
-        """The rounds that the engine has yet to open, read a page at a time."""
-        for first in range(self.engine.opened, self.session.opened, page):
-            yield from self.session.record.opened(first, min(first + page, self.session.opened))
+    def finish(self) -> None:
+        """Leaves the session as the replay has made it."""
+        session = self.session
+        self.save_checkpoints()
+        session.record.keep_memos(self.new_memos)
+        session.engine, session.roster, session.weights = self.engine, self.roster, self.engine.weights()
+        session.is_stale = False
 
-    def relearn_to(self, stop: int) -> None:
-        """Plays the stored rounds up to the position `stop`, and saves the memos that a later replay will need."""
-        while (start := self.position) < stop:
-            self.run_to(min(start - start % CHECKPOINT_EVERY + CHECKPOINT_EVERY, stop))
-            for round, memo in self.carried.values():
-                if round.opening >= start and memo != round.memo:
-                    round.memo = memo
-                    self.session.record.keep(round)
+    def save_checkpoints(self) -> None:
+        for checkpoint in self.checkpoints:
+            self.session.record.keep_checkpoint(checkpoint)
+        self.checkpoints = []
 
-    def play_run(self, run: Run) -> dict[int, bytes]:
-        """Plays up to the last opening of a run that is not stored yet. Gives the memos to store, by place in it."""
-        engine, (opening, closing, _), count = self.engine, run.timeline, len(run.ids)
-        stop = int(opening[-1]) + 1
-        closed = {number: round for number, (round, _) in self.carried.items() if _closes_before(round, stop)}
-        memos = {number: self.carried.pop(number)[1] for number in closed}
-        bookable = {round.number: round for round in self._bookable(closed, stop)}
-        earlier = sorted((closed | bookable).values(), key=lambda round: round.number)
-        gathered = engine.gather([*earlier, run], [*(memos.get(round.number) for round in earlier), None])
-        rounds = gathered._replace(
-            starts=np.concatenate([gathered.starts[:-2], gathered.starts[-2] + run.starts]),
-            numbers=np.concatenate([gathered.numbers[:-1], run.number + np.arange(count)]),
-            flags=np.concatenate([gathered.flags[:-1], np.full(count, run.flags)]),
-            scores=np.zeros(len(earlier) + count, gathered.scores.dtype),
+    def as_cut(self) -> ExportedCut:
+        """All that a replay needs to start from here, once the rounds that are closed by now have gone."""
+        engine, session = self.engine, self.session
+        waiting = session.record.closed(self.position, session.position + 1, self.position)
+        still_open = (number for number, _, _, status in session.record.headings(0, engine.opened) if status == OPEN)
+        memos = {round.number: round.memo for round in (*waiting, *map(session.record.at, still_open))}
+        return ExportedCut(
+            position=self.position,
+            rule=session.spec.rule,
+            tag=engine.design.tag,
+            totals=_text(engine.totals.tobytes()),
+            state=_text(engine.snapshot()),
+            sums={name: _text(np.array(values).tobytes()) for name, values in engine.sums().items()},
+            memos={str(number): _text(self.carried.get(number, memo) or b"") for number, memo in memos.items()},
         )
-        timeline = Timeline(*map(np.concatenate, zip(timeline_of(earlier), run.timeline, strict=True)))
-        first_unbooked = int(np.searchsorted(rounds.numbers, engine.booked))
-        books_reach_run = engine.booked + len(bookable) == run.number
-        unbooked = slice(first_unbooked, first_unbooked + len(bookable) + count * books_reach_run)
-        self.play(rounds, engine.schedule(timeline, self.position, stop, RECALL, unbooked), stop)
-        wanted = np.flatnonzero(needs_memo(opening, closing) | (closing >= stop)).tolist()
-        new = {place: engine.memo_of(rounds, len(earlier) + place, run.predictions) for place in wanted}
-        for place in np.flatnonzero(closing >= stop).tolist():
-            self.carried[run.number + place] = run.round(place), new[place]
-        return new
 
-    def _bookable(self, at_hand: dict[int, Round], stop: int) -> Iterator[Round]:
-        """The rounds that a task's books can have by the position `stop`, some of which may have closed long before."""
-        if self.engine.keeps_books and self.engine.booked in at_hand:
-            for number in range(self.engine.booked, self.session.opened):
-                if not _closes_before(round := at_hand.get(number) or self.session.record.at(number), stop):
+    @classmethod
+    def _restored(cls, session: Session, checkpoint: Checkpoint) -> "Replay":
+        position, totals, state = checkpoint
+        engine = Engine.restore(session.spec.setup.design, session.engine.seed, totals, state)
+        return cls(session, engine, position, bisect_left(session.changes, position, key=lambda each: each.position))
+
+    @classmethod
+    def _at_cut(cls, session: Session) -> "Replay":
+        """The state at the cut serves only the rule that made it. Another starts afresh there, with the same sums."""
+        cut, setup = cut_of(session), session.spec.setup
+        if (cut.rule, cut.tag) == (session.spec.rule, setup.design.tag):
+            replay = cls._restored(session, Checkpoint(cut.position, b64decode(cut.totals), b64decode(cut.state)))
+            replay.carried = {int(number): b64decode(memo) for number, memo in cut.memos.items()}
+        else:
+            replay = cls(session, engine := setup.start(session.engine.seed), cut.position, 0)
+            replay._make_changes(cut.position - 1)
+            for round in map(session.record.at, sorted(map(int, cut.memos))):
+                engine.play(each(RECALL, np.arange(1)), rounds := engine.gather([round]))
+                replay.carried[round.number] = engine.memo_of(rounds, 0, round.predictions)
+            engine.totals[:] = np.frombuffer(b64decode(cut.totals), TOTALS)
+            engine.take_sums({name: np.frombuffer(b64decode(values)).tolist() for name, values in cut.sums.items()})
+        replay.new_memos = dict(replay.carried)
+        return replay
+
+    def _note_memos(self, batch: Batch, rounds: Rounds, index: int) -> None:
+        """The batch has just been played as the rounds from `index` on."""
+        opening, closing, _ = batch.timeline
+        is_needed, is_carried = needs_memo(opening, closing), closing >= self.position
+        for place in np.flatnonzero(is_needed | is_carried).tolist():
+            number, memo = batch.numbers.item(place), self.engine.memo_of(rounds, index + place, batch.predictions)
+            if is_carried[place]:
+                self.carried[number] = memo
+            if is_needed[place] and memo != batch.memos.get(number):
+                self.new_memos[number] = memo
+
+    def _bookable(self, closed: dict[int, Round], stop: int) -> Iterator[Round]:
+        """The rounds opened so far that a task's books can have by `stop`. Some may have closed long before."""
+        if self.engine.keeps_books and self.engine.booked in closed:
+            for number in range(self.engine.booked, self.engine.opened):
+                round = closed.get(number) or self.session.record.at(number)
+                if round.closing is None or round.closing >= stop:
                     return
                 yield round
 
@@ -135,12 +164,6 @@ class Replay:
             change = changes[self._changes_made]
             self.roster = apply_change(self.session.spec.setup, self.engine, self.roster, change, changes)
             self._changes_made += 1
-
-    def finish(self) -> None:
-        """Leaves the session as the replay has made it."""
-        session = self.session
-        session.engine, session.roster, session.weights = self.engine, self.roster, self.engine.weights()
-        session.is_stale = False
 
 
 def rebuild(session: Session, position: int = 0) -> None:
@@ -155,16 +178,21 @@ def rebuild(session: Session, position: int = 0) -> None:
             raise error.cause from None
         return
     replay = Replay.before(session, 0 if session.is_stale else position)
-    replay.relearn_to(session.position + 1)
-    for checkpoint in replay.checkpoints:
-        session.record.keep_checkpoint(checkpoint)
+    while replay.position <= session.position:
+        replay.step(session.position + 1)
+        replay.save_checkpoints()
     replay.finish()
 
 
-def timeline_of(rounds: list[Round]) -> Timeline:
-    places = [(round.opening, NEVER if round.closing is None else round.closing, round.status) for round in rounds]
-    return Timeline(*np.array(places, np.int64).reshape(-1, 3).T)
+def cut_of(session: Session) -> ExportedCut:
+    """It is kept as the checkpoint of position 0, which has no other."""
+    return ExportedCut.model_validate_json(session.record.checkpoint(0).state)
 
 
-def _closes_before(round: Round, position: int) -> bool:
-    return round.closing is not None and round.closing < position
+def keep_cut(session: Session, cut: ExportedCut) -> None:
+    session.cut = cut.position
+    session.record.keep_checkpoint(Checkpoint(0, b"", cut.model_dump_json().encode()))
+
+
+def _text(data: bytes) -> str:
+    return b64encode(data).decode()

@@ -107,6 +107,12 @@ class Session:
             return self.roster
         return roster_after(self.spec.roster, (change for change in self.changes if change.position <= position))
 
+    def joinings(self) -> list[int]:
+        """The position at which each expert but the first ones joined, in the order of the roster."""
+        joins = [change for change in reversed(self.changes) if change.kind == "join"]
+        first = {name: change.position for change in joins for name in change.names}
+        return sorted(position for name, position in first.items() if name not in self.spec.roster.places)
+
     def rule_at(self, position: int, changes_made: int = 0) -> dict[str, Any]:
         """The rule in force at a position of the log, or once so many changes had been made, if that is later."""
         for change in self.changes[changes_made:]:

@@ -2,26 +2,32 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
 
-from hedgerow.errors import NotFoundError
+from hedgerow.errors import ConflictError, NotFoundError
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import TOTALS
-from hedgerow.learning.schedule import SETTLED
+from hedgerow.learning.schedule import NEVER, SETTLED
 from hedgerow.sessions import codec
 from hedgerow.sessions.attention.filing import Filing, Review
 from hedgerow.sessions.changes import roster_after
 from hedgerow.sessions.panels.pieces import StoredPieces
+from hedgerow.sessions.record import pruned_away
 from hedgerow.sessions.round import Checkpoint, Round
-from hedgerow.sessions.session import Session, Spec
+from hedgerow.sessions.session import Reply, Session, Spec
+from hedgerow.sessions.views import session_view
 from hedgerow.storage.marks import Marks
-from hedgerow.storage.store import Store
+from hedgerow.storage.store import Store, Values
 from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow, SessionProgress, SessionRow
+
+if TYPE_CHECKING:
+    from hedgerow.sessions.serving.lease import Lease
 
 _ROUND_COST = 1_000
 """Reading a round costs about as much as this many bytes more of it would."""
@@ -39,7 +45,11 @@ class StoredRecord:
         self.store, self.key, self.version = store, key, version
         self.known: dict[str, Round | None] = {}
         self.changed: dict[int, Round] = {}
-        self.checkpoints: list[Checkpoint] = []
+        self.checkpoints: dict[int, Checkpoint] = {}
+        self.memos: dict[int, bytes] = {}
+        self.cut = 0
+        self.lease: Lease | None = None
+        """Set for long work, which may then add any number of rounds."""
         self.saved_changes = 0
         self.is_held = False
         self.visible = SPAN
@@ -57,6 +67,16 @@ class StoredRecord:
     def pieces(self) -> StoredPieces:
         return StoredPieces(self.store, self.key, self.published_pieces, self.spend)
 
+    @cached_property
+    def uploads(self) -> dict[str, bytes]:
+        uploads = self.store.uploads(self.key)
+        self._saved_uploads = set(uploads)
+        return uploads
+
+    def new_uploads(self) -> dict[str, bytes]:
+        uploads = vars(self).get("uploads", {})
+        return {digest: answer for digest, answer in uploads.items() if digest not in self._saved_uploads}
+
     def spend(self, size: int) -> None:
         self.allowance -= _ROUND_COST + size
         if self.allowance < 0:
@@ -67,8 +87,17 @@ class StoredRecord:
             self.known[round_id] = next(self._rounds(self.store.rounds_by_id([(self.key, round_id)])), None)
         return self.known[round_id]
 
+    def find_all(self, ids: Sequence[str]) -> Iterator[Round]:
+        return self._rounds(self.store.rounds_by_id([(self.key, round_id) for round_id in ids]))
+
     def at(self, number: int) -> Round:
-        return self.changed.get(number) or next(self.numbered([number]))
+        if round := self.changed.get(number) or next(self.numbered([number]), None):
+            return round
+        raise pruned_away(number)
+
+    def first_kept(self) -> int:
+        numbers = self.store.round_numbers(self.key, 0, self.visible, None, False, 1, self.cut) if self.cut else [0]
+        return next(iter(numbers), SPAN)
 
     def numbered(self, numbers: Sequence[int]) -> Iterator[Round]:
         return self._rounds(self.store.rounds_at(self.key, numbers))
@@ -80,28 +109,65 @@ class StoredRecord:
     def opened(self, first: int, stop: int) -> Iterator[Round]:
         return self._rounds(self.store.rounds(self.key, first, stop))
 
+    def rows(self, first: int, stop: int, opened_before: int = NEVER) -> list[RoundRow]:
+        rows = list(self.store.rounds(self.key, first, min(stop, self.visible), opened_before))
+        if self.cut:
+            rows = [row for row in rows if row.closing is None or row.closing >= self.cut]
+        if self.allowance < math.inf:
+            self.spend(sum([_ROUND_COST // 4 + len(row.predictions) for row in rows]))
+        for number in self.changed.keys() & range(first, stop) if self.changed else ():
+            if (place := bisect_left(rows, (key := self.key * SPAN + number,))) < len(rows) and rows[place].key == key:
+                rows[place] = codec.round_row(self.key, self.changed[number])
+        return rows
+
     def closed(self, start: int, stop: int, opened_before: int) -> Iterator[Round]:
         return self._rounds(self.store.rounds_closed(self.key, start, stop, opened_before))
 
     def headings(self, first: int, stop: int) -> list[tuple[int, str, float, int]]:
         self.spend((stop - first) * _ROUND_COST // 10)
-        return self.store.headings(self.key, first, stop)
+        return self.store.headings(self.key, first, stop, self.cut)
 
     def latest_closings(self, before: int, count: int) -> Sequence[int]:
         if count * _ROUND_COST > self.allowance:
             raise LongReadError
-        return self.store.latest_closings(self.key, SETTLED, before, count)
+        return self.store.latest_closings(self.key, SETTLED, before, count, self.cut)
 
     def checkpoint(self, position: int) -> Checkpoint:
-        return Checkpoint(position, *self.store.checkpoint(self.key, position)[1:])
+        return self.checkpoints.get(position) or Checkpoint(position, *self.store.checkpoint(self.key, position)[1:])
 
     def keep_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self.checkpoints.append(checkpoint)
+        if self.lease and checkpoint.position > self.lease.published_position:
+            self.lease.stage([], [_checkpoint_row(self.key, checkpoint)], len(checkpoint.state))
+        else:
+            self.checkpoints[checkpoint.position] = checkpoint
+
+    def append(self, rows: Sequence[Values], size: int) -> None:
+        assert self.lease
+        self.lease.stage(rows, [], size)
+
+    def flush(self) -> None:
+        if self.lease:
+            self.lease.finish_staging()
+            self.store.end_snapshot()  # The next read must see them.
+
+    def keep_memos(self, memos: Mapping[int, bytes]) -> None:
+        self.memos |= memos
+        for round in filter(None, self.known.values()):
+            round.memo = memos.get(round.number, round.memo)
+
+    def prune(self, cut: int) -> None:
+        """The lease's end erases them."""
+        self.cut = cut
+
+    def successor(self) -> "StoredRecord":
+        assert self.lease
+        return self.lease.successor()
 
     def _rounds(self, rows: Iterable[RoundRow]) -> Iterator[Round]:
         for row in rows:
             self.spend(len(row.predictions))
-            if (number := row.key % SPAN) < self.visible:
+            if (number := row.key % SPAN) < self.visible and (row.closing is None or row.closing >= self.cut):
+                row = row._replace(memo=self.memos[number]) if number in self.memos else row
                 yield self.changed.get(number) or codec.read_round(row)
 
 
@@ -114,6 +180,20 @@ def load(store: Store, session_id: str) -> Session:
     for row in store.sessions([session_id]):
         return read_session(store, row)
     raise no_session(session_id)
+
+
+def first_answer(new: Session, digest: str, store: Store) -> Reply | None:
+    """None if the id is free. It is refused unless its session was made from the same file with the same settings."""
+    for row in store.sessions([new.id]):
+        first = store.uploads(row.key).get(digest)
+        if first and orjson.loads(row.request) == orjson.loads(new.request):
+            return Reply(orjson.loads(first))
+        raise ConflictError(
+            f"Session {new.id!r} already exists, and was made from another file or with other settings. Choose "
+            "another id with ?id=, or delete it first.",
+            stored=session_view(read_session(store, row)),
+        )
+    return None
 
 
 def no_session(session_id: str) -> NotFoundError:
@@ -134,7 +214,7 @@ def read_session(store: Store, row: SessionRow) -> Session:
         changes, row.position, row.opened, row.pending, row.corrections, is_stale, row.cut,
     )  # fmt: skip
     record.saved_changes, record.is_held = len(session.changes), row.holder is not None
-    record.stored_filing = row.filing
+    record.stored_filing, record.cut = row.filing, row.cut
     if record.is_held:
         record.visible = session.opened
     return session
@@ -186,13 +266,13 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
             else:
                 new.append(codec.round_row(record.key, round))
         if record.checkpoints:
-            checkpoints += codec.checkpoint_rows(record.key, record.checkpoints)
+            checkpoints += [_checkpoint_row(record.key, checkpoint) for checkpoint in record.checkpoints.values()]
         if len(session.changes) != record.saved_changes:
             store.change_session(record.key, changes=codec.write_changes(session.changes), spec=session.spec.text)
     store.advance_sessions(progress)
     store.add_rounds(new)
     store.advance_rounds(changed)
-    store.add_checkpoints(checkpoints)
+    store.put_checkpoints(checkpoints)
     marks.write(store)
 
 
@@ -226,3 +306,7 @@ def has_changed(session: Session) -> bool:
     record = record_of(session)
     has_new_pieces = "pieces" in vars(record) and record.pieces.count != record.published_pieces
     return bool(record.changed) or len(session.changes) != record.saved_changes or has_new_pieces
+
+
+def _checkpoint_row(key: int, checkpoint: Checkpoint) -> CheckpointRow:
+    return CheckpointRow(key * SPAN + checkpoint.position, checkpoint.totals, checkpoint.state)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, count
 from typing import Any
@@ -79,7 +79,9 @@ class Store:
         return map(SessionRow._make, self._select_each(_sessions, [(name,) for name in ids]))
 
     def session(self, key: int) -> SessionRow | None:
-        return next(map(SessionRow._make, self._select(select(sessions).where(sessions.c.key == key))), None)
+        return next(
+            map(SessionRow._make, self.connection.execute(select(sessions).where(sessions.c.key == key)).all()), None
+        )
 
     def session_summaries(self, after: str, search: str, limit: int) -> Iterator[Any]:
         """Without their state, which may be megabytes each."""
@@ -141,22 +143,22 @@ class Store:
         """The session, the id and the rough bytes of each of these rounds that exists."""
         return self._select_each(_round_sizes, wanted)
 
-    def rounds(self, session: int, first: int, stop: int) -> Iterator[RoundRow]:
+    def rounds(self, session: int, first: int, stop: int, opened_before: int = SPAN) -> Iterator[RoundRow]:
         """Those numbered from `first` up to `stop`, in order."""
-        query = select(rounds).where(_among(rounds, session, first, stop)).order_by(rounds.c.key)
-        return map(RoundRow._make, self._select(query))
+        given = session * SPAN + first, session * SPAN + stop, min(opened_before, SPAN)
+        return map(RoundRow._make, self._fetch(_rounds_between, (), given))
 
-    def headings(self, session: int, first: int, stop: int) -> list[tuple[int, str, float, int]]:
+    def headings(self, session: int, first: int, stop: int, cut: int = 0) -> list[tuple[int, str, float, int]]:
         """The number, the id, the time of opening and the status of the rounds from `first` up to `stop`."""
         query = select(rounds.c.key - session * SPAN, rounds.c.id, rounds.c.opened_at, rounds.c.status)
-        query = query.where(_among(rounds, session, first, stop)).order_by(rounds.c.key)
+        query = query.where(_among(rounds, session, first, stop), _is_kept(cut)).order_by(rounds.c.key)
         return list(self.connection.execute(query))
 
     def round_numbers(
-        self, session: int, first: int, stop: int, status: int | None, newest: bool, limit: int
+        self, session: int, first: int, stop: int, status: int | None, newest: bool, limit: int, cut: int = 0
     ) -> list[int]:
         order: ColumnElement[int] = rounds.c.key
-        wanted = [_among(rounds, session, first, stop)]
+        wanted = [_among(rounds, session, first, stop), _is_kept(cut)]
         if status == 0:
             # Open rounds have no closing, so its index finds them among any number of others. The key is hidden
             # in a sum, or its own index might be used instead.
@@ -172,11 +174,10 @@ class Store:
 
     def rounds_closed(self, session: int, start: int, stop: int, opened_before: int) -> Iterator[RoundRow]:
         """Those closed at the log positions from `start` up to `stop`."""
-        closed = rounds.c.session == session, rounds.c.closing >= start, rounds.c.closing < stop
-        return map(RoundRow._make, self._select(select(rounds).where(*closed, rounds.c.opening < opened_before)))
+        return map(RoundRow._make, self._fetch(_rounds_closed, (), (session, start, stop, opened_before)))
 
-    def latest_closings(self, session: int, status: int, before: int, limit: int) -> Sequence[int]:
-        closed = rounds.c.session == session, rounds.c.closing < before, rounds.c.status == status
+    def latest_closings(self, session: int, status: int, before: int, limit: int, cut: int = 0) -> Sequence[int]:
+        closed = rounds.c.session == session, rounds.c.closing.between(cut, before - 1), rounds.c.status == status
         query = select(rounds.c.closing).where(*closed).order_by(rounds.c.closing.desc()).limit(limit)
         return self.connection.scalars(query).all()
 
@@ -184,10 +185,13 @@ class Store:
         self._insert(rounds, rows)
 
     def remove_round(self, session: int, number: int) -> None:
-        self.connection.execute(rounds.delete().where(rounds.c.key == session * SPAN + number))
+        self._run(_remove, (rounds,), [(session * SPAN + number,)])
 
     def advance_rounds(self, rows: Sequence[RoundProgress]) -> None:
         self._run(_advance, (rounds, RoundProgress._fields[:-1]), rows)
+
+    def replace_memos(self, session: int, memos: Mapping[int, bytes]) -> None:
+        self._run(_advance, (rounds, ("memo",)), [(memo, session * SPAN + number) for number, memo in memos.items()])
 
     def advance_unlocked(self, progress: SessionProgress, round: RoundRow | RoundProgress) -> bool:
         """Saves one new or changed round with its session, in one round trip to PostgreSQL that also commits.
@@ -212,7 +216,8 @@ class Store:
     def checkpoint(self, session: int, position: int) -> CheckpointRow:
         return CheckpointRow(*next(self._select_each(_checkpoints, [(session * SPAN + position,)])))
 
-    def add_checkpoints(self, rows: Sequence[CheckpointRow]) -> None:
+    def put_checkpoints(self, rows: Sequence[CheckpointRow]) -> None:
+        self._run(_remove, (checkpoints,), [(row.key,) for row in rows])
         self._insert(checkpoints, rows)
 
     def add_pieces(self, rows: Sequence[Values]) -> None:
@@ -247,9 +252,6 @@ class Store:
         self.has_erased |= count > 0
         return count
 
-    def _select(self, query: Select[Any]) -> Iterator[Values]:
-        return iter(self.connection.execute(query).all())
-
     # The statements of a live round are compiled once and, on SQLite, go straight to the driver. Building their
     # parameters and results the usual way would cost several times as much as running them.
 
@@ -282,12 +284,20 @@ class Store:
             # Padded to a power of two, so that few statements are ever compiled.
             size = 1 << (len(some) - 1).bit_length()
             parameters = [value for item in some for value in item] + [None] * (len(some[0]) * (size - len(some)))
-            run = self._driver.execute if self._driver else self.connection.exec_driver_sql
-            yield from run(_compiled(self.connection.dialect, build, size), tuple(parameters)).fetchall()
+            yield from self._fetch(build, (size,), tuple(parameters))
+
+    def _fetch(self, build: Callable[..., ClauseElement], shape: tuple[Any, ...], given: Values) -> Sequence[Values]:
+        run: Any = self._driver.execute if self._driver else self.connection.exec_driver_sql
+        return run(_compiled(self.connection.dialect, build, *shape), given).fetchall()  # type: ignore[no-any-return]
 
 
 def _among(table: Table, session: int, first: int, stop: int) -> ColumnElement[bool]:
     return table.c.key.between(session * SPAN + first, session * SPAN + stop - 1)
+
+
+def _is_kept(cut: int) -> ColumnElement[bool]:
+    """Pruned rounds are hidden at once, and erased in the commits that follow."""
+    return func.coalesce(rounds.c.closing, cut) >= cut
 
 
 @cache
@@ -310,6 +320,10 @@ def _insert(table: Table, size: int) -> ClauseElement:
 def _advance(table: Table, fields: Sequence[str]) -> ClauseElement:
     change = table.update().ordered_values(*((field, bindparam(field)) for field in fields))
     return change.where(table.c.key == bindparam("wanted"))
+
+
+def _remove(table: Table) -> ClauseElement:
+    return table.delete().where(table.c.key == bindparam("wanted"))
 
 
 @cache
@@ -351,6 +365,20 @@ def _checkpoints(size: int) -> ClauseElement:
 
 def _rounds_at(size: int) -> ClauseElement:
     return select(rounds).where(rounds.c.key.in_(_slots("key", rounds.c.key, size)))
+
+
+def _rounds_between() -> ClauseElement:
+    key, opening = rounds.c.key, rounds.c.opening
+    return (
+        select(rounds)
+        .where(key >= bindparam("first"), key < bindparam("stop"), opening < bindparam("before"))
+        .order_by(key)
+    )
+
+
+def _rounds_closed() -> ClauseElement:
+    closed = rounds.c.closing >= bindparam("start"), rounds.c.closing < bindparam("stop")
+    return select(rounds).where(rounds.c.session == bindparam("of"), *closed, rounds.c.opening < bindparam("before"))
 
 
 def _round_sizes(size: int) -> ClauseElement:

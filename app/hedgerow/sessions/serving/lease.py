@@ -9,7 +9,8 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -26,8 +27,10 @@ TERM = 6.0
 STAGE_BYTES = 4 * 2**20
 """Written or erased in one commit, which other sessions' rounds wait for."""
 _PIECES_AT_ONCE = 512
+_ROW_BYTES = 200
 _ROOM_A_ROW = 2**15
 """Erasing a row may write a few pages to the log, so few are erased at once on a full disk."""
+_GONE: dict[str, Any] = {"id": None, "opened": 0, "position": 0, "pieces": 0, "review_at": None}
 T = TypeVar("T")
 
 
@@ -37,6 +40,14 @@ class Lease:
         self._writer, self._loop = writer, asyncio.get_running_loop()
         self.session_id, self.key, self.token = session_id, key, secrets.randbits(62)
         self._is_ours = self._has_staged = False
+        self.published_position = self._published_cut = 0
+        self._session: Session | None = None
+        self._successor: Lease | None = None
+        self._inner_leases = AsyncExitStack()
+        self._rows: list[Values] = []
+        self._checkpoints: list[CheckpointRow] = []
+        self._size = 0
+        self._commit: Future[None] | None = None
 
     async def take(self) -> bool:
         """False while another holds the session."""
@@ -46,7 +57,7 @@ class Lease:
 
     async def take_new(self, session: Session) -> None:
         """Stores a session that has no id until it is published."""
-        await self._chore(lambda store: stored.insert(store, session, id=None, **self._terms()))
+        await self._chore(lambda store: stored.insert(store, session, id=None, opened=0, position=0, **self._terms()))
         self.key, self._is_ours, self._has_staged = stored.record_of(session).key, True, True
 
     @asynccontextmanager
@@ -54,10 +65,13 @@ class Lease:
         renewing = asyncio.create_task(self._keep_renewing())
         try:
             await self._sweep()
-            yield
+            async with self._inner_leases:
+                yield
         finally:
             self._frees_space = True  # Work that has filled the disk must still be able to clear up.
             try:
+                if self._commit:  # Work that failed may have left one under way.
+                    await asyncio.wait([asyncio.wrap_future(self._commit)])
                 if self._is_ours:
                     await self._sweep()
                     await self._mine(self._release)
@@ -71,25 +85,61 @@ class Lease:
         def free(store: Store) -> None:
             if is_wanted(store):
                 marks.remove(store, self.session_id or "")
-                store.change_session(self.key, id=None, opened=0, position=0, pieces=0, review_at=None)
+                store.change_session(self.key, **_GONE)
 
         await self._mine(free)
 
     # These are for the thread that does the work.
 
-    def stage(self, rounds: Sequence[Values], checkpoints: list[CheckpointRow]) -> None:
-        self.start_staging(rounds, checkpoints).result()
+    def stage(self, rounds: Sequence[Values], checkpoints: list[CheckpointRow], array_bytes: int) -> None:
+        """Stores them past the session's published end, a commit at a time, while the work goes on."""
+        size = array_bytes + _ROW_BYTES * len(rounds)
+        self._checkpoints += checkpoints
+        step = STAGE_BYTES * len(rounds) // size + 1
+        for start in range(0, len(rounds) or 1, step):
+            self._rows += (some := rounds[start : start + step])
+            self._size += size * len(some) // len(rounds) if rounds else size
+            if self._size >= STAGE_BYTES:
+                self._start_commit()
 
-    def start_staging(self, rounds: Sequence[Values], checkpoints: list[CheckpointRow]) -> Future[None]:
+    def finish_staging(self) -> None:
+        if self._size:
+            self._start_commit()
+        if self._commit:
+            self._commit.result()
+
+    def successor(self) -> stored.StoredRecord:
+        """A record under a new key. If the session is published with it, the old one is erased."""
+        assert self._session
+        old = stored.record_of(self._session)
+        blank = replace(self._session, record=(record := stored.StoredRecord(old.store)))
+
+        async def take() -> Lease:
+            await (lease := Lease(self._writer)).take_new(blank)
+            await self._inner_leases.enter_async_context(lease.kept())
+            return lease
+
+        record.lease = self._successor = self._wait(take())
+        record.stored_filing, record.saved_changes, record.cut = old.stored_filing, -1, old.cut
+        return record
+
+    def _start_commit(self) -> None:
+        rounds, checkpoints = self._rows, self._checkpoints
+
         def add(store: Store) -> None:
             store.add_rounds(rounds)
-            store.add_checkpoints(checkpoints)
+            store.put_checkpoints(checkpoints)
 
-        self._has_staged = True
-        return asyncio.run_coroutine_threadsafe(self._mine(add, GROUP_WEIGHT), self._loop)
+        if self._commit:
+            self._commit.result()
+        self._rows, self._checkpoints, self._size, self._has_staged = [], [], 0, True
+        self._commit = asyncio.run_coroutine_threadsafe(self._mine(add, GROUP_WEIGHT), self._loop)
 
     def attach(self, session: Session) -> None:
-        """Lets a panel stage its pieces as they come."""
+        """Lets the session's record stage what it is given."""
+        self._session, stored.record_of(session).lease = session, self
+        if self.session_id:
+            self.published_position, self._published_cut = session.position, session.cut
 
         def stage(some: list[Piece]) -> Future[None]:
             self._has_staged = True
@@ -101,27 +151,35 @@ class Lease:
 
     def publish(self, session: Session, uploads: dict[str, bytes] | None = None, release: bool = True) -> None:
         record = stored.record_of(session)
+        lease = record.lease or self
+        lease.finish_staging()
+        has_leftovers = lease is not self or session.cut != self._published_cut
         last_pieces = record.pieces.unwritten() if session.is_panel else []
         replacing = record.pieces.replacing if session.is_panel else []
 
         def finish(store: Store) -> None:
             if self.session_id is None and any(store.lock_sessions([session.id])):
                 raise UnavailableError(f"Session {session.id!r} was created during the import. Retry.")
-            if record.checkpoints:
-                store.erase(tables.checkpoints, self.key, record.checkpoints[0].position)
+            if lease is not self:
+                lease._renew(store)
+                store.change_session(self.key, **_GONE)
+                store.change_session(lease.key, review_at=0)
+            store.replace_memos(lease.key, record.memos)
             record.filing = None  # An attempt that was rolled back may have moved it on.
             stored.save(store, [session])
             if session.is_panel:
                 pieces.add(store, self.key, last_pieces)
                 pieces.drop_replaced(store, self.key, replacing[:_PIECES_AT_ONCE])
                 store.change_session(self.key, pieces=record.pieces.count)
-            store.add_uploads(self.key, uploads or {})
-            store.change_session(self.key, id=session.id, state_tag=session.engine.design.tag)
+            store.add_uploads(lease.key, record.new_uploads() | (uploads or {}))
+            store.change_session(lease.key, id=session.id, state_tag=session.engine.design.tag, cut=session.cut)
             if release:
-                self._release(store)
+                lease._release(store)
 
+        self._has_staged |= has_leftovers
+        release &= not has_leftovers or lease is not self  # Pruned rows are erased first, as the lease ends.
         self._wait(self._mine(finish))
-        self._is_ours = not release
+        lease._is_ours = not release
         with suppress(UnavailableError):  # No one reads a piece that is replaced, so one that is left does no harm.
             for start in range(_PIECES_AT_ONCE, len(replacing), _PIECES_AT_ONCE):
                 drop = partial(
@@ -178,10 +236,13 @@ class Lease:
     def _terms(self) -> dict[str, Any]:
         return {"holder": self.token, "held_until": time.time() + TERM}
 
+    def _renew(self, store: Store) -> None:
+        if not store.change_session(self.key, tables.sessions.c.holder == self.token, **self._terms()):
+            raise UnavailableError("The session was taken over while this was at work. Retry.")
+
     async def _mine(self, work: Callable[[Store], T], weight: int = 1) -> T:
         def checked(store: Store) -> T:
-            if not store.change_session(self.key, tables.sessions.c.holder == self.token, **self._terms()):
-                raise UnavailableError("The session was taken over while this was at work. Retry.")
+            self._renew(store)
             return work(store)
 
         return await self._chore(checked, weight)

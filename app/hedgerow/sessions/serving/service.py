@@ -76,7 +76,7 @@ class Service:
         return reply
 
     async def apply_long(self, command: Command) -> Any:
-        return await self.rework(command.session, partial(_apply_and_publish, command))
+        return await self.rework(command.session, partial(_publishing, command.apply), command.frees_space)
 
     async def apply_some(self, commands: Sequence[Command | Create]) -> list[Any]:
         """Applies the first commands in order, as many as make one job, and gives their results or errors."""
@@ -138,9 +138,9 @@ class Service:
             await self._refresh(session_id)
         return found[0]
 
-    async def rework(self, session_id: str, work: Callable[[Session, Lease], T]) -> T:
+    async def rework(self, session_id: str, work: Callable[[Session, Lease], T], frees_space: bool = False) -> T:
         """Does long work on a session, which no one else changes meanwhile."""
-        async with self._held(session_id) as lease:
+        async with self._held(session_id, frees_space) as lease:
             return await self._long_work.run(partial(self._work_on, lease, work))
 
     def _work_on(self, lease: Lease, work: Callable[[Session, Lease], T]) -> T:
@@ -171,20 +171,38 @@ class Service:
         outcomes: Path | None = None,
         prices: Path | None = None,
     ) -> Reply:
-        from hedgerow.sessions.uploads.upload import upload_for  # DuckDB is loaded only by a server that reads tables.
+        from hedgerow.sessions.uploads.upload import learn_and_publish, upload_for  # Only now is DuckDB loaded.
 
         setup = await self.view_log(session_id, lambda session: session.spec.setup)
         upload = await asyncio.to_thread(upload_for, setup, path, options, outcomes, prices)
-        return await self.rework(session_id, upload.learn)
+        return await self.rework(session_id, partial(learn_and_publish, upload))
 
     async def restore(self, path: Path, session_id: str | None) -> Reply:
-        job = await self.read_long(lambda store: Import(path, session_id, store))
-        if first := await self.read(job.repeated):
+        job = await self.read_long(lambda store: Import(path, session_id, stored.StoredRecord(store)))
+        return await self.build(job.session, partial(_publishing, job.restore), job.digest)
+
+    async def build(self, session: Session, work: Callable[[Session, Lease], Reply], digest: str) -> Reply:
+        """Fills a new session from a file. It appears whole or not at all. The same again gets the first answer."""
+
+        def fill() -> Reply:
+            with self.database.reading() as store:
+                store.end_snapshot()
+                stored.record_of(session).store = store
+                lease.attach(session)
+                return Reply(work(session, lease).answer, created=True)
+
+        repeated = partial(self.read, partial(stored.first_answer, session, digest))
+        if first := await repeated():
             return first
-        lease = Lease(self.writer)
-        await lease.take_new(job.session)
-        async with lease.kept():
-            return await self._long_work.run(partial(job.restore, self.database, lease))
+        await (lease := Lease(self.writer)).take_new(session)
+        try:
+            async with lease.kept():
+                return await self._long_work.run(fill)
+        except UnavailableError:
+            # A retry may have started while the first call was still at work, and then only one of them gets the id.
+            if first := await repeated():
+                return first
+            raise
 
     async def delete(self, session_id: str, request_id: str | None) -> None:
         """A request with an id acts once, so that its retry spares a session that was created again."""
@@ -276,8 +294,8 @@ def _patience(session_id: str) -> Callable[[], Awaitable[None]]:
     return pause
 
 
-def _apply_and_publish(command: Command, session: Session, lease: Lease) -> Any:
-    result = command.apply(session)
-    if stored.has_changed(session):
+def _publishing(work: Callable[[Session], T], session: Session, lease: Lease) -> T:
+    result = work(session)
+    if stored.has_changed(session) or stored.record_of(session).new_uploads():
         lease.publish(session)
     return result

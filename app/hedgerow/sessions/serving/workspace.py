@@ -132,7 +132,7 @@ class Workspace:
         record = record_of(session)
         for round in record.changed.values():
             round.is_stored = True
-        record.changed, record.checkpoints, record.saved_changes = {}, [], len(session.changes)
+        record.changed, record.checkpoints, record.saved_changes = {}, {}, len(session.changes)
         rounds = [round for round in record.known.values() if round and round.status == OPEN][-_KEPT_ROUNDS:]
         record.known = {round.id: round for round in rounds}
         self._evict(session.id)

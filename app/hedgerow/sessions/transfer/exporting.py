@@ -1,23 +1,23 @@
 """A whole session as one JSON document, with a round or a run to a line so that neither side holds it all."""
 
+from base64 import b64encode
 from collections.abc import Iterator
 from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 
-from hedgerow import limits
 from hedgerow.contract.export import FORMAT, VERSION
 from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED
+from hedgerow.learning.schedule import SETTLED
 from hedgerow.sessions import codec, views
+from hedgerow.sessions.batch import Batch, likeness, pages
+from hedgerow.sessions.replay import cut_of
 from hedgerow.sessions.round import STATUSES, Patch, Replaced, Round
 from hedgerow.sessions.session import Session
-from hedgerow.sessions.stored import record_of
-from hedgerow.sessions.transfer import runs
-from hedgerow.storage.tables import RoundRow
+from hedgerow.storage.tables import SPAN, RoundRow
 from hedgerow.tasks.base import EVERYONE
 
 RUNS_FROM = 10_000
@@ -31,7 +31,6 @@ def write_export(session: Session, path: Path) -> None:
 
 
 def _lines(session: Session) -> Iterator[bytes]:
-    record = record_of(session)
     header = {
         "id": session.id,
         "spec": {**orjson.loads(session.spec.text), "seed": session.engine.seed},
@@ -43,9 +42,11 @@ def _lines(session: Session) -> Iterator[bytes]:
         "rounds": session.opened,
         "position": session.position,
         "corrections": session.corrections,
-        "uploads": {digest: orjson.loads(answer) for digest, answer in record.store.uploads(record.key).items()},
+        "uploads": {digest: orjson.loads(answer) for digest, answer in session.record.uploads.items()},
     }
     entries = _entries(session)
+    if session.cut and not session.is_panel:
+        header["cut"] = cut_of(session).model_dump()
     if session.is_panel:
         from hedgerow.sessions.panels import transfer
 
@@ -58,32 +59,41 @@ def _lines(session: Session) -> Iterator[bytes]:
 
 
 def _entries(session: Session) -> Iterator[dict[str, Any]]:
-    previous = None
-    for page in _row_pages(session):
-        for likeness, group in groupby(page, runs.likeness):
-            rows = list(group)
-            alone = len(rows)
-            if likeness and session.opened > RUNS_FROM and len(rows) > SHORTEST_RUN:
-                alone = int(likeness != previous)  # A run needs a round like its own before it.
-            yield from (_exported(session, codec.read_round(row)) for row in rows[:alone])
+    previous, following = None, 0
+    for page in pages(session.record, session.opened):
+        # The rounds of a run are alike, and their numbers follow each other.
+        for (alike, _), group in groupby(enumerate(page), lambda pair: (_run_of(pair[1]), pair[1].key - pair[0])):
+            rows = [row for _, row in group]
+            alone, follows = len(rows), rows[0].key % SPAN == following
+            if alike and session.opened > RUNS_FROM and len(rows) > SHORTEST_RUN:
+                alone = int(alike != previous or not follows)  # A run needs a round like its own before it.
+            for round in map(codec.read_round, rows[:alone]):
+                yield _exported(session, round) | ({} if round.number == following else {"number": round.number})
+                following = round.number + 1
             if rows[alone:]:
-                yield {"run": runs.write_run(rows[alone:])}
-            previous = likeness
+                yield {"run": _exported_run(Batch.of(rows[alone:]))}
+            previous, following = alike, rows[-1].key % SPAN + 1
 
 
-def pages(session: Session) -> Iterator[list[Round]]:
-    """All of a session's rounds in order, a few megabytes at a time."""
-    return (list(map(codec.read_round, page)) for page in _row_pages(session))
+def _run_of(row: RoundRow) -> Any:
+    """None for a round that cannot be in one."""
+    return likeness(row) if row.status == SETTLED and not row.details else None
 
 
-def _row_pages(session: Session) -> Iterator[list[RoundRow]]:
-    record, first, count = record_of(session), 0, 1
-    while first < session.opened:
-        page = list(record.store.rounds(record.key, first, min(first + count, session.opened)))
-        yield page
-        first += count
-        largest = 3 * max(map(len, map(attrgetter("predictions"), page)))  # Actions and weights are no larger.
-        count = max(min(2 * count, limits.PAGE_BYTES // largest, 8_192), 1)
+def _exported_run(run: Batch) -> dict[str, Any]:
+    columns = {
+        "rows": np.diff(run.starts),
+        "opening": run.timeline.opening,
+        "closing": run.timeline.closing,
+        "opened_at": run.opened_at,
+        "closed_at": run.closed_at,
+        "predictions": run.predictions,
+        **run.served._asdict(),
+        "outcomes": run.learned_outcomes,
+        "result": run.results,
+    }
+    packed = {name: b64encode(values.tobytes()).decode() for name, values in columns.items() if values is not None}
+    return {"ids": run.ids, **packed}
 
 
 def _exported(session: Session, round: Round) -> dict[str, Any]:

@@ -6,8 +6,10 @@ engine is then rebuilt from them.
 
 import hashlib
 import math
+import struct
 from array import array
-from bisect import bisect_right
+from base64 import b64decode
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -21,7 +23,9 @@ from pydantic import ValidationError
 from hedgerow import limits
 from hedgerow.contract.export import (
     FORMAT,
+    LAST_MOMENT,
     VERSION,
+    ExportedCut,
     ExportedForecasts,
     ExportedOpening,
     ExportedOutcomes,
@@ -35,21 +39,18 @@ from hedgerow.contract.requests import Settlement
 from hedgerow.errors import ConflictError, InvalidError, Model, explain
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Array
-from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED, Result, Served
-from hedgerow.learning.schedule import OPEN, SETTLED, VOID
-from hedgerow.sessions import codec, stored, views
+from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED, Result, Served, pad
+from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
+from hedgerow.sessions import codec, views
+from hedgerow.sessions.batch import Batch
 from hedgerow.sessions.changes import OF_EXPERTS, Change, roster_after
-from hedgerow.sessions.replay import Replay
+from hedgerow.sessions.record import Record
+from hedgerow.sessions.replay import Replay, keep_cut, rebuild
 from hedgerow.sessions.round import STATUSES, Patch, Replaced, Revision, Round
-from hedgerow.sessions.serving.lease import Lease
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settling import read_outcomes
 from hedgerow.sessions.transfer.formats import version_1
 from hedgerow.sessions.transfer.imported_changes import check_steering, note_edited_rule
-from hedgerow.sessions.transfer.runs import Run
-from hedgerow.sessions.transfer.staging import Staging
-from hedgerow.storage.database import Database
-from hedgerow.storage.store import Store
 from hedgerow.tasks.base import BLOCK, EVERYONE, Task
 from hedgerow.tasks.roster import Roster
 
@@ -57,7 +58,7 @@ _LONGEST_LINE = 256 * 2**20
 
 
 class Import:
-    def __init__(self, path: Path, session_id: str | None, store: Store) -> None:
+    def __init__(self, path: Path, session_id: str | None, record: Record) -> None:
         with path.open("rb") as file:
             self.digest = hashlib.file_digest(file, "sha256").hexdigest()
         self._entries = _entries(path)
@@ -65,40 +66,28 @@ class Import:
         self.header = header = _parse(
             ExportedSession, _upgraded(version_1.upgrade_session, given) if self._is_old else given, "session"
         )
-        self.session = session = Session.create(session_id or header.id, header.spec, stored.StoredRecord(store))
+        self.session = session = Session.create(session_id or header.id, header.spec, record)
         session.request, session.created_at = orjson.dumps(header.request), header.created_at
         session.changes = [Change(**change.model_dump()) for change in header.changes]
-        self._joined = _check_changes(session, header.position)
+        _check_changes(session, header.position)
         session.roster = roster_after(session.roster, session.changes)
         session.spec.setup.check_room(len(session.roster.names), session.task.width)
         self._listed = [change.position for change in session.changes if change.kind == "assets" for _ in change.names]
         with _located("session.changes"):
             check_steering(session)
             note_edited_rule(session, header)
+        self._joined = session.joinings()
+        self._open_at_cut, self._first_after_cut = set[int](), 0
         self._roster = lru_cache(1)(lambda experts: Roster(session.roster.names[:experts]))
 
-    def repeated(self, store: Store) -> Reply | None:
-        """The first answer, if this file has been imported under this id."""
-        for row in store.sessions([self.session.id]):
-            if first := store.uploads(row.key).get(self.digest):
-                return Reply(orjson.loads(first))
-            raise ConflictError(
-                f"Session {self.session.id!r} already exists. Delete it first, or import under another id with ?id=.",
-                stored=views.session_view(stored.read_session(store, row)),
-            )
-        return None
-
-    def restore(self, database: Database, lease: Lease) -> Reply:
-        session, header = self.session, self.header
+    def restore(self, session: Session) -> Reply:
+        header = self.header
         session.position, session.corrections = header.position, header.corrections
         session.updated_at = header.updated_at
-        with database.reading() as store:
-            store.end_snapshot()
-            stored.record_of(session).store = store
-            try:
-                self._learn_panel(lease) if session.is_panel else self._learn(lease, store)
-            except RangeError:
-                raise _damaged("a loss lies outside the session's loss_range") from None
+        try:
+            self._learn_panel() if session.is_panel else self._learn()
+        except RangeError:
+            raise _damaged("a loss lies outside the session's loss_range") from None
         sums = [
             *np.nan_to_num(session.weights, nan=0, posinf=np.inf),
             *np.ravel([*session.engine.tallies]),
@@ -106,34 +95,36 @@ class Import:
         ]
         _require(bool(np.isfinite(sums).all()), "its rounds give numbers that are not finite")
         answer = views.session_view(session)
-        uploads = {**header.uploads, self.digest: answer}
-        lease.publish(session, {digest: orjson.dumps(first) for digest, first in uploads.items()})
-        return Reply(answer, created=True)
+        for digest, first in {**header.uploads, self.digest: answer}.items():
+            session.record.uploads[digest] = orjson.dumps(first)
+        return Reply(answer)
 
-    def _learn(self, lease: Lease, store: Store) -> None:
-        """Single rounds are stored first and replayed from the database. A run is replayed from memory."""
-        session, replay = self.session, Replay.before(self.session, 0)
-        staging = Staging(lease, store, replay)
+    def _learn(self) -> None:
+        session, record, cut = self.session, self.session.record, self.header.cut
         for part in self._parts():
-            if isinstance(part, Run):
-                if replay.engine.opened < session.opened:
-                    staging.finish()
-                    replay.relearn_to(int(part.timeline.opening[0]))
-                if replay.engine.keeps_books:  # The books may need rounds that closed long ago.
-                    staging.finish()
-                rows = part.rows(lease.key, replay.play_run(part))
-                staging.add(rows, part.predictions.nbytes + part.served.nbytes)
-                session.opened += len(rows)
-            else:
-                staging.add([codec.round_row(lease.key, part)], part.nbytes)
-                session.opened += 1
-                session.pending += part.status == OPEN
-        staging.finish()
-        replay.relearn_to(session.position + 1)
-        staging.finish()
-        replay.finish()
+            rows = part.rows(record.key) if isinstance(part, Batch) else [codec.round_row(record.key, part)]
+            record.append(rows, part.nbytes)
+        record.flush()
+        if cut:
+            keep_cut(session, cut)
+        try:
+            if cut:
+                self._check_cut(cut)
+            rebuild(session)
+        except (ValueError, struct.error, ConflictError):
+            if not cut:
+                raise
+            raise _damaged("the state at its cut does not fit the session") from None
 
-    def _learn_panel(self, lease: Lease) -> None:
+    def _check_cut(self, cut: ExportedCut) -> None:
+        session = self.session
+        engine = Replay.before(session, 0).engine
+        experts, width = self._experts_at(cut.position - 1), session.spec.setup.task.width
+        sizes = engine.design.sizes(experts, width + bisect_right(self._listed, cut.position - 1))
+        fits = engine.sizes == sizes and engine.opened == self._first_after_cut and 0 <= engine.booked <= engine.opened
+        _require(fits and self._open_at_cut == set(map(int, cut.memos)), "the state at its cut does not fit its rounds")
+
+    def _learn_panel(self) -> None:
         from hedgerow.sessions.panels import transfer
 
         session, header = self.session, self.header
@@ -143,19 +134,18 @@ class Import:
             else _parse(ExportedForecasts, entry, f"rounds.{place}")
             for place, entry in enumerate(self._entries)
         )
-        lease.attach(session)
         try:
             transfer.restore(session, header, entries)
         except transfer.DamageError as error:
             raise _damaged(str(error)) from None
 
-    def _parts(self) -> Iterator[Round | Run]:
-        """Each is checked, against those before it too. The session must count each before it asks for the next."""
-        session, ids, positions = self.session, set[str](), array("q")
-        latest, previous = -1, None
+    def _parts(self) -> Iterator[Round | Batch]:
+        """Each is checked, against those before it too, and counted in the session."""
+        session, header, ids, positions = self.session, self.header, set[str](), array("q")
+        cut, latest, previous, count = header.cut.position if header.cut else 0, -1, None, 0
         for place, entry in enumerate(self._entries):
             where = f"rounds.{place}"
-            part: Round | Run
+            part: Round | Batch
             if type(entry) is dict and entry.keys() == {"run"}:
                 exported = _parse(ExportedRun, entry["run"], f"{where}.run")
                 with _located(where):
@@ -163,31 +153,41 @@ class Import:
                 new_ids, opening, closing = part.ids, part.timeline.opening.tolist(), part.timeline.closing.tolist()
             else:
                 single = _parse(ExportedRound, _upgraded(self._upgrade_round, entry) if self._is_old else entry, where)
+                if single.number is not None:  # Only the rounds that were open at the cut have gaps between them.
+                    _require(latest < cut and session.opened <= single.number and cut, "its rounds are out of order")
+                    session.opened = single.number
                 with _located(where):
                     part = previous = self._round(single)
+                    _require(part.closing is None or part.closing >= cut, "its closing is out of order")
                 new_ids, opening, closing = [part.id], [part.opening], [part.closing or 0] * bool(part.revisions)
+                session.pending += part.status == OPEN
             ids.update(new_ids)
-            count = session.opened + len(new_ids)
-            if len(ids) < count or not latest < opening[0] <= opening[-1] < min(2 * count, self.header.position):
+            before_cut = bisect_left(opening, cut)
+            self._open_at_cut.update(range(session.opened, session.opened + before_cut))
+            count, session.opened = count + len(new_ids), session.opened + len(new_ids)
+            if len(ids) < count or not latest < opening[0] <= opening[-1] < min(2 * session.opened, header.position):
                 raise InvalidError(f"{where}: {_damaged('its id repeats, or it is out of order').detail}")
-            positions.extend(opening + closing)
+            positions.extend(opening[before_cut:] + closing)
             latest = opening[-1]
             yield part
-        whole = session.opened == self.header.rounds and len(positions) == self.header.position
-        _require(whole and np.array_equal(np.sort(positions), np.arange(len(positions))), "rounds are missing")
+        self._first_after_cut = header.rounds - count + len(self._open_at_cut)
+        is_whole = session.opened == header.rounds or (latest < cut and session.opened < header.rounds and cut)
+        is_whole = is_whole and len(positions) == header.position - cut
+        _require(is_whole and np.array_equal(np.sort(positions), np.arange(cut, header.position)), "rounds are missing")
+        session.opened = header.rounds
 
-    def _run(self, exported: ExportedRun, like: Round | None) -> Run:
+    def _run(self, exported: ExportedRun, like: Round | None) -> Batch:
         if like is None:
             raise _damaged("a run comes before any round")
         try:
-            run = Run.read(exported, like, self.session.opened)
+            run = _read_run(exported, like, self.session.opened)
         except ValueError:
             raise _damaged("a run's columns have the wrong length") from None
         opening, closing, _ = run.timeline
         is_ordered = (opening[:-1] < opening[1:]).all() and (opening < closing).all()
         _require(is_ordered and closing.max() <= self.header.position, "its closing is out of order")
         _require(self._experts_at(opening[-1]) == like.predictions.shape[2], "experts join within a run")
-        _require(run.has_possible_values(self.session.task), "a run holds numbers that are not possible")
+        _require(_has_possible_values(run, self.session.task), "a run holds numbers that are not possible")
         return run
 
     def _experts_at(self, position: int) -> int:
@@ -271,23 +271,67 @@ def _entries(path: Path) -> Iterator[Any]:
             yield _loads(line)
 
 
-def _check_changes(session: Session, end: int) -> list[int]:
-    """Gives the positions at which new experts joined."""
-    known, active, joined, position = set(session.roster.names), set(session.roster.names), [], 0
+def _read_run(exported: ExportedRun, like: Round, number: int) -> Batch:
+    """Raises ValueError where the columns do not fit each other, or do not fit the round `like`."""
+    count = len(exported.ids)
+
+    def column(name: str, *shape: int, kind: str = "<f8") -> Any:
+        return np.frombuffer(bytearray(b64decode(getattr(exported, name))), kind).reshape(shape)
+
+    rows, opening, closing = (column(name, count, kind="<i8") for name in ("rows", "opening", "closing"))
+    if not like.revisions or not 1 <= rows.min() <= rows.max() <= (limits.BLOCK_ROWS if like.form & BLOCK else 1):
+        raise ValueError
+    starts = np.concatenate([[0], rows.cumsum()])
+    return Batch(
+        number + np.arange(count),
+        exported.ids,
+        like.flags,
+        like.form | like.revisions[-1].form,
+        starts,
+        Timeline(opening, closing, np.full(count, SETTLED)),
+        column("opened_at", count),
+        column("closed_at", count),
+        column("predictions", starts[-1], *like.predictions.shape[1:]),
+        Served(*(column(name, starts[-1], *values.shape[1:]) for name, values in like.served._asdict().items())),
+        pad(column("outcomes", starts[-1], -1), like.revisions[-1].outcomes.shape[1]),
+        column("result", count, -1) if exported.result else None,
+    )
+
+
+def _has_possible_values(run: Batch, task: Task) -> bool:
+    """Makes the checks that each of its rounds would have had alone. The task's own may raise `RowError`."""
+    predictions, outcomes, results = run.predictions, run.learned_outcomes, run.results
+    assert outcomes is not None
+    are_possible = (
+        all(((times >= 0) & (times <= LAST_MOMENT)).all() for times in (run.opened_at, run.closed_at))
+        and not any((np.abs(values) > limits.MAGNITUDE).any() for values in (predictions, outcomes))
+        and all(np.isfinite(values).all() for values in run.served)
+        and (results is None or (results.shape[1] > 1 and np.isfinite(results[:, :2]).all()))
+        and np.logical_or.reduceat(~np.isnan(outcomes).all(axis=1), run.starts[:-1]).all()
+        and task.is_possible(run.served)
+        and task.knows_labels(predictions, outcomes)
+    )
+    if are_possible:
+        task.check_predictions(predictions)
+        task.check_outcomes(outcomes, confirmed=True)
+    return bool(are_possible)
+
+
+def _check_changes(session: Session, end: int) -> None:
+    active, position = set(session.roster.names), 0
+    backfilled = {name for change in session.changes if change.kind == "backfill" for name in change.names}
     for change in session.changes:
         _require(position <= change.position <= end, "its changes are out of order")
         position = change.position
         if change.kind not in OF_EXPERTS:
             continue
         names = set(change.names)
-        fits = not names & active if change.kind == "join" else names < active
+        fits = names & active <= backfilled if change.kind == "join" else names < active
         _require(fits and 0 < len(names) == len(change.names), "its changes do not fit its experts")
-        joined += [position] * len(names - known)
-        active, known = active ^ names, known | names
+        active = active | names if change.kind == "join" else active - names
     first, task = session.spec.setup.task, session.task
     _require(task.width - first.width == len(task.assets) == len({*task.assets}), "its assets do not fit its task")
     _require(task.gains_field or not task.of_gains, "its task has no gains")
-    return joined
 
 
 @contextmanager

@@ -10,10 +10,11 @@ from hedgerow.history.tables.writer import check_width, write_table
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import UPLOADED, Served, pad
 from hedgerow.sessions import views
+from hedgerow.sessions.batch import pages
+from hedgerow.sessions.codec import read_round
 from hedgerow.sessions.panels import calls
 from hedgerow.sessions.round import STATUSES, Round
 from hedgerow.sessions.session import Session
-from hedgerow.sessions.transfer.exporting import pages
 from hedgerow.tasks.columns import Columns, by_name
 
 
@@ -24,7 +25,8 @@ def write_record(session: Session, path: Path, format: str) -> None:
     sizes = session.engine.sizes
     check_width(sizes.experts * (sizes.levels * sizes.width + 1))
     # The empty page gives a session without rounds its headings.
-    write_table((_columns(session, page) for page in chain([[]], pages(session))), path, format)
+    every_page = chain([[]], pages(session.record, session.opened))
+    write_table((_columns(session, list(map(read_round, page))) for page in every_page), path, format)
 
 
 def _columns(session: Session, page: list[Round]) -> Columns:

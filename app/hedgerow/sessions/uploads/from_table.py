@@ -1,22 +1,19 @@
 """Creating a session from a table of past rounds. It appears with all of them, or not at all."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
-
-import orjson
 
 from hedgerow.contract.backtests import BacktestOptions, NewFromTable, SetupOptions
 from hedgerow.contract.requests import NewSession
-from hedgerow.errors import ConflictError, UnavailableError, parse
+from hedgerow.errors import parse
 from hedgerow.history.backtest.plan import history_for, plan, plan_panel
 from hedgerow.history.tables import PanelHistory
 from hedgerow.history.tables.files import open_grid
 from hedgerow.sessions import stored
-from hedgerow.sessions.serving.lease import Lease
 from hedgerow.sessions.serving.service import Service
-from hedgerow.sessions.session import Reply, Session, content_of
-from hedgerow.sessions.uploads.upload import upload_for
-from hedgerow.storage.store import Store
+from hedgerow.sessions.session import Reply, Session
+from hedgerow.sessions.uploads.upload import learn_and_publish, upload_for
 from hedgerow.tasks import TASKS
 from hedgerow.tasks.setup import Setup
 
@@ -26,38 +23,8 @@ async def create_from_table(
 ) -> Reply:
     request = await asyncio.to_thread(_request, path, options, outcomes, prices)
     upload = await asyncio.to_thread(upload_for, Setup(request), path, options, outcomes, prices)
-
-    def repeated(store: Store) -> Reply | None:
-        """The first answer, if the session was made from this table with these settings."""
-        for row in store.sessions([options.id]):
-            first = store.uploads(row.key).get(upload.digest)
-            if first and orjson.loads(row.request) == content_of(request):
-                return Reply(orjson.loads(first))
-            raise ConflictError(
-                f"There is already a session {options.id!r}, made from another table or with other settings. "
-                "Choose another id, or upload the table to that session."
-            )
-        return None
-
-    def learn() -> Reply:
-        with service.database.reading() as store:
-            store.end_snapshot()
-            stored.record_of(session).store = store
-            return Reply(upload.learn(session, lease).answer, created=True)
-
-    if first := await service.read(repeated):
-        return first
     session = await service.read(lambda store: Session.create(options.id, request, stored.StoredRecord(store)))
-    lease = Lease(service.writer)
-    await lease.take_new(session)
-    try:
-        async with lease.kept():
-            return await asyncio.to_thread(learn)
-    except UnavailableError:
-        # A retry may have started while the first call was still at work, and then only one of them gets the id.
-        if first := await service.read(repeated):
-            return first
-        raise
+    return await service.build(session, partial(learn_and_publish, upload), upload.digest)
 
 
 def _request(path: Path, options: NewFromTable, outcomes: Path | None, prices: Path | None) -> NewSession:

@@ -2,9 +2,10 @@
 
 import hashlib
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,18 @@ from hedgerow.history.table_rounds import TableRounds, as_told, columns_for, loc
 from hedgerow.history.tables import read_tables
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Indexes
-from hedgerow.learning.results import UPLOADED, Rounds
+from hedgerow.learning.results import UPLOADED, Rounds, Served
 from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
-from hedgerow.sessions import codec, stored, views
+from hedgerow.sessions import stored, views
+from hedgerow.sessions.batch import MOST_ROUNDS, Batch
 from hedgerow.sessions.changes import DELISTED, Change
 from hedgerow.sessions.opening import without_retired
 from hedgerow.sessions.panels.uploading import PanelUpload
 from hedgerow.sessions.replay import Replay
-from hedgerow.sessions.serving.lease import STAGE_BYTES, Lease
+from hedgerow.sessions.round import needs_memo
+from hedgerow.sessions.serving.lease import Lease
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.uploads.growing import Growth, known_rounds
-from hedgerow.sessions.uploads.uploaded_rows import uploaded_rows
 from hedgerow.tasks.base import GAINS, RowError, Task
 from hedgerow.tasks.bounds import check_awake
 from hedgerow.tasks.setup import Setup
@@ -59,16 +61,15 @@ class Upload:
             digest.update(np.ascontiguousarray(values).data)
         self.digest = digest.hexdigest()
 
-    def learn(self, session: Session, lease: Lease) -> Reply:
-        record = stored.record_of(session)
-        first = record.store.uploads(record.key).get(self.digest)
+    def learn(self, session: Session) -> Reply:
+        first = session.record.uploads.get(self.digest)
         # A table that corrects may be an old one, sent again to undo a later one.
         if first and not (self.corrects and self.past.table.timed):
             return Reply(orjson.loads(first))
         if session.task.fields != self.task.fields or session.task.name != self.task.name:
             raise ConflictError("The session was replaced while the table was being read. Upload it again.")
         growth, retired = self._growth(session), session.roster.retired
-        counts = growth.learn(self.corrects) if growth else self._learn_new(session, lease)
+        counts = growth.learn(self.corrects) if growth else self._learn_new(session)
         _resume(session, self.past, growth.sold if growth else self.past.table.delisted, self.form)
         session.updated_at = time.time()
         answer: dict[str, Any] = {
@@ -78,7 +79,7 @@ class Upload:
             "left_out": sorted(retired.intersection(self.past.table.experts)),
             "table": self.reading.model_dump(),
         }
-        lease.publish(session, {} if first else {self.digest: orjson.dumps(answer)})
+        session.record.uploads.setdefault(self.digest, orjson.dumps(answer))
         return Reply(answer)
 
     def _growth(self, session: Session) -> Growth | None:
@@ -99,19 +100,15 @@ class Upload:
         _check_order(session, ids[growth.known :])
         return growth
 
-    def _learn_new(self, session: Session, lease: Lease) -> dict[str, int]:
-        record, ids = stored.record_of(session), _ids(self.past, session.opened)
+    def _learn_new(self, session: Session) -> dict[str, int]:
+        ids = _ids(self.past, session.opened)
         _check_experts(session, self.past)
         _check_order(session, ids)
         if not self.past.table.timed and (taken := next(known_rounds(session, ids), None)):
             raise ConflictError(f"The session already has a round {taken[1].id!r}. Give the table a time column.")
         timeline = _timeline(session, self.past)
-        rounds, replay = _play(session, self.past, timeline)
-        for rows in uploaded_rows(session, rounds, timeline, ids, self.form):
-            lease.stage(rows, [])
-        step = STAGE_BYTES // len(session.engine.snapshot()) + 1
-        for start in range(0, len(replay.checkpoints), step):
-            lease.stage([], codec.checkpoint_rows(record.key, replay.checkpoints[start : start + step]))
+        for batch in _batches(session, _play(session, self.past, timeline), timeline, ids, self.form):
+            session.record.append(batch.rows(session.record.key), batch.nbytes)
         settled, pending = int((timeline.status == SETTLED).sum()), int((timeline.status == OPEN).sum())
         session.opened += len(ids)
         session.pending += pending
@@ -128,6 +125,15 @@ def upload_for(
     if outcomes:
         raise InvalidError("outcomes: only a panel takes its outcomes apart. Put them in a column of the table.")
     return Upload(path, options, setup.task, prices)
+
+
+def learn_and_publish(upload: Upload | PanelUpload, session: Session, lease: Lease) -> Reply:
+    if isinstance(upload, PanelUpload):
+        return upload.learn(session, lease)
+    reply = upload.learn(session)
+    if stored.has_changed(session) or stored.record_of(session).new_uploads():
+        lease.publish(session)
+    return reply
 
 
 def _timeline(session: Session, past: TableRounds) -> Timeline:
@@ -202,7 +208,7 @@ def _newcomers(session: Session, past: TableRounds, opening: Indexes) -> list[Ch
     ]
 
 
-def _play(session: Session, past: TableRounds, timeline: Timeline) -> tuple[Rounds, Replay]:
+def _play(session: Session, past: TableRounds, timeline: Timeline) -> Rounds:
     """Teaches the session's engine, and gives the rounds as they were served."""
     table, task, engine, start = past.table, session.task, session.engine, session.position
     newcomers = _newcomers(session, past, timeline.opening)
@@ -233,4 +239,34 @@ def _play(session: Session, past: TableRounds, timeline: Timeline) -> tuple[Roun
     except RangeError as error:
         raise locate(task.out_of_range(error, engine.design.algorithm.name), table, names) from None
     replay.finish()
-    return rounds._replace(outcomes=task.revealed(outcomes, rounds.served)), replay
+    return rounds._replace(outcomes=task.revealed(outcomes, rounds.served))
+
+
+def _batches(session: Session, rounds: Rounds, timeline: Timeline, ids: list[str], form: int) -> Iterator[Batch]:
+    """A few megabytes at a time. Each round is as wide as the session was when it opened."""
+    engine, (opening, closing, _) = session.engine, timeline
+    step = min(limits.PAGE_BYTES * len(ids) // (rounds.predictions.nbytes + rounds.served.nbytes) + 1, MOST_ROUNDS)
+    widths = len(session.spec.roster.names) + np.searchsorted(session.joinings(), opening, side="right")
+    now = np.full(len(ids), time.time())
+    for first, stop in pairwise(sorted({*range(0, len(ids), step), *np.flatnonzero(np.diff(widths)) + 1, len(ids)})):
+        some, rows = slice(first, stop), slice(rounds.starts[first], rounds.starts[stop])
+        sizes = engine.design.sizes(int(widths[first]), engine.sizes.width)
+        predictions, (actions, weights, intervals) = (
+            rounds.predictions[rows, :, : sizes.experts],
+            rounds.served.rows(rows),
+        )
+        noted = (first + np.flatnonzero(needs_memo(opening[some], closing[some]))).tolist()
+        yield Batch(
+            rounds.numbers[some],
+            ids[some],
+            int(rounds.flags[0]),
+            form,
+            rounds.starts[first : stop + 1] - rows.start,
+            Timeline(*(values[some] for values in timeline)),
+            now[some],
+            now[some],
+            predictions,
+            Served(actions[:, :, : sizes.action], weights[:, :, : sizes.experts], intervals),
+            rounds.outcomes[rows],
+            memos={rounds.numbers.item(place): engine.memo_of(rounds, place, predictions) for place in noted},
+        )
