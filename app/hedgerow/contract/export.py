@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import Answer, Id, ListOf, Name, Number, Request
+from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Number, Request
 from hedgerow.contract.requests import NewSession, Predictions, Query, Reason, Settlement
 
 FORMAT, VERSION = "hedgerow-session", 3
@@ -62,6 +62,22 @@ class ExportedChange(Request):
     before: dict[str, Any] | None = None
     after: dict[str, Any] | None = None
     request: str | None = Field(None, pattern=r"^\S{1,128} \S{16}$")
+
+
+class PruneSummary(Request):
+    """The `after` of a change that pruned rounds."""
+
+    before: str
+    rounds: Count
+    kept: Count
+    ids: ListOf[Annotated[ListOf[Id], Field(min_length=2, max_length=2)]]
+
+
+class BackfillSummary(Request):
+    """The `after` of a change that backfilled rounds, by expert."""
+
+    rounds: ByName[Annotated[ListOf[Annotated[ListOf[Count], Field(min_length=2, max_length=2)]], Field(min_length=1)]]
+    rows: ByName[Count]
 
 
 Time = Annotated[int, Field(gt=-(2**63), lt=2**63)]

@@ -11,6 +11,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED
 from hedgerow.learning.schedule import OPEN, SETTLED
 from hedgerow.sessions import views
+from hedgerow.sessions.changes import before_cut
 from hedgerow.sessions.opening import as_opened, check_servable, difference, read_predictions, refuse_retired
 from hedgerow.sessions.replay import Replay, rebuild
 from hedgerow.sessions.round import Replaced, Round
@@ -20,7 +21,7 @@ from hedgerow.tasks.bounds import set_bounds
 
 
 def amend(session: Session, round_id: str, request: Amendment) -> Reply:
-    round = session.round(round_id)
+    round = session.round_to_change(round_id)
     predictions, form, newcomers, _ = read_predictions(session, request)
     predictions, left_out = as_opened(session, round, predictions, form)
     versions, names = round.versions(), [*session.roster.names, *newcomers]
@@ -42,6 +43,8 @@ def replace_predictions(
     """The session must then be rebuilt from the round's opening."""
     if len(round.amendments) + 1 >= limits.REVISIONS:
         raise ConflictError(f"Round {round.id!r} has {limits.REVISIONS} revisions, which is the limit.")
+    if round.opening < session.cut:
+        raise before_cut(session.changes, round.id, "It can be settled or voided, but not served again.")
     if round.patches and (len(predictions) < len(round.predictions) or not form & BLOCK):
         raise InvalidError(f"Round {round.id!r} has some of its outcomes, so it must stay a block, and lose no row.")
     replay = Replay.at(session, round.opening)

@@ -1,15 +1,19 @@
 """The events of a log that are not rounds: changes to its experts, assets, rule, bounds and tags."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from hedgerow.contract.export import ChangeKind
 from hedgerow.errors import ConflictError
 from hedgerow.learning.engine import Engine
+from hedgerow.learning.fields import Indexes
 from hedgerow.tasks import Task
 from hedgerow.tasks.bounds import set_bounds
 from hedgerow.tasks.roster import Roster
@@ -17,6 +21,8 @@ from hedgerow.tasks.setup import Setup
 
 OF_EXPERTS = "join", "retire"
 DELISTED = "An uploaded table has no later price for it."
+_NUMBER = re.compile(r"\d+")
+_MOST_SPANS = 16
 
 
 class Change(NamedTuple):
@@ -63,6 +69,52 @@ def latest(changes: Sequence[Change], kind: str) -> dict[str, Any]:
 
 def tags_after(changes: Sequence[Change]) -> list[str]:
     return list(latest(changes, "tags").get("tags", ()))
+
+
+def id_spans(earlier: list[list[str]], ids: Sequence[str], are_pruned: Sequence[bool]) -> list[list[str]]:
+    """The first and the last pruned id of each pattern, such as days or `row-7`, whose numbers have only ever risen."""
+    spans = {_pattern(first): [first, last] for first, last in earlier}
+    highest: dict[str, list[int] | None] = {}
+    for round_id, is_pruned in zip(ids, are_pruned, strict=True):
+        pattern, numbers = _pattern(round_id), _numbers(round_id)
+        before = highest.get(pattern, [])
+        highest[pattern] = numbers if before is not None and before < numbers else None
+        if is_pruned and highest[pattern] and (pattern in spans or len(spans) < _MOST_SPANS):
+            first, last = spans.get(pattern, (round_id, round_id))
+            spans[pattern] = [min(first, round_id, key=_numbers), max(last, round_id, key=_numbers)]
+    old = {_pattern(span[0]): span for span in earlier}
+    return list((old | {pattern: span for pattern, span in spans.items() if highest.get(pattern)}).values())
+
+
+def was_pruned(changes: Sequence[Change], round_id: str) -> bool:
+    """Whether an id that the session lacks lies among those that it has pruned, so that a late retry can be refused."""
+    pattern, numbers = _pattern(round_id), _numbers(round_id)
+    spans = latest(changes, "prune").get("ids", ())
+    return any(_pattern(first) == pattern and _numbers(first) <= numbers <= _numbers(last) for first, last in spans)
+
+
+def before_cut(changes: Sequence[Change], round_id: str, advice: str) -> ConflictError:
+    before = latest(changes, "prune").get("before")
+    return ConflictError(f"Round {round_id!r} lies before the cut: history before {before} was pruned. {advice}")
+
+
+def backfilled_in(changes: Sequence[Change], numbers: Indexes) -> dict[str, NDArray[np.bool_]]:
+    """For each expert that was backfilled, in which of the rounds with these numbers."""
+    found: dict[str, NDArray[np.bool_]] = {}
+    for change in changes:
+        for name, ends in (change.after or {}).get("rounds", {}).items() if change.kind == "backfill" else ():
+            # Each pair is a first and a last round, counted from 1.
+            is_within = np.searchsorted((np.array(ends) - [1, 0]).ravel(), numbers, side="right") % 2 == 1
+            found[name] = found.get(name, False) | is_within
+    return found
+
+
+def _pattern(round_id: str) -> str:
+    return _NUMBER.sub("#", round_id)
+
+
+def _numbers(round_id: str) -> list[int]:
+    return list(map(int, _NUMBER.findall(round_id)))
 
 
 def roster_after(roster: Roster, changes: Iterable[Change]) -> Roster:
@@ -119,6 +171,8 @@ def apply_change(setup: Setup, engine: Engine, roster: Roster, change: Change, l
         setup.check_room(len(roster.names) + newcomers, engine.sizes.width)
         engine.add_experts(newcomers)
     for place in known:
+        if change.kind == "join" and roster.names[place] not in roster.retired:
+            continue  # It was backfilled, and so has been there from the start.
         engine.set_prior(place, _prior_on_return(setup, engine, place) if change.kind == "join" else 0.0)
     return roster_after(roster, [change])
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from hedgerow.contract import requests
+from hedgerow.contract.export import PruneQuery
 from hedgerow.contract.steering import Steering
-from hedgerow.errors import HedgerowError
+from hedgerow.errors import HedgerowError, InvalidError
 from hedgerow.learning.schedule import SETTLED
-from hedgerow.sessions import amending, correcting, opening, settling, steering
+from hedgerow.sessions import amending, correcting, cuts, opening, settling, steering
 from hedgerow.sessions.session import Reply, Session
 
 
@@ -105,7 +106,7 @@ class Void(Command):
         return correcting.void(session, self.round)
 
     def is_long(self, session: Session) -> bool:
-        return session.round(self.round).status == SETTLED
+        return session.round_to_change(self.round).status == SETTLED
 
 
 @dataclass(slots=True)
@@ -163,3 +164,17 @@ class Steer(Command):
 
     def is_long(self, session: Session) -> bool:
         return steering.is_switch(session, self.request)
+
+
+@dataclass(slots=True)
+class Prune(Command):
+    frees_space = True
+    query: PruneQuery
+
+    def apply(self, session: Session) -> Reply:
+        if session.is_panel:
+            raise InvalidError("A panel cannot be pruned.")
+        return cuts.prune(session, self.query)
+
+    def is_long(self, session: Session) -> bool:
+        return True

@@ -39,7 +39,7 @@ def correct_all(session: Session, corrections: Sequence[tuple[str, Correction]])
 
 def void(session: Session, round_id: str) -> Reply:
     """Voids a round, whether or not it was learned from."""
-    round = session.round(round_id)
+    round = session.round_to_change(round_id)
     if round.status == SETTLED:
         _keep_score(session, round)
         round.status = VOID
@@ -58,7 +58,7 @@ def _attempt(revise: Callable[[], _Revised]) -> _Revised | HedgerowError:
 
 
 def _revise(session: Session, round_id: str, request: Correction) -> _Revised:
-    round = session.round(round_id)
+    round = session.round_to_change(round_id)
     outcomes, form = read_outcomes(session, round, request)
     if request.revision < len(round.revisions) and same_outcomes(round.revisions[request.revision].outcomes, outcomes):
         return _Revised(round, request.revision + 1, is_new=False)

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import pad
 from hedgerow.learning.schedule import OPEN
 from hedgerow.sessions import views
-from hedgerow.sessions.changes import Change, apply_change, fingerprint, is_retry, roster_after
+from hedgerow.sessions.changes import Change, apply_change, before_cut, fingerprint, is_retry, roster_after, was_pruned
 from hedgerow.sessions.round import Replaced, Round
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settling import void_open
@@ -28,6 +29,8 @@ def open_round(session: Session, round_id: str | None, request: Predictions) -> 
         round_id = f"{session.opened + 1:08}-{secrets.token_hex(4)}"
     elif stored := session.record.find(round_id):
         return _retry(session, stored, predictions, form, newcomers)
+    elif session.cut and was_pruned(session.changes, round_id):
+        raise before_cut(session.changes, round_id, "It has been counted already. A new round needs a later id.")
     if not session.roster.retired:
         round = serve(session, round_id, predictions, form, newcomers, assets)
         return Reply(views.opened_view(session, round), created=True)
@@ -196,8 +199,10 @@ def _expiring(session: Session) -> Round | None:
     number = session.opened - (session.spec.expire_after or 0)
     if number < 0 or not session.pending:
         return None
-    round = session.record.at(number)
-    return round if round.status == OPEN else None
+    with suppress(ConflictError):  # A round that was pruned is not open.
+        if (round := session.record.at(number)).status == OPEN:
+            return round
+    return None
 
 
 def difference(stored: Round | Replaced, predictions: Array, form: int, names: list[str]) -> str | None:
@@ -222,8 +227,9 @@ def as_opened(session: Session, round: Round, predictions: Array, form: int) -> 
 def _retry(session: Session, stored: Round, predictions: Array, form: int, newcomers: list[str]) -> Reply:
     names, versions = [*session.roster.names, *newcomers], stored.versions()
     predictions, left_out = as_opened(session, stored, predictions, form)
-    for number in range(len(versions), 0, -1):
-        if not difference(versions[number - 1], predictions, form, names):
+    # A backfilled expert may or may not be in the retry.
+    for number, version in [(len(versions), views.as_served(session, stored)), *reversed([*enumerate(versions, 1)])]:
+        if not difference(version, predictions, form, names):
             return Reply(views.version_view(session, stored, number) | left_out)
     advice = "amend the round with PUT" if stored.status == OPEN else "use a new id"
     raise ConflictError(

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from functools import lru_cache
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import orjson
@@ -11,7 +12,16 @@ from hedgerow.contract.requests import LearnerSpec, NewSession
 from hedgerow.contract.steering import Rule
 from hedgerow.errors import NotFoundError, parse
 from hedgerow.learning.engine import Engine
-from hedgerow.sessions.changes import Change, apply_change, latest, roster_after, tags_after, task_after
+from hedgerow.sessions.changes import (
+    Change,
+    apply_change,
+    before_cut,
+    latest,
+    roster_after,
+    tags_after,
+    task_after,
+    was_pruned,
+)
 from hedgerow.sessions.record import Record
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Checkpoint, Round
 from hedgerow.tasks import Task
@@ -54,6 +64,12 @@ class Spec(NamedTuple):
     def under(self, rule: dict[str, Any]) -> "Spec":
         """The same but for its rule."""
         return self.of(parse(NewSession, orjson.loads(self.text) | dict.fromkeys(Rule.model_fields) | rule))
+
+    def with_experts(self, experts: list[str]) -> "Spec":
+        """The same but for its first experts. A new one has the mean prior."""
+        fields = orjson.loads(self.text)
+        prior = fields["prior"] and {name: fields["prior"].get(name, fmean(self.setup.prior)) for name in experts}
+        return self.of(parse(NewSession, fields | {"experts": experts, "prior": prior}))
 
 
 @dataclass(slots=True, eq=False)
@@ -139,7 +155,19 @@ class Session:
     def round(self, round_id: str) -> Round:
         if found := self.record.find(round_id):
             return found
-        raise NotFoundError(f"Session {self.id!r} has no round {round_id!r}. Check the id, or open the round first.")
+        advice = "Check the id, or open the round first."
+        if self.cut:
+            advice = (
+                f"History before {latest(self.changes, 'prune').get('before')} was pruned. Otherwise, check the id."
+            )
+        raise NotFoundError(f"Session {self.id!r} has no round {round_id!r}. {advice}")
+
+    def round_to_change(self, round_id: str) -> Round:
+        if found := self.record.find(round_id):
+            return found
+        if self.cut and was_pruned(self.changes, round_id):
+            raise before_cut(self.changes, round_id, "What it taught is final.")
+        return self.round(round_id)
 
     def advance(self) -> None:
         """Moves the log past an opening or a settlement."""

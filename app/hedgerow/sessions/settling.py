@@ -19,7 +19,7 @@ from hedgerow.tasks.base import BLOCK, GAINS, RowError
 
 
 def settle(session: Session, round_id: str, request: Settlement) -> Reply:
-    round = session.round(round_id)
+    round = session.round_to_change(round_id)
     outcomes, form = read_outcomes(session, round, request)
     if round.status != OPEN:
         return _retry(session, round, fill(outcomes, round.patched()))
@@ -31,7 +31,7 @@ def settle(session: Session, round_id: str, request: Settlement) -> Reply:
 
 
 def settle_in_part(session: Session, round_id: str, request: PartialSettlement) -> Reply:
-    round = session.round(round_id)
+    round = session.round_to_change(round_id)
     if request.final and not request.sent() and round.form & BLOCK:
         sent, form = np.full((len(round.predictions), 1), np.nan), round.form
     else:

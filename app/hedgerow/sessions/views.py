@@ -1,17 +1,26 @@
 """Sessions and rounds as answers. A retry's answer is built again here from what was stored."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED, Result
+from hedgerow.learning.running import has_weight
 from hedgerow.learning.schedule import OPEN, VOID
+from hedgerow.sessions.changes import backfilled_in, latest
 from hedgerow.sessions.round import STATUSES, Replaced, Revision, Round
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.tasks.base import GAINS
+
+NO_WEIGHT = "asleep", "benched", "retired", "bounded"
+"""Why an expert had no weight. One that is benched sent a prediction, and the rule gave it none."""
+_ASLEEP, _BENCHED, _RETIRED, _BOUNDED = range(len(NO_WEIGHT))
 
 
 def session_view(session: Session) -> dict[str, Any]:
@@ -30,16 +39,20 @@ def session_view(session: Session) -> dict[str, Any]:
         "rounds_settled": settled,
         "rounds_open": session.pending,
         "rounds_void": session.opened - session.pending - settled,
+        "rounds_pruned": sum((change.after or {})["rounds"] for change in session.changes if change.kind == "prune"),
         "created_at": moment(session.created_at),
         "updated_at": moment(session.updated_at),
     }
 
 
 def first_spec(session: Session) -> Spec:
-    rule = session.rule_at(-1)
+    rule, spec = session.rule_at(-1), session.spec
+    if any(change.kind == "backfill" for change in session.changes):
+        founders = set(orjson.loads(session.request).get("experts", ()))
+        spec = spec.with_experts([name for name in spec.setup.filled["experts"] if name in founders])
     befores = (change.before or {} for change in reversed(session.changes) if change.kind in ("settings", "holdings"))
     first = {name: value for before in befores for name, value in before.items()}
-    return session.spec if rule == session.spec.rule and not first else session.spec.under(rule | first)
+    return spec if rule == spec.rule and not first else spec.under(rule | first)
 
 
 def creation_view(session: Session) -> dict[str, Any]:
@@ -63,7 +76,7 @@ def opened_view(session: Session, round: Round) -> dict[str, Any]:
 
 def version_view(session: Session, round: Round, revision: int) -> dict[str, Any]:
     """The answer to one revision of a round's predictions, with a warning if its action no longer stands."""
-    answer = opened_view(session, round)
+    answer = opened_view(session, as_served(session, round))
     if revision <= len(round.amendments):
         answer = {"id": round.id, **_served_view(session, round.amendments[revision - 1]), "amended": True}
     return answer | {"status": "void"} if round.status == VOID else answer
@@ -108,7 +121,32 @@ def outcome_view(session: Session, outcomes: Array, form: int) -> dict[str, Any]
     return session.task.write_outcome(outcomes, form, session.roster.names)
 
 
+def as_served(session: Session, round: Round) -> Round:
+    """Without the predictions that were backfilled, which had no part in its action."""
+    backfilled = backfilled_in(session.changes, np.array([round.number])) if session.changes else {}
+    places = [session.roster.places[name] for name, (is_so,) in backfilled.items() if is_so]
+    if not (places := [place for place in places if not round.served.weights[:, :, place].any()]):
+        return round
+    predictions = round.predictions.copy()
+    predictions[:, :, places] = np.nan
+    return replace(round, predictions=predictions)
+
+
+def reasons_for_no_weight(session: Session, position: int, is_awake: NDArray[np.bool_], weights: Array) -> Array:
+    """For rows served under the changes up to a position, `[row, expert]`: a place in `NO_WEIGHT`, or else NaN."""
+    roster = session.roster_at(position)
+    bounds = latest([change for change in session.changes if change.position <= position], "bounds")
+    is_full = sum(low for name, (low, _) in bounds.items() if name not in roster.retired) >= 1
+    reasons = np.where(is_awake, np.where(has_weight(np.abs(weights)), np.nan, _BENCHED), _ASLEEP)
+    reasons[:, [roster.places[name] for name in roster.retired]] = _RETIRED
+    is_bounded = [is_full or bounds.get(name, (0, 1))[1] == 0 for name in session.roster.names[: weights.shape[1]]]
+    reasons[(reasons == _BENCHED) & is_bounded] = _BOUNDED
+    reasons[:, len(roster.names) :] = np.nan
+    return reasons
+
+
 def round_view(session: Session, round: Round) -> dict[str, Any]:
+    whole, round, names = round, as_served(session, round), session.roster.names
     answer = {
         **opened_view(session, round),
         "number": round.number + 1,
@@ -120,6 +158,19 @@ def round_view(session: Session, round: Round) -> dict[str, Any]:
         "expired": round.expired,
         **session.task.write_predictions(round.predictions, round.form, session.roster.names),
     }
+    if round is not whole:
+        apart = np.where(np.isnan(round.predictions), whole.predictions, np.nan)
+        answer["backfilled"] = session.task.write_predictions(apart, round.form, names)["predictions"]
+    weights = answer["weights"]
+    if len(weights) < round.predictions.shape[2] or not has_weight(np.abs(list(weights.values()))).all():
+        is_awake = ~np.isnan(np.fmax.reduce(round.predictions, axis=(0, 1)))
+        (reasons,) = reasons_for_no_weight(
+            session, round.opening, is_awake[None], round.served.weights.mean((0, 1))[None]
+        )
+        named = ((name, reason) for name, reason in zip(names, reasons, strict=False) if reason == reason)
+        answer["no_weight"] = {
+            name: NO_WEIGHT[int(why)] for name, why in named if name not in answer.get("backfilled", ())
+        }
     if round.amendments:
         answer["amendments"] = [
             _served_view(session, old)
@@ -128,10 +179,10 @@ def round_view(session: Session, round: Round) -> dict[str, Any]:
             for old in round.amendments
         ]
     if round.revisions:
-        *earlier, latest = round.revisions
-        answer |= outcome_view(session, latest.outcomes, latest.form)
-        answer["loss"], answer["expected_loss"] = (latest.result or session.engine.judge(round, latest.outcomes))[:2]
-        if latest.form & GAINS:
+        *earlier, last = round.revisions
+        answer |= outcome_view(session, last.outcomes, last.form)
+        answer["loss"], answer["expected_loss"] = (last.result or session.engine.judge(round, last.outcomes))[:2]
+        if last.form & GAINS:
             answer |= session.task.write_gains(answer["loss"], answer["expected_loss"])
         answer["revision"] = len(round.revisions)
         answer["earlier_outcomes"] = [outcome_view(session, told.outcomes, told.form) for told in earlier]

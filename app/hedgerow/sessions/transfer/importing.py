@@ -21,10 +21,12 @@ import orjson
 from pydantic import ValidationError
 
 from hedgerow import limits
+from hedgerow.contract.base import Request
 from hedgerow.contract.export import (
     FORMAT,
     LAST_MOMENT,
     VERSION,
+    BackfillSummary,
     ExportedCut,
     ExportedForecasts,
     ExportedOpening,
@@ -34,6 +36,7 @@ from hedgerow.contract.export import (
     ExportedRound,
     ExportedRun,
     ExportedSession,
+    PruneSummary,
 )
 from hedgerow.contract.requests import Settlement
 from hedgerow.errors import ConflictError, InvalidError, Model, explain
@@ -55,6 +58,7 @@ from hedgerow.tasks.base import BLOCK, EVERYONE, Task
 from hedgerow.tasks.roster import Roster
 
 _LONGEST_LINE = 256 * 2**20
+_SUMMARIES: dict[str, type[Request]] = {"prune": PruneSummary, "backfill": BackfillSummary}
 
 
 class Import:
@@ -319,10 +323,14 @@ def _has_possible_values(run: Batch, task: Task) -> bool:
 
 def _check_changes(session: Session, end: int) -> None:
     active, position = set(session.roster.names), 0
+    joined = set(roster_after(session.roster, session.changes).names)
     backfilled = {name for change in session.changes if change.kind == "backfill" for name in change.names}
     for change in session.changes:
         _require(position <= change.position <= end, "its changes are out of order")
         position = change.position
+        if change.kind in _SUMMARIES and not session.is_panel:
+            _parse(_SUMMARIES[change.kind], change.after, "session.changes")
+            _require(change.kind == "prune" or {*(change.after or {})["rounds"]} <= joined, "a backfill names nobody")
         if change.kind not in OF_EXPERTS:
             continue
         names = set(change.names)

@@ -24,13 +24,14 @@ from hedgerow.learning.results import UPLOADED, Rounds, Served
 from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
 from hedgerow.sessions import stored, views
 from hedgerow.sessions.batch import MOST_ROUNDS, Batch
-from hedgerow.sessions.changes import DELISTED, Change
+from hedgerow.sessions.changes import DELISTED, Change, before_cut, latest, was_pruned
 from hedgerow.sessions.opening import without_retired
 from hedgerow.sessions.panels.uploading import PanelUpload
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import needs_memo
 from hedgerow.sessions.serving.lease import Lease
 from hedgerow.sessions.session import Reply, Session
+from hedgerow.sessions.uploads.backfill import Backfill
 from hedgerow.sessions.uploads.growing import Growth, known_rounds
 from hedgerow.tasks.base import GAINS, RowError, Task
 from hedgerow.tasks.bounds import check_awake
@@ -88,7 +89,9 @@ class Upload:
         if not session.opened or not (past.table.timed or len(past) >= session.opened):
             return None
         ids = _ids(past, 0)
-        if not past.table.timed and session.record.at(session.opened - 1).id != ids[session.opened - 1]:
+        if pruned := [round_id for round_id in (ids if session.cut else ()) if was_pruned(session.changes, round_id)]:
+            raise before_cut(session.changes, pruned[-1], "Start the table after it, and give it a time column.")
+        if not past.table.timed and _latest_id(session) != ids[session.opened - 1]:
             return None
         known = set(session.task.assets)
         assets = [*session.task.assets, *(asset for asset in past.table.assets if asset not in known)]
@@ -117,17 +120,19 @@ class Upload:
 
 def upload_for(
     setup: Setup, path: Path, options: HistoryOptions, outcomes: Path | None, prices: Path | None
-) -> Upload | PanelUpload:
+) -> Upload | Backfill | PanelUpload:
     if setup.design.panel is not None:
         if prices:
             raise InvalidError("prices: they go with a table of positions, not with a panel.")
         return PanelUpload(path, options, outcomes)
     if outcomes:
         raise InvalidError("outcomes: only a panel takes its outcomes apart. Put them in a column of the table.")
+    if isinstance(options, UploadOptions) and options.backfill:
+        return Backfill(path, options, setup.task)
     return Upload(path, options, setup.task, prices)
 
 
-def learn_and_publish(upload: Upload | PanelUpload, session: Session, lease: Lease) -> Reply:
+def learn_and_publish(upload: Upload | Backfill | PanelUpload, session: Session, lease: Lease) -> Reply:
     if isinstance(upload, PanelUpload):
         return upload.learn(session, lease)
     reply = upload.learn(session)
@@ -170,11 +175,17 @@ def _check_experts(session: Session, past: TableRounds) -> None:
 
 def _check_order(session: Session, ids: list[str]) -> None:
     """`ids` are those of the new rounds."""
-    if ids and session.opened and _is_before(ids[0], latest := session.record.at(session.opened - 1).id):
+    if ids and session.opened and _is_before(ids[0], last := _latest_id(session)):
         raise ConflictError(
-            f"The table's new rows start at {ids[0]}, before the session's latest round, {latest}, so they would be "
+            f"The table's new rows start at {ids[0]}, before the session's latest round, {last}, so they would be "
             "learned out of order. Upload it to a new session."
         )
+
+
+def _latest_id(session: Session) -> str:
+    for round in session.record.opened(session.opened - 1, session.opened):
+        return round.id
+    return str(latest(session.changes, "prune")["before"])
 
 
 def _is_before(round_id: str, other: str) -> bool:

@@ -1,0 +1,193 @@
+"""Adding experts' past predictions to known rounds, so that the session learns as if it had always had them.
+
+An expert's place in every stored array follows from when it joined. So the log is written anew, in the order of a
+session that had these experts from the start, and then learned again. What was served stays as it was.
+"""
+
+import hashlib
+import time
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from hedgerow.contract.steering import UploadOptions
+from hedgerow.errors import ConflictError, InvalidError
+from hedgerow.history.table_rounds import TableRounds, columns_for, locate
+from hedgerow.history.tables import read_tables
+from hedgerow.learning.engine import RangeError
+from hedgerow.learning.fields import Array
+from hedgerow.learning.results import Served
+from hedgerow.sessions import codec, views
+from hedgerow.sessions.batch import pages
+from hedgerow.sessions.changes import Change, before_cut, roster_after, was_pruned
+from hedgerow.sessions.replay import cut_of, keep_cut, rebuild
+from hedgerow.sessions.round import Replaced, Round
+from hedgerow.sessions.session import Reply, Session
+from hedgerow.tasks.base import RowError, Task
+
+_AT_ONCE = 512
+
+
+class Backfill:
+    """A table of predictions, read and checked for a task. Its outcomes are not used."""
+
+    def __init__(self, path: Path, options: UploadOptions, task: Task) -> None:
+        if task.game.outcome != 1:
+            raise InvalidError(
+                f"backfill: a {task.name} session's outcomes depend on its experts, so it cannot be backfilled. Create "
+                "a session from a table with all the experts."
+            )
+        tables, self._reading = read_tables(path, options, task.name, *map(task.fields.get, ("labels", "levels")))
+        if len(tables) > 1:
+            raise InvalidError(f"The table has {len(tables)} series, and a session learns one. Upload each to its own.")
+        table = self._table = tables[0]
+        self._reason = options.reason
+        self._is_awake = is_awake = ~np.isnan(table.predictions).all(axis=(1, 2))
+        try:  # The check may also tidy them.
+            task.check_predictions(given := table.predictions[is_awake])
+        except RowError as error:
+            error.row = int(np.flatnonzero(is_awake)[error.row])
+            raise locate(error, table, table.experts) from None
+        table.predictions[is_awake] = given
+        self._starts = task.split(table.starts)
+        past = TableRounds(table, self._starts, np.zeros(len(self._starts) - 1, bool))
+        self._ids = past.ids() if table.timed else [f"row-{place + 1}" for place in range(len(past))]
+        self._places = {round_id: place for place, round_id in enumerate(self._ids)}
+        heading = orjson.dumps(["backfill", table.experts, self._ids])
+        self.digest = hashlib.sha256(heading + self._starts.tobytes() + table.predictions.tobytes()).hexdigest()
+
+    def learn(self, session: Session) -> Reply:
+        if first := session.record.uploads.get(self.digest):
+            return Reply(orjson.loads(first))
+        rows = Counter[str]()
+        if names := self._experts_to_add(session):
+            new = _having(session, names)
+            ends = self._copy(session, new, names, rows)
+            try:
+                rebuild(new)
+            except RangeError as error:
+                refusal = new.task.out_of_range(error, new.spec.setup.algorithm.name)
+                raise refusal.worded(new.roster.names, "backfill") from None
+            after, new.updated_at = {"rounds": ends, "rows": dict(rows)}, time.time()
+            new.note(Change(new.position, "backfill", names, reason=self._reason, after=after))
+            for field in fields(session):
+                setattr(session, field.name, getattr(new, field.name))
+        answer: dict[str, Any] = {
+            "id": session.id,
+            **dict.fromkeys(("rounds_settled", "rounds_open", "rounds_corrected"), 0),
+            "rounds_known": len(self._ids),
+            "backfilled": dict(rows),
+            "weights": views.weights_view(session.roster.names, session.weights),
+            "table": self._reading.model_dump(),
+        }
+        session.record.uploads[self.digest] = orjson.dumps(answer)
+        return Reply(answer)
+
+    def _experts_to_add(self, session: Session) -> list[str]:
+        """Those for whom the table has predictions that the session lacks. All its others must be the session's."""
+        table, is_added = self._table, np.zeros(len(self._table.experts), bool)
+        has_values = np.logical_or.reduceat(self._is_awake, self._starts[:-1])
+        ids = [round_id for round_id, is_wanted in zip(self._ids, has_values, strict=True) if is_wanted]
+        for start in range(0, len(ids), _AT_ONCE):
+            some = ids[start : start + _AT_ONCE]
+            found = {round.id: round for round in session.record.find_all(some)}
+            for round_id in some:
+                if round_id not in found and not was_pruned(session.changes, round_id):
+                    raise ConflictError(f"The session has no round {round_id!r} to backfill. Leave that row out.")
+                if round_id not in found or found[round_id].opening < session.cut:
+                    raise before_cut(session.changes, round_id, "Start the table with a round opened after the cut.")
+                is_added |= self._lacking(session, found[round_id])
+        return [name for name, is_so in zip(table.experts, is_added.tolist(), strict=True) if is_so]
+
+    def _given(self, round: Round) -> Array:
+        place = self._places[round.id]
+        return self._table.predictions[self._starts[place] : self._starts[place + 1]]
+
+    def _lacking(self, session: Session, round: Round) -> NDArray[np.bool_]:
+        """Which of the table's experts have a prediction there that the round lacks. The retired are left out."""
+        given, experts = self._given(round), self._table.experts
+        if given.shape[:2] != round.predictions.shape[:2]:
+            raise ConflictError(
+                f"Round {round.id!r} has {len(round.predictions):,} rows, and the table has {len(given):,} for it. "
+                "Upload it with the session's block."
+            )
+        stored = columns_for(round.predictions, session.roster.names[: round.predictions.shape[2]], experts)
+        was_awake, is_given = ~np.isnan(stored).all(axis=(0, 1)), ~np.isnan(given)
+        if (differs := was_awake & (is_given & ~(np.abs(given - stored) <= 1e-14 * np.abs(stored))).any((0, 1))).any():
+            raise ConflictError(
+                f"The table has another prediction than round {round.id!r} for expert {experts[differs.argmax()]!r}, "
+                "and a backfill replaces none. Leave that column out."
+            )
+        retired = session.roster_at(round.opening).retired
+        return is_given.any(axis=(0, 1)) & ~was_awake & [name not in retired for name in experts]  # type: ignore[no-any-return]
+
+    def _copy(self, old: Session, new: Session, names: list[str], rows: Counter[str]) -> dict[str, list[list[int]]]:
+        """Gives, for each expert, the first and last rounds of each stretch in which it was backfilled and not live."""
+        ends: dict[str, list[list[int]]] = {name: [] for name in names}
+        is_stretching, founders, joinings = set[str](), len(new.spec.roster.names), new.joinings()
+        columns = {name: (self._table.experts.index(name), new.roster.places[name]) for name in names}
+        for page in pages(old.record, old.opened):
+            copies = []
+            for round in map(codec.read_round, page):
+                is_lacking = self._lacking(old, round) if round.id in self._places else None
+                _move(round, old, new, founders + bisect_right(joinings, round.opening))
+                for name, (column, place) in columns.items():
+                    if is_lacking is not None and is_lacking[column]:
+                        round.predictions[:, :, place] = given = self._given(round)[:, :, column]
+                        rows[name] += int((~np.isnan(given).all(axis=1)).sum())
+                        if name not in is_stretching:
+                            ends[name].append([round.number + 1, 0])
+                        ends[name][-1][1] = round.number + 1
+                        is_stretching.add(name)
+                    elif not np.isnan(round.predictions[:, :, place : place + 1]).all():
+                        is_stretching.discard(name)
+                copies.append(codec.round_row(new.record.key, round))
+            new.record.append(copies, 3 * sum(len(row.predictions) for row in copies))
+        new.record.flush()
+        return ends
+
+
+def _having(session: Session, names: list[str]) -> Session:
+    """An empty copy of the session that has had these experts from its start, or from its cut."""
+    spec, changes, start = session.spec, list(session.changes), session.roster_at(session.cut - 1)
+    newcomers = [name for name in names if name not in start.places]
+    if not session.cut:
+        spec = spec.with_experts([*spec.setup.filled["experts"], *newcomers])
+    elif newcomers:
+        place = bisect_left(changes, session.cut, key=lambda change: change.position)
+        changes.insert(place, Change(session.cut, "join", newcomers, time.time(), reason="It was backfilled."))
+    roster = roster_after(spec.roster, changes)
+    spec.setup.check_room(len(roster.names))
+    new = replace(session, spec=spec, changes=changes, roster=roster, record=session.record.successor())
+    new.record.uploads.update(session.record.uploads)
+    if session.cut:
+        keep_cut(new, cut_of(session))
+    return new
+
+
+def _move(round: Round, old: Session, new: Session, width: int) -> None:
+    """Puts a round's experts in the new session's order."""
+    names = new.roster.names
+
+    def moved(values: Array, count: int = width) -> Array:
+        return np.array(columns_for(values, old.roster.names[: values.shape[-1]], names[:count]), order="C")
+
+    def served(version: Round | Replaced) -> Served:
+        return version.served._replace(weights=np.nan_to_num(moved(version.served.weights)))
+
+    inserted = len(new.changes) - len(old.changes)
+    round.amendments = [
+        each._replace(predictions=moved(each.predictions), served=served(each), changes=each.changes + inserted)
+        for each in round.amendments
+    ]
+    round.predictions, round.served, round.memo = moved(round.predictions), served(round), None
+    for revision in round.revisions:
+        if result := revision.result:
+            count = 1 + max(new.roster.places[name] for name in old.roster.names[: len(result.weights)])
+            revision.result = result._replace(weights=moved(np.array(result.weights), count).tolist())
