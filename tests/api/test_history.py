@@ -127,7 +127,7 @@ def test_a_session_moves_whole_to_another_server(http, eventful, new_server):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda export: export.update(version=3), "upgrade"),
+        (lambda export: export.update(version=99), "upgrade"),
         (lambda export: export.update(format="zip"), "not a session's export"),
         (lambda export: export["rounds"].pop(), "rounds are missing"),
         (lambda export: export["rounds"].reverse(), "out of order"),

@@ -95,7 +95,9 @@ def was_pruned(changes: Sequence[Change], round_id: str) -> bool:
 
 def before_cut(changes: Sequence[Change], round_id: str, advice: str) -> ConflictError:
     before = latest(changes, "prune").get("before")
-    return ConflictError(f"Round {round_id!r} lies before the cut: history before {before} was pruned. {advice}")
+    return ConflictError(
+        f"Round {round_id!r} lies before the cut: history before {before} was pruned. {advice}", kind="pruned"
+    )
 
 
 def backfilled_in(changes: Sequence[Change], numbers: Indexes) -> dict[str, NDArray[np.bool_]]:

@@ -97,7 +97,9 @@ def add_expert(session: Session, name: str, reason: str | None = None, request_i
 
 def retire_expert(session: Session, name: str, reason: str | None = None, request_id: str | None = None) -> Reply:
     if name not in session.roster.places:
-        raise NotFoundError(f"There is no expert {name!r}; the nearest is {session.roster.nearest(name)!r}.")
+        raise NotFoundError(
+            f"There is no expert {name!r}; the nearest is {session.roster.nearest(name)!r}.", kind="no-expert"
+        )
     request = fingerprint(request_id, ["retire", name])
     change = Change(session.position, "retire", [name], reason=reason, request=request)
     if _is_needed(session, change, is_so=name in session.roster.retired):
@@ -136,7 +138,9 @@ def without_retired(task: Task, roster: Roster, predictions: Array) -> tuple[Arr
     try:
         task.check_predictions(predictions)
     except RowError as error:
-        raise InvalidError(f"Expert {names[0]!r} is retired, and without it {error.detail}.") from None
+        raise InvalidError(
+            f"Expert {names[0]!r} is retired, and without it {error.detail}.", kind="nobody-awake"
+        ) from None
     return predictions, {"left_out": names}
 
 

@@ -1,6 +1,7 @@
 """The place that keeps a session's rounds: what a session needs of it, and the one in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -79,7 +80,9 @@ class Record(Protocol):
 
 
 def pruned_away(number: int) -> ConflictError:
-    return ConflictError(f"This needs round number {number + 1:,}, which was pruned. Ask only for what is kept.")
+    return ConflictError(
+        f"This needs round number {number + 1:,}, which was pruned. Ask only for what is kept.", kind="pruned"
+    )
 
 
 class MemoryRecord:
@@ -160,3 +163,11 @@ class MemoryRecord:
 
     def successor(self) -> "MemoryRecord":
         return MemoryRecord()
+
+    def copy(self) -> "MemoryRecord":
+        """For work that may fail halfway. A panel's pieces are not copied."""
+        other = MemoryRecord()
+        other.uploads, other._checkpoints = dict(self.uploads), dict(self._checkpoints)
+        for round in self._rounds.values():
+            other.keep(replace(round))
+        return other

@@ -1,7 +1,7 @@
 """A session: an engine, its experts, and where its log stands. The use cases in this package act on it."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -67,9 +67,9 @@ class Spec(NamedTuple):
 
     def with_experts(self, experts: list[str]) -> "Spec":
         """The same but for its first experts. A new one has the mean prior."""
-        fields = orjson.loads(self.text)
-        prior = fields["prior"] and {name: fields["prior"].get(name, fmean(self.setup.prior)) for name in experts}
-        return self.of(parse(NewSession, fields | {"experts": experts, "prior": prior}))
+        old = orjson.loads(self.text)
+        prior = old["prior"] and {name: old["prior"].get(name, fmean(self.setup.prior)) for name in experts}
+        return self.of(parse(NewSession, old | {"experts": experts, "prior": prior}))
 
 
 @dataclass(slots=True, eq=False)
@@ -160,7 +160,7 @@ class Session:
             advice = (
                 f"History before {latest(self.changes, 'prune').get('before')} was pruned. Otherwise, check the id."
             )
-        raise NotFoundError(f"Session {self.id!r} has no round {round_id!r}. {advice}")
+        raise NotFoundError(f"Session {self.id!r} has no round {round_id!r}. {advice}", kind="no-round")
 
     def round_to_change(self, round_id: str) -> Round:
         if found := self.record.find(round_id):
@@ -179,6 +179,11 @@ class Session:
         self.roster = apply_change(self.spec.setup, self.engine, self.roster, change, self.changes)
         self.weights, self.updated_at = self.engine.weights(), time.time()
         self.note(change)
+
+    def become(self, other: "Session") -> None:
+        """Takes the place of a copy on which some work has succeeded."""
+        for each in fields(self):
+            setattr(self, each.name, getattr(other, each.name))
 
     def note(self, change: Change) -> None:
         """Adds a change to the log, and leaves the engine alone."""
@@ -203,9 +208,9 @@ def content_of(request: NewSession) -> dict[str, Any]:
 
 
 def _read_spec(text: bytes) -> Spec:
-    fields = orjson.loads(text)
-    adds_experts, expire_after = fields.pop("new_experts") == "add", fields.pop("expire_after")
-    setup = Setup(LearnerSpec.model_validate(fields))
+    given = orjson.loads(text)
+    adds_experts, expire_after = given.pop("new_experts") == "add", given.pop("expire_after")
+    setup = Setup(LearnerSpec.model_validate(given))
     return Spec(text, setup, Roster(setup.experts), adds_experts, expire_after)
 
 

@@ -143,6 +143,7 @@ def _retry(session: Session, round: Round, outcomes: Array) -> Reply:
         cause = "expired" if round.expired else "was voided"
         raise ConflictError(
             f"Round {round.id!r} {cause}, so it takes no outcome. Open a new round.",
+            kind="round-void",
             stored=views.round_view(session, round),
         )
     first = round.revisions[0]

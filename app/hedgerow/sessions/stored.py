@@ -197,7 +197,9 @@ def first_answer(new: Session, digest: str, store: Store) -> Reply | None:
 
 
 def no_session(session_id: str) -> NotFoundError:
-    return NotFoundError(f"There is no session {session_id!r}. Check the id, or create it with POST /v1/sessions.")
+    return NotFoundError(
+        f"There is no session {session_id!r}. Check the id, or create it with POST /v1/sessions.", kind="no-session"
+    )
 
 
 def read_session(store: Store, row: SessionRow) -> Session:

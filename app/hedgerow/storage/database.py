@@ -135,7 +135,7 @@ def _translate(error: Exception) -> Exception:
     reason = str(cause) if isinstance(cause, sqlite3.Error) else "see the server's log"
     if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
         reason = "its disk is full"
-    return UnavailableError(f"The database is unavailable ({reason}). Retry with the same ids.")
+    return UnavailableError(f"The database is unavailable ({reason}). Retry with the same ids.", kind="storage")
 
 
 def connect(address: str) -> Database:

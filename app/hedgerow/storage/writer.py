@@ -77,7 +77,7 @@ class Writer:
     def submit(self, job: Any, weight: int = 1, is_quick: bool = False) -> asyncio.Future[Any]:
         """The future is done once the job's transaction is on disk."""
         if len(self.waiting) >= limits.QUEUE or self._stuck:
-            raise UnavailableError("The server is overloaded. Retry shortly with the same ids.")
+            raise UnavailableError("The server is overloaded. Retry shortly with the same ids.", kind="overloaded")
         future = self._loop.create_future()
         if is_quick and self._is_calm and not self.waiting:
             self._kept_back = job, weight, future
@@ -116,7 +116,7 @@ class Writer:
     def _watch(self) -> None:
         self._stuck = time.monotonic() - (self._busy_since or time.monotonic()) > STUCK_AFTER
         if self._stuck:
-            error = UnavailableError("The database is not answering. Retry with the same ids.")
+            error = UnavailableError("The database is not answering. Retry with the same ids.", kind="storage")
             self._answer(list(self.waiting), [error] * len(self.waiting))
         self._timer = self._loop.call_later(0.5, self._watch)
 

@@ -35,5 +35,6 @@ class Roster:
     def unknown(self, name: str) -> InvalidError:
         return InvalidError(
             f"Unknown expert {name[:300]!r}; the nearest known one is {self.nearest(name)!r}. Fix the name, add the "
-            'expert, or create the session with "new_experts": "add".'
+            'expert, or create the session with "new_experts": "add".',
+            kind="unknown-expert",
         )

@@ -23,7 +23,7 @@ class Pool:
 
         def run_in_time() -> T:
             if time.monotonic() > deadline:
-                raise UnavailableError("The server is overloaded. Retry shortly.")
+                raise UnavailableError("The server is overloaded. Retry shortly.", kind="overloaded")
             return work()
 
         return await asyncio.wrap_future(self._threads.submit(copy_context().run, run_in_time))
@@ -43,7 +43,7 @@ class Line:
     async def admit(self) -> AsyncIterator[asyncio.Semaphore]:
         """Gives the turn that the job must take before it runs. It should first receive its body."""
         if self._admitted >= self._limit:
-            raise UnavailableError(f"{self._limit} {self._kind} are under way. Retry shortly.")
+            raise UnavailableError(f"{self._limit} {self._kind} are under way. Retry shortly.", kind="overloaded")
         self._admitted += 1
         try:
             yield self._turns

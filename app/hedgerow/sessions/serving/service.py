@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import math
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -48,7 +49,8 @@ class Service:
         self.writer = Writer(database, Workspace())
         self._readers, self._long_work, self._kernels = Pool("reader", READERS), Pool("long", 64), Kernels()
         self._long_reads = Line("long reports and pages", limits.LONG_READS)
-        self.long_job = Line("uploads, backtests and exports", limits.LONG_JOBS).admit
+        self._long_writes = Line("uploads, imports and large calls to panels", limits.LONG_JOBS)
+        self._analyses = Line("backtests and exports", limits.LONG_JOBS)
         read_once = partial(self.read, lambda store: store.held_until(""))
         self.check = Health(self.writer, read_once, self._kernels.check).check
 
@@ -67,6 +69,10 @@ class Service:
             await service.writer.close()
             service._readers.close()
             service._kernels.close()
+
+    def long_job(self, writes: bool = False) -> AbstractAsyncContextManager[asyncio.Semaphore]:
+        """Jobs that write have a line of their own, so that no backtest can keep a live panel's call waiting."""
+        return (self._long_writes if writes else self._analyses).admit()
 
     async def apply(self, command: Command | Create) -> Reply:
         (result,) = await self.apply_some([command])
@@ -102,7 +108,23 @@ class Service:
 
     async def compute(self, work: Callable[[], T]) -> T:
         """For long work that needs no database."""
-        return await asyncio.to_thread(work)
+        return await self._long_work.run(work)
+
+    async def compute_until_cancelled(self, work: Callable[[Callable[[], None]], T]) -> T:
+        """The same, for work that often calls the check that it is given, which raises once nobody waits for it."""
+        is_cancelled = threading.Event()
+
+        def check() -> None:
+            if is_cancelled.is_set():
+                raise UnavailableError("The caller has gone.")
+
+        running = asyncio.create_task(self._long_work.run(partial(work, check)))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            is_cancelled.set()
+            await asyncio.gather(running, return_exceptions=True)  # It keeps its turn and its files until it stops.
+            raise
 
     async def _read(self, run: Callable[[Callable[[], T]], Awaitable[T]], work: Callable[[Store], T]) -> T:
         def in_transaction() -> T:
@@ -174,7 +196,7 @@ class Service:
         from hedgerow.sessions.uploads.upload import learn_and_publish, upload_for  # Only now is DuckDB loaded.
 
         setup = await self.view_log(session_id, lambda session: session.spec.setup)
-        upload = await asyncio.to_thread(upload_for, setup, path, options, outcomes, prices)
+        upload = await self.compute(partial(upload_for, setup, path, options, outcomes, prices))
         return await self.rework(session_id, partial(learn_and_publish, upload))
 
     async def restore(self, path: Path, session_id: str | None) -> Reply:
@@ -288,7 +310,9 @@ def _patience(session_id: str) -> Callable[[], Awaitable[None]]:
     async def pause() -> None:
         waited = time.monotonic() - started
         if waited > WAIT_FOR_SESSION:
-            raise UnavailableError(f"Session {session_id!r} is busy with an upload or a correction. Retry.")
+            raise UnavailableError(
+                f"Session {session_id!r} is busy with an upload or a correction. Retry.", kind="session-busy"
+            )
         await asyncio.sleep(min(0.002 + waited / 4, 0.2))
 
     return pause

@@ -8,7 +8,7 @@ import hashlib
 import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +76,7 @@ class Backfill:
                 raise refusal.worded(new.roster.names, "backfill") from None
             after, new.updated_at = {"rounds": ends, "rows": dict(rows)}, time.time()
             new.note(Change(new.position, "backfill", names, reason=self._reason, after=after))
-            for field in fields(session):
-                setattr(session, field.name, getattr(new, field.name))
+            session.become(new)
         answer: dict[str, Any] = {
             "id": session.id,
             **dict.fromkeys(("rounds_settled", "rounds_open", "rounds_corrected"), 0),
