@@ -198,13 +198,13 @@ class Health:
         now = time.monotonic()
         # On a disk that is nearly full, the probe's small write may fit where a round's does not.
         if now - self._writer.failed_at < FRESH_FOR:
-            raise UnavailableError("The database has just refused a write. See the server's log.")
+            raise UnavailableError("The database has just refused a write. See the server's log.", kind="storage")
         if self._probe is None or (self._probe.done() and now - self._probed_at > FRESH_FOR):
             self._probe, self._probed_at = asyncio.create_task(self._find_fault()), now
         if not self._probe.done():
             await asyncio.wait([self._probe], timeout=max(self._probed_at + LOCK_TIMEOUT + 1 - now, 0))
         if not self._probe.done():
-            raise UnavailableError("The database is not answering, or the server is overloaded.")
+            raise UnavailableError("The database is not answering, or the server is overloaded.", kind="storage")
         if fault := self._probe.result():
             raise UnavailableError(fault)
 
