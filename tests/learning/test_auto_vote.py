@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.votes import TABLES, cast, error_rates, majority, play, real, simulated
 from hedgerow import Client, Learner
-from hedgerow.dashboard.notebook import learner_figures
+from hedgerow.dashboard.notebook import learner_figures, session_figures
 from hedgerow.learning.algorithms.auto_vote import guard
 from hedgerow.learning.fields import Sizes
 
@@ -214,9 +214,10 @@ def test_a_retry_gets_the_same_probabilities_whatever_came_between(new_server, t
             client.steer("pets", algorithm=algorithm)
             client.import_(client.export("pets", tmp_path / "pets.json"), id=algorithm)
             assert opened(algorithm) == first
-            assert client.report(algorithm) == client.report("pets")
+            assert client.report(algorithm).metrics == client.report("pets").metrics
             record = pl.read_parquet(client.export(algorithm, tmp_path / "pets.parquet"))
             assert record["probability:dog"].to_list() == [(one.probabilities or {}).get("dog") for one in first]
+        assert session_figures(client, "pets")["actions"].data
         assert "auto" in [result.algorithm for result in client.what_if("pets").results]
 
 

@@ -23,7 +23,7 @@ USUAL_CONFUSIONS = 3
 
 class Vote(Task):
     name = "vote"
-    default_algorithm = "weighted_majority"
+    default_algorithm = "auto"
     baseline = "average expert"
     game = vote.GAME
 
