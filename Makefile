@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint check-install check-image check-kills constraints
+.PHONY: run test test-slow lint check-install check-clients check-image check-kills constraints
 
 run: .venv/serving
 	$(BIN)/hedgerow serve $(ARGS)
@@ -17,7 +17,7 @@ lint: .venv/testing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-check-install check-image: check-%: .venv/testing
+check-install check-clients check-image: check-%: .venv/testing
 	$(BIN)/pytest tests/packaging/check_$*.py
 
 # The replicas' half needs HEDGEROW_TEST_POSTGRES.

@@ -20,27 +20,44 @@ TOUR = [
 ]  # fmt: skip
 
 
-def test_every_route_has_an_example_that_works(new_server):
-    http = new_server().http
-    document = http.get("/openapi.json").json()
-    operations = {
+def operations_of(document):
+    return {
         operation["operationId"]: (method, path, operation)
         for path, methods in document["paths"].items()
         for method, operation in methods.items()
     }
-    assert sorted(operations) == sorted(TOUR)
-    for other in document["components"]["schemas"]["NewSession"]["examples"][1:]:
-        assert http.post("/v1/sessions", json=other).is_success
-    for method, path, operation in map(operations.get, TOUR):
-        needed = [parameter for parameter in operation.get("parameters", ()) if parameter["required"]]
-        values = {parameter["name"]: parameter["schema"]["examples"][0] for parameter in needed}
-        options = {"params": {one["name"]: values[one["name"]] for one in needed if one["in"] == "query"}}
-        for media_type, content in list(operation.get("requestBody", {}).get("content", {}).items())[:1]:
-            model = document["components"]["schemas"].get(content["schema"].get("$ref", "").split("/")[-1])
-            example = model["examples"][0] if model else content["example"]
-            options["json" if media_type == "application/json" else "content"] = example
-        answer = http.request(method, path.format(**values), **options)
+
+
+def try_examples(http, method, path, operation):
+    """Sends what the page fills in, with each of the bodies that it offers."""
+    filled = [parameter for parameter in operation.get("parameters", ()) if "example" in parameter]
+    url = path.format(**{one["name"]: one["example"] for one in filled})
+    query = {one["name"]: one["example"] for one in filled if one["in"] == "query"}
+    bodies = operation["requestBody"]["content"]["application/json"]["examples"] if "requestBody" in operation else {}
+    for body in [example["value"] for example in bodies.values()] or [None]:
+        answer = http.request(method, url, params=query, json=body)
         assert answer.is_success, (operation["operationId"], answer.text)
+    return answer
+
+
+def test_every_route_has_an_example_that_works(new_server):
+    http = new_server().http
+    operations = operations_of(http.get("/openapi.json").json())
+    assert sorted(operations) == sorted(TOUR)
+    answers = {name: try_examples(http, *operations[name]) for name in TOUR}
+    assert [row["outcome"] for row in answers["read_forecasts"].json()["rows"]] == [10.5, 20]
+
+
+def test_no_field_has_what_trips_a_generator_of_clients(http):
+    def parts(schema):
+        yield schema
+        for part in (*schema.get("anyOf", ()), schema.get("items"), schema.get("additionalProperties")):
+            yield from parts(part) if isinstance(part, dict) else ()
+
+    for name, model in http.get("/openapi.json").json()["components"]["schemas"].items():
+        for field in model.get("properties", {}).values():
+            assert "default" not in field, name
+            assert not any("anyOf" in choice for part in parts(field) for choice in part.get("anyOf", ())), name
 
 
 def test_the_docs_page_loads_nothing_from_elsewhere(http):

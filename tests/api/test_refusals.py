@@ -1,6 +1,12 @@
 """Bad input gets a problem answer that says what to change, and leaves the session as it was."""
 
+import ast
+import re
+from pathlib import Path
+
 import pytest
+
+from hedgerow.errors import HedgerowError
 
 JSON = {"Content-Type": "application/json"}
 
@@ -146,3 +152,51 @@ def test_the_last_expert_cannot_retire(http, create):
     path = create(experts=["ann"])
     assert_problem(http.delete(f"{path}/experts", params={"name": "ann"}), 422, "only expert")
     assert_problem(http.delete(f"{path}/experts", params={"name": "anne"}), 404, "'ann'")
+
+
+@pytest.mark.parametrize(
+    ("path", "methods"),
+    [("/v1/sessions/a", "DELETE, GET, PATCH"), ("/v1/sessions/a/rounds/b/outcome", "PATCH, POST, PUT"), ("/", "GET")],
+)
+def test_a_wrong_method_is_told_every_right_one(http, path, methods):
+    answer = http.request("TRACE", path)
+    assert_problem(answer, 405, methods)
+    assert answer.headers["allow"] == methods
+
+
+def test_a_program_can_tell_problems_apart_by_their_type(http, create):
+    path = create()
+    http.post(f"{path}/rounds", json={"id": "r", "predictions": {"ann": 1}})
+    answers = {
+        "no-route": http.get("/v2"),
+        "no-session": http.get("/v1/sessions/nobody"),
+        "no-round": http.get(f"{path}/rounds/never"),
+        "conflict": http.post(f"{path}/rounds", json={"id": "r", "predictions": {"ann": 0}}),
+        "unknown-expert": http.post(f"{path}/rounds", json={"predictions": {"dee": 0}}),
+        "nobody-awake": http.post(f"{path}/rounds", json={"predictions": {}}),
+        "invalid": http.post(f"{path}/rounds", json={"colour": "red"}),
+    }
+    assert {kind: answer.json()["type"] for kind, answer in answers.items()} == {
+        kind: f"urn:hedgerow:problem:{kind}" for kind in answers
+    }
+
+
+def test_the_manual_lists_every_kind_of_problem():
+    root = Path(__file__).parents[2]
+    kinds = {error.kind for error in HedgerowError.__subclasses__()}
+    for path in (root / "app").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Error"):
+                kinds |= {getattr(each.value, "value", None) for each in node.keywords if each.arg == "kind"}
+    section = (root / "docs" / "api.md").read_text().partition("## Errors")[2].partition("\n## ")[0]
+    rows = [line.split("|")[2] for line in section.splitlines() if re.match(r"\| \d", line)]
+    assert set(re.findall(r"`([a-z-]+)`", " ".join(rows))) == kinds - {None}
+
+
+@pytest.mark.parametrize("header", ["Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via"])
+def test_a_server_without_a_key_refuses_what_a_proxy_forwarded(http, header):
+    assert_problem(http.get("/v1/sessions", headers={header: "example"}), 403, "HEDGEROW_API_KEY")
+
+
+def test_a_server_with_a_key_works_behind_a_proxy(new_server):
+    assert new_server(api_key="a-key").http.get("/v1/sessions", headers={"X-Forwarded-For": "example"}).is_success

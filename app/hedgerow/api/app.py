@@ -32,7 +32,7 @@ from hedgerow.api.access import Access
 from hedgerow.api.bodies import BodyDeadlines, json_body, small_text, spooled, temporary_files, while_connected
 from hedgerow.api.dashboard import add_dashboard
 from hedgerow.api.openapi import MEDIA_TYPES, PROBLEM, add_docs
-from hedgerow.api.routes import ROUTES, File, Route, find_route
+from hedgerow.api.routes import DECLARED, File, Route, find_route
 from hedgerow.contract.base import ID_PATTERN, is_id
 from hedgerow.contract.requests import read_query
 from hedgerow.errors import HedgerowError, InvalidError, MethodError, NotFoundError, explain_faults
@@ -115,7 +115,7 @@ class Application:
         methods = {method for page in pages for method in getattr(page, "methods", ())}
         if scope["path"].startswith("/static/") and scope["method"] not in ("GET", "HEAD"):
             methods = {"GET", "HEAD"}
-        return sorted(methods.union(method for method in ROUTES if find_route(method, scope["path"])[0]))
+        return sorted(methods.union(route.method for route in DECLARED if route.match(scope["path"])))
 
 
 class _Pages(FastAPI):

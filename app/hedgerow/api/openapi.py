@@ -1,5 +1,6 @@
 """The OpenAPI document, and its page, whose scripts are served from here."""
 
+import json
 from importlib.resources import files
 from inspect import Parameter, Signature
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from hedgerow.api.routes import ROUTES, Route
+from hedgerow.api.routes import DECLARED, Route
 from hedgerow.contract.answers import Problem
 from hedgerow.contract.export import FORMAT
 
@@ -30,18 +31,28 @@ _PROBLEMS = {
     "4XX": {"description": "Refused, with what to change. Nothing was applied.", **_PROBLEM},
     "503": {"description": "Unavailable. It may have been applied: retry with the same ids.", **_PROBLEM},
 }
-_KEY = {"series": "oslo", "time": "2027-01-02"}
-_PAST = "time,ann,bob,cy,outcome\n2027-02-01,1,0,0,0\n2027-02-02,1,1,0,1\n2027-02-03,0,1,1,1\n"
+_INTRODUCTION = """Each example is named after the session that it works on. Create that session first.
+
+- **rain** is a vote: `create_session`, `open_round`, `settle_round`, and then `report`.
+- **cities** is a panel: `create_session`, `combine_forecasts`, `tell_outcomes`, and then `read_forecasts`.
+"""
+_SUMMARIES = {"rain": "rain: a vote", "cities": "cities: a panel", "snow": "snow: an export"}
+_PAST = {"time": ["2027-02-01", "2027-02-02"], "ann": [1, 1], "bob": [0, 1], "cy": [0, 0], "outcome": [0, 1]}
+_KEYS = {"series": ["oslo", "rome"], "time": ["2027-01-02", "2027-01-02"]}
 _SNOW = {"task": "vote", "experts": ["ann", "bob"]}
-_EXAMPLES = {
-    "combine_forecasts": [{**_KEY, "cutoff": "2027-01-01", "ets": 10, "gbm": 12}],
-    "tell_outcomes": [{**_KEY, "outcome": 10.5}],
-    "import_session": {
-        "format": FORMAT,
-        "version": 2,
-        "session": {"id": "snow", "spec": {**_SNOW, "seed": 1}, "request": _SNOW, "created_at": 1, "updated_at": 1},
-        "rounds": [],
-    },
+_HEADER = {"id": "snow", "spec": {**_SNOW, "seed": 1}, "request": _SNOW, "created_at": 1, "updated_at": 1}
+_EXAMPLES: dict[str, dict[str, Any]] = {
+    "create_session": {"cities": {"id": "cities", "task": "forecast", "experts": ["ets", "gbm"], "panel": True}},
+    "combine_forecasts": {"cities": {**_KEYS, "cutoff": ["2027-01-01"] * 2, "ets": [10, 21], "gbm": [12, 18]}},
+    "tell_outcomes": {"cities": {**_KEYS, "outcome": [10.5, 20]}},
+    "import_session": {"snow": {"format": FORMAT, "version": 2, "session": _HEADER, "rounds": []}},
+}
+"""Those beside the example that each body's model has, or in place of the table `_PAST`."""
+_FILE = {"type": "string", "format": "binary"}
+_TABLE = {
+    "type": "object",
+    "additionalProperties": {"type": "array", "items": {"type": ["string", "number", "boolean", "null"]}},
+    "description": "Each column's cells, by its name. An array with one object a row is also read.",
 }
 
 
@@ -67,12 +78,12 @@ def add_docs(app: FastAPI) -> None:
 
 def _document(app: FastAPI) -> dict[str, Any]:
     """FastAPI's own document, with our problem answers in place of its validation errors, and the key."""
-    routes = [_described(route) for routes in ROUTES.values() for route in routes]
     document = get_openapi(
         title=app.title,
         version=app.version,
-        summary="Prediction with expert advice. Create the session `rain`, and the other examples work on it.",
-        routes=routes,
+        summary="Prediction with expert advice.",
+        description=_INTRODUCTION,
+        routes=[_described(route) for route in DECLARED],
         tags=[{"name": name} for name in ("sessions", "rounds", "panels", "history", "status")],
     )
     for operations in document["paths"].values():
@@ -81,20 +92,44 @@ def _document(app: FastAPI) -> dict[str, Any]:
             operation["responses"] |= _PROBLEMS
             for parameter in operation.get("parameters", ()):
                 # The page fills a field from its own example, and not from its schema's.
-                if parameter["required"] and "examples" in parameter["schema"]:
+                if "examples" in parameter["schema"]:
                     parameter["example"] = parameter["schema"]["examples"][0]
-    components = document["components"]
-    del components["schemas"]["HTTPValidationError"], components["schemas"]["ValidationError"]
-    components["schemas"]["Problem"] = Problem.model_json_schema()
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    schemas = document["components"]["schemas"]
+    del schemas["HTTPValidationError"], schemas["ValidationError"]
+    schemas |= {"Problem": Problem.model_json_schema(), "Table": _TABLE}
+    for schema in schemas.values():
+        for field in schema.get("properties", {}).values():
+            _simplify(field)
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"key": []}, {}]
     # The address is relative to the document's own, so it holds behind a proxy's path prefix.
     document["servers"] = [{"url": "."}]
     return document
 
 
+def _simplify(schema: dict[str, Any]) -> None:
+    """Puts a field as generators of clients need it.
+
+    They stumble on a union within a union, name classes after titles, and take a field with a default to be required.
+    """
+    schema.pop("title", None)
+    if default := schema.pop("default", None):
+        schema["description"] = f"{schema.get('description', '')} Default: {json.dumps(default)}.".strip()
+    for part in (*schema.get("anyOf", ()), schema.get("items"), schema.get("additionalProperties")):
+        if isinstance(part, dict):
+            _simplify(part)
+    if "anyOf" in schema:
+        choices = [choice for part in schema["anyOf"] for choice in part.get("anyOf", [part])]
+        schema["anyOf"] = [choice for place, choice in enumerate(choices) if choice not in choices[:place]]
+
+
 def _described(route: Route) -> APIRoute:
     """The route as FastAPI would have it declared."""
+
+    def endpoint() -> None: ...
+
+    for model in filter(None, (route.body, route.query)):
+        model.model_rebuild()  # FastAPI warns of a model that has yet to be built.
     tag = route.endpoint.__module__.rpartition(".")[2]
     takes: dict[str, Any] = {
         "session": Annotated[str, Path(examples=["cities" if tag == "panels" else "rain"])],
@@ -102,19 +137,11 @@ def _described(route: Route) -> APIRoute:
         "query": Annotated[route.query, Query()],
         "body": route.body,
     }
-
-    def endpoint() -> None: ...
-
-    parameters = [
-        Parameter(name, Parameter.KEYWORD_ONLY, annotation=takes[name]) for name in takes if name in route.needs
-    ]
-    endpoint.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    needs = (Parameter(name, Parameter.KEYWORD_ONLY, annotation=takes[name]) for name in takes if name in route.needs)
+    endpoint.__signature__ = Signature(list(needs))  # type: ignore[attr-defined]
     responses: dict[int | str, Any] = {200: {"model": route.answer}} if route.creates else {}
     if route.formats:
-        responses[200] = {"content": {MEDIA_TYPES[name].partition(";")[0]: {} for name in route.formats}}
-    example = _EXAMPLES.get(route.name, _PAST)
-    content = {"text/csv" if example is _PAST else "application/json": {"schema": {}, "example": example}}
-    body = {"required": True, "content": content | {"application/octet-stream": {}}}
+        responses[200] = {"content": _files(route)}
     return APIRoute(
         route.path,
         endpoint,
@@ -125,7 +152,33 @@ def _described(route: Route) -> APIRoute:
         tags=[tag],
         status_code=201 if route.creates else 200 if route.answer or route.formats else 204,
         response_model=route.answer,
-        responses=responses,
-        openapi_extra={"requestBody": body} if route.tables else None,
         response_class=JSONResponse if route.answer else Response,
+        responses=responses,
+        openapi_extra={"requestBody": _body(route)} if route.body or route.tables else None,
     )
+
+
+def _files(route: Route) -> dict[str, Any]:
+    """A generated client reads an answer as the first type listed, so one in several formats starts with bytes."""
+    listed = {MEDIA_TYPES[name].partition(";")[0]: {"schema": {"type": "string"}} for name in route.formats}
+    if "application/json" not in listed:
+        return listed
+    return {"application/octet-stream": {"schema": _FILE}, **listed, "application/json": {}}
+
+
+def _body(route: Route) -> dict[str, Any]:
+    examples = _EXAMPLES.get(route.name, {} if route.body else {"rain": _PAST})
+    if route.body:
+        examples = {"rain": route.body.model_config["json_schema_extra"]["examples"][0], **examples}
+    named = {name: {"summary": _SUMMARIES[name], "value": value} for name, value in examples.items()}
+    content: dict[str, Any] = {"application/json": {"examples": named}}
+    if route.body:
+        return {"content": content}
+    is_table = route.name != "import_session"
+    content["application/json"]["schema"] = {"$ref": "#/components/schemas/Table"} if is_table else {"type": "object"}
+    content["application/octet-stream"] = {"schema": _FILE}
+    if len(route.tables) > 1:
+        form = {"type": "object", "required": route.tables[:1], "properties": dict.fromkeys(route.tables, _FILE)}
+        content["multipart/form-data"] = {"schema": form}
+    description = "A table: JSON, CSV, TSV, xlsx or Parquet." if is_table else "What the export route answered."
+    return {"required": True, "description": description, "content": content}

@@ -13,7 +13,6 @@ It returns a `Reply`, an answer's fields, a `File`, or None for no content.
 
 import inspect
 import re
-from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,13 +79,13 @@ class Route:
         self.takes_bytes = bytes in get_args(self.needs.get("table"))
 
 
-ROUTES: dict[str, list[Route]] = defaultdict(list)
-"""By method, those of every module that has been imported."""
+DECLARED: list[Route] = []
+"""The routes of every module that has been imported."""
 
 
 def route(method: str, path: str, answer: Any = None, **options: Any) -> Callable[[Declared], Declared]:
     def declare(endpoint: Declared) -> Declared:
-        ROUTES[method].append(Route(method, path, answer, endpoint, **options))
+        DECLARED.append(Route(method, path, answer, endpoint, **options))
         return endpoint
 
     return declare
@@ -94,7 +93,7 @@ def route(method: str, path: str, answer: Any = None, **options: Any) -> Callabl
 
 def find_route(method: str, path: str) -> tuple[Route | None, dict[str, Any]]:
     """With the ids in the path, by name."""
-    for each in ROUTES.get(method, ()):
-        if found := each.match(path):
+    for each in DECLARED:
+        if each.method == method and (found := each.match(path)):
             return each, found.groupdict()
     return None, {}

@@ -1,7 +1,7 @@
 """The bodies of answers. The server builds plain dicts of these shapes, and the client reads them back."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -90,7 +90,9 @@ class SessionPage(Answer):
 
 
 class Action(Answer):
-    action: shapes.Action = Field(description="In the task's shape.")
+    action: shapes.Action = Field(
+        description="A label, a number, a list of quantiles, numbers by label or by asset, or a block of these."
+    )
     weights: dict[str, float] = Field(description="Those behind the action, over the experts awake in it.")
     interval: list[float] | list[list[float]] | None = None
     intervals: dict[str, list[float] | list[list[float]]] | None = Field(
@@ -250,7 +252,7 @@ class Report(Totals):
     average_regret: float
     estimated: bool = Field(description="Whether the experts' losses are a bandit's estimates.")
     guarantee: Guarantee
-    metrics: dict[str, Any] = Field(description="The task's own figures.")
+    metrics: shapes.Metrics = Field(description="The task's own figures.")
     experts: list[ExpertReport]
     live: Totals
     uploaded: Totals
@@ -261,7 +263,7 @@ class Report(Totals):
 
 class Result(Answer):
     status: int
-    body: dict[str, Any]
+    body: Annotated[dict[str, Any], shapes.Documented(Session | Opened | Settled | Pending | Problem)]
 
 
 class BatchResults(Answer):

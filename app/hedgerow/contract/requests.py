@@ -30,8 +30,9 @@ TABLES = "table", "outcomes", "prices"
 """The files that a request may bring. The first is the main one."""
 
 
-def example(*others: dict[str, Any], **body: Any) -> ConfigDict:
-    return ConfigDict(json_schema_extra={"examples": [body, *others]})
+def example(**body: Any) -> ConfigDict:
+    """A body that works on the session `rain`."""
+    return ConfigDict(json_schema_extra={"examples": [body]})
 
 
 class LearnerOptions(Request):
@@ -89,13 +90,7 @@ class LearnerSpec(LearnerOptions):
 
 
 class NewSession(LearnerSpec):
-    model_config = example(
-        {"id": "cities", "task": "forecast", "experts": ["ets", "gbm"], "panel": True},
-        id="rain",
-        task="vote",
-        experts=["ann", "bob", "cy"],
-        labels=[0, 1],
-    )
+    model_config = example(id="rain", task="vote", experts=["ann", "bob", "cy"], labels=[0, 1])
 
     id: Id | None = Field(None, description="Generated if absent. With one, a retry is safe.")
     new_experts: Literal["refuse", "add"] | None = Field(None, description="What an unknown name meets.")
@@ -109,7 +104,9 @@ class Predictions(Request):
     model_config = example(predictions={"ann": 1, "bob": 1, "cy": 0})
 
     predictions: shapes.Predictions | None = Field(
-        None, description="By expert, in the task's shape. An expert that is left out or null is asleep."
+        None,
+        description="By expert: a label, a number, a list of quantiles, numbers by label or by asset, or a block of "
+        "these. An expert that is left out or null is asleep.",
     )
     awake: ListOf[Name] | None = Field(None, description="For choice, bandit and portfolio. Everyone if absent.")
     halted: ListOf[Name] | None = Field(None, description="For positions: the assets that cannot be traded now.")
@@ -219,7 +216,7 @@ class Batch(Request):
     )
 
     # Each is checked alone, so that a malformed one does not stop the rest.
-    operations: list[Any] = Field(
+    operations: Annotated[list[Any], shapes.Documented(list[Operation])] = Field(
         max_length=limits.BATCH_OPERATIONS,
         description='Each has "op" (create, open, amend, settle, patch or correct), "session", "round", and its body.',
     )
