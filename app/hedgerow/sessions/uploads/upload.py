@@ -27,6 +27,7 @@ from hedgerow.sessions.batch import MOST_ROUNDS, Batch
 from hedgerow.sessions.changes import DELISTED, Change, before_cut, latest, was_pruned
 from hedgerow.sessions.opening import without_retired
 from hedgerow.sessions.panels.uploading import PanelUpload
+from hedgerow.sessions.record import MemoryRecord
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import needs_memo
 from hedgerow.sessions.serving.lease import Lease
@@ -138,6 +139,16 @@ def learn_and_publish(upload: Upload | Backfill | PanelUpload, session: Session,
     reply = upload.learn(session)
     if stored.has_changed(session) or stored.record_of(session).new_uploads():
         lease.publish(session)
+    return reply
+
+
+def learn_in_memory(session: Session, *given: Any) -> Reply:
+    """Takes the last arguments of `upload_for`. It works on a copy, so that a refusal changes nothing."""
+    upload, record = upload_for(session.spec.setup, *given), session.record
+    assert isinstance(record, MemoryRecord) and not isinstance(upload, PanelUpload)
+    trial = replace(session, engine=session.engine.copy(), changes=list(session.changes), record=record.copy())
+    reply = upload.learn(trial)
+    session.become(trial)
     return reply
 
 
