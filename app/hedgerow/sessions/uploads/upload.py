@@ -145,7 +145,8 @@ def learn_and_publish(upload: Upload | Backfill | PanelUpload, session: Session,
 def learn_in_memory(session: Session, *given: Any) -> Reply:
     """Takes the last arguments of `upload_for`. It works on a copy, so that a refusal changes nothing."""
     upload, record = upload_for(session.spec.setup, *given), session.record
-    assert isinstance(record, MemoryRecord) and not isinstance(upload, PanelUpload)
+    assert isinstance(record, MemoryRecord)
+    assert not isinstance(upload, PanelUpload)
     trial = replace(session, engine=session.engine.copy(), changes=list(session.changes), record=record.copy())
     reply = upload.learn(trial)
     session.become(trial)
