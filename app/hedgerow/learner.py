@@ -111,13 +111,21 @@ class _MemoryService:
     async def compute(self, work: Callable[[], T]) -> T:
         return work()
 
+    async def compute_until_cancelled(self, work: Callable[[Callable[[], None]], T]) -> T:
+        return work(lambda: None)
+
     @asynccontextmanager
     async def long_job(self) -> AsyncIterator[Any]:
         yield nullcontext()
 
-    async def upload(self, _: str, table: Path, options: HistoryOptions, outcomes: Path | None, _prices: Any) -> Any:
+    async def upload(
+        self, _: str, table: Path, options: HistoryOptions, outcomes: Path | None, prices: Path | None
+    ) -> Any:
         from hedgerow.sessions.panels.uploading import teach
+        from hedgerow.sessions.uploads.upload import learn_in_memory
 
+        if not self._session.is_panel:
+            return learn_in_memory(self._session, table, options, outcomes, prices)
         with self._all_or_nothing():
             return teach(self._session, table, options, outcomes)
 

@@ -180,7 +180,7 @@ async def _call_at_length(route: Route, given: dict[str, Any], request: Request)
             given["table"] = text
         elif route.tables:
             given |= await stack.enter_async_context(
-                spooled(request, given["service"], route.tables, route.table_bytes)
+                spooled(request, given["service"], route.tables, route.table_bytes, not route.only_reads)
             )
         work = route.endpoint(**given)
         answer = await (while_connected(request, work) if route.stoppable else work)

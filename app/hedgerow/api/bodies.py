@@ -65,13 +65,13 @@ async def small_text(request: Request) -> bytes | None:
 
 @asynccontextmanager
 async def spooled(
-    request: Request, service: Service, names: Sequence[str], limit: int = limits.UPLOAD_BYTES
+    request: Request, service: Service, names: Sequence[str], limit: int = limits.UPLOAD_BYTES, writes: bool = False
 ) -> AsyncIterator[dict[str, Any]]:
     """The tables that were sent, as temporary files by name, once it is their turn among the long jobs.
 
     The body is the first table itself, or a form with that one and some of the others. One that was not sent is None.
     """
-    async with service.long_job() as turn, temporary_files() as scratch:
+    async with service.long_job(writes) as turn, temporary_files() as scratch:
         if _is_form(request):
             files = await _form_files(request, limit, names, scratch)
         else:

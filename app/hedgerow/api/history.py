@@ -10,8 +10,9 @@ from hedgerow import limits
 from hedgerow.api.routes import File, Scratch, route
 from hedgerow.contract import answers
 from hedgerow.contract.backtests import Backtest, BacktestOptions, NewFromTable
-from hedgerow.contract.export import ExportQuery, ImportQuery
+from hedgerow.contract.export import ExportQuery, ImportQuery, Pruned, PruneQuery
 from hedgerow.contract.steering import UploadOptions
+from hedgerow.sessions.commands import Prune
 from hedgerow.sessions.serving.service import Service
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.transfer.exporting import write_export
@@ -23,6 +24,12 @@ async def upload_history(
 ) -> Reply:
     """Learns from a table of past rounds: all of it or none. Rounds that the session has are skipped."""
     return await service.upload(session, table, query, outcomes, prices)
+
+
+@route("DELETE", "/v1/sessions/{session}/history", Pruned)
+async def prune_history(service: Service, session: str, query: PruneQuery) -> Reply:
+    """Erases what was settled before a time. The report's totals and the present weights stay."""
+    return await service.apply(Prune(session, None, query))
 
 
 @route("POST", "/v1/sessions/from-table", answers.Uploaded, creates=True)
