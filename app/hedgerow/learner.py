@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import orjson
 
 from hedgerow.api import history, panels, rounds, sessions  # noqa: F401 (They declare the routes.)
-from hedgerow.api.routes import File, Scratch, find_route
+from hedgerow.api.routes import File, Scratch, find_route, is_small
 from hedgerow.client.calls import SessionCalls
 from hedgerow.client.plans import Ask, OneSession, Plan
 from hedgerow.contract.backtests import Backtest, BacktestOptions
@@ -63,6 +63,8 @@ class Learner(SessionCalls, OneSession):
             if unknown := ask.tables.keys() - route.tables:
                 raise InvalidError(f"{min(unknown)}: this call takes no such table.")
             given |= dict.fromkeys(route.tables) | dict(ask.tables)
+            if route.takes_bytes and is_small(given["table"]):
+                given["table"] = given["table"].read_bytes()
         with closing(Scratch()) as scratch:
             if "scratch" in route.needs:
                 given["scratch"] = scratch

@@ -14,7 +14,8 @@ TOUR = [
     "create_session", "list_sessions", "read_session", "predict", "open_round", "read_round", "amend_round",
     "settle_round", "run_what_if", "steer_session", "list_changes", "list_notices",
     "settle_in_part", "correct_outcome", "batch", "list_rounds", "add_expert", "retire_expert", "upload_history",
-    "run_backtest", "report", "export_session", "import_session", "void_round", "delete_session",
+    "run_backtest", "report", "export_session", "import_session", "void_round", "prune_history",
+    "delete_session",
     "create_session_from_table", "combine_forecasts", "tell_outcomes", "read_forecasts",
     "list_algorithms", "health", "prometheus_metrics",
 ]  # fmt: skip

@@ -173,6 +173,7 @@ def test_a_program_can_tell_problems_apart_by_their_type(http, create):
         "no-round": http.get(f"{path}/rounds/never"),
         "conflict": http.post(f"{path}/rounds", json={"id": "r", "predictions": {"ann": 0}}),
         "unknown-expert": http.post(f"{path}/rounds", json={"predictions": {"dee": 0}}),
+        "nobody-awake": http.post(f"{path}/rounds", json={"predictions": {}}),
         "invalid": http.post(f"{path}/rounds", json={"colour": "red"}),
     }
     assert {kind: answer.json()["type"] for kind, answer in answers.items()} == {

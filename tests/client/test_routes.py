@@ -69,6 +69,7 @@ def test_every_route(kind, server, name, tmp_path):
         assert client.retire_expert(name, "d&e=f/#").experts == EXPERTS
         copy = client.import_(client.export(name, tmp_path / "whole.json"), id=f"{name}-copy")
         assert copy.weights == client.describe(name).weights
+        assert client.prune(name, "b", reason="Old.").rounds_kept < 4
         assert client.delete(name) is None
         assert [session.id for session in client.sessions(search=name).sessions] == [copy.id]
         assert client.create_from_table(f"{name}-made", tmp_path / "past.csv").rounds_settled == 2

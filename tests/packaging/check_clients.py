@@ -2,12 +2,12 @@
 
 import os
 import subprocess
-import sys
 from functools import partial
 
 import pytest
 
 from tests.api.test_openapi import operations_of
+from tests.packaging.first_round import new_environment
 
 PYTHON = """
 import io, sys
@@ -64,9 +64,7 @@ def operations(http, tmp_path):
 
 
 def test_the_python_client_has_every_operation_and_plays_a_round(server, run, operations, tmp_path):
-    programs = tmp_path / "venv" / "bin"
-    run([sys.executable, "-m", "venv", programs.parent])
-    run([programs / "pip", "install", "--quiet", "--no-compile", "openapi-python-client==0.29.1"])
+    programs = new_environment(tmp_path, "openapi-python-client==0.29.1")
     options = "--path", "openapi.json", "--meta", "none", "--output-path", "generated", "--fail-on-warning"
     path = f"{programs}{os.pathsep}{os.environ['PATH']}"
     run([programs / "openapi-python-client", "generate", *options], env={**os.environ, "PATH": path})

@@ -6,11 +6,10 @@ It installs them, so it is run only by name.
 import os
 import re
 import subprocess
-import sys
 
 import pytest
 
-from tests.packaging.first_round import CHECKOUT, load_pages, play_round
+from tests.packaging.first_round import CHECKOUT, load_pages, new_environment, pip, play_round
 from tests.servers import Server
 
 JOBS = """
@@ -37,18 +36,11 @@ OLDEST = "httpx==0.24.0", "pydantic==2.8.0"
 
 
 def install(folder, source, project, *others):
-    """Gives the programs of a new environment."""
-
-    def pip(*arguments):
-        subprocess.run([programs / "pip", "--quiet", *arguments], cwd=folder, check=True)
-
-    programs, package = folder / "venv" / "bin", f"git+{CHECKOUT.as_uri()}#subdirectory={project}"
-    subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+    package = f"git+{CHECKOUT.as_uri()}#subdirectory={project}"
     if source == "wheel":
-        pip("wheel", "--no-deps", CHECKOUT / project)
+        pip("wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT / project)
         (package,) = folder.glob("*.whl")
-    pip("install", "--no-compile", package, *others)
-    return programs
+    return new_environment(folder, package, *others)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -1,11 +1,26 @@
-"""What an installed Hedgerow must be able to do."""
+"""Installing Hedgerow, and what it must then be able to do."""
 
 import re
+import subprocess
+import sys
+import venv
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 # The two who were wrong have their weights halved.
 WEIGHTS = {"ann": 0.25, "bob": 0.25, "cy": 0.5}
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments], check=True)
+
+
+def new_environment(folder, *packages):
+    """Gives its programs. It has no pip of its own, which would take seconds to install."""
+    venv.create(folder / "venv", symlinks=True)
+    programs = folder / "venv" / "bin"
+    pip("--python", programs / "python", "install", "--no-compile", *packages)
+    return programs
 
 
 def play_round(http):

@@ -18,14 +18,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive
 
 from hedgerow import limits
-from hedgerow.api.routes import Scratch
+from hedgerow.api.routes import SMALL_BYTES, Scratch, is_small
 from hedgerow.errors import InvalidError, MediaTypeError, RequestTimeoutError, TooLargeError, UnavailableError, parse
 from hedgerow.sessions.serving.service import Service
 
 T = TypeVar("T")
 
-SMALL = 2**18
-"""A body of more bytes is parsed off the event loop, and a table of more waits for its turn among the long jobs."""
 _WRITE_BYTES = 2**20
 
 
@@ -42,7 +40,7 @@ async def json_body(model: type[BaseModel], headers: dict[bytes, bytes], receive
     media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
     if text and media_type != b"application/json" and not media_type.endswith(b"+json"):
         raise MediaTypeError("Send the body as JSON, with the header Content-Type: application/json.")
-    return _parse(model, text) if len(text) < SMALL else await asyncio.to_thread(_parse, model, text)
+    return _parse(model, text) if len(text) < SMALL_BYTES else await asyncio.to_thread(_parse, model, text)
 
 
 def _parse(model: type[BaseModel], text: bytearray) -> BaseModel:
@@ -55,12 +53,10 @@ def _parse(model: type[BaseModel], text: bytearray) -> BaseModel:
 
 async def small_text(request: Request) -> bytes | None:
     """The body, if it is a table that is small even once unpacked. Otherwise it can still be spooled."""
-    if _is_form(request) or int(request.headers.get("content-length", SMALL + 1)) > SMALL:
+    if _is_form(request) or int(request.headers.get("content-length", SMALL_BYTES + 1)) > SMALL_BYTES:
         return None
-    from hedgerow.history.tables import unpacked_size  # A server that reads no table never loads the readers.
-
     body = await request.body()
-    return body if unpacked_size(body) <= SMALL else None
+    return body if is_small(body) else None
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 The readers of tables are imported where they are used, so that a server which reads none never loads DuckDB.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,10 @@ async def run_backtest(
     """Ranks the algorithms on a table, beside baselines and the oracles of hindsight. Nothing is stored."""
     from hedgerow.history.backtest import backtest
 
-    return await service.compute(lambda: backtest(table, query, outcomes=outcomes, prices=prices).answer)
+    def run(check: Callable[[], None]) -> dict[str, Any]:
+        return backtest(table, query, lambda done, total: check(), outcomes, prices).answer
+
+    return await service.compute_until_cancelled(run)
 
 
 @route("GET", "/v1/sessions/{session}/export", formats=("json", "csv", "parquet"))

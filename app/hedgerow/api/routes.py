@@ -26,6 +26,9 @@ from hedgerow.contract.requests import TABLES
 Endpoint = Callable[..., Coroutine[Any, Any, Any]]
 Declared = TypeVar("Declared", bound=Endpoint)
 
+SMALL_BYTES = 2**18
+"""A body of more is parsed off the event loop, and a table of more waits for its turn among the long jobs."""
+
 
 class File(NamedTuple):
     """An answer that is encoded already."""
@@ -89,6 +92,13 @@ def route(method: str, path: str, answer: Any = None, **options: Any) -> Callabl
         return endpoint
 
     return declare
+
+
+def is_small(table: bytes | Path) -> bool:
+    """Even once it is unpacked."""
+    from hedgerow.history.tables import unpacked_size  # Whoever reads no table never loads the readers.
+
+    return unpacked_size(table) <= SMALL_BYTES
 
 
 def find_route(method: str, path: str) -> tuple[Route | None, dict[str, Any]]:
