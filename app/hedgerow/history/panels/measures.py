@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.contract.arrays import round_level
 from hedgerow.contract.panels import Grouping
-from hedgerow.contract.tables import round_level
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.panel import Errors
