@@ -12,12 +12,11 @@ from hedgerow.history.table_rounds import TableRounds, columns_for
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED, pad
 from hedgerow.learning.schedule import KINDS, OPEN, SERVE, SETTLED, VOID, schedule
-from hedgerow.sessions import amending, codec, correcting, opening, settling
+from hedgerow.sessions import amending, correcting, opening, settling
 from hedgerow.sessions.changes import DELISTED, Change
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
-from hedgerow.sessions.stored import record_of
 from hedgerow.tasks.base import BLOCK, GAINS
 
 MOST_NEW_ROUNDS, MOST_NEW_BYTES = 20_000, 64 * 2**20
@@ -27,11 +26,9 @@ _NAMED = 10
 
 def known_rounds(session: Session, ids: list[str]) -> Iterator[tuple[int, Round]]:
     """The rounds that the session has under these ids, each with its place among them."""
-    record = record_of(session)
     for start in range(0, len(ids) if session.opened else 0, 512):
         places = {name: place for place, name in enumerate(ids[start : start + 512], start)}
-        rows = record.store.rounds_by_id([(record.key, name) for name in places])
-        yield from sorted((places[row.id], codec.read_round(row)) for row in rows)
+        yield from sorted((places[round.id], round) for round in session.record.find_all(list(places)))
 
 
 @dataclass(eq=False)
