@@ -21,6 +21,10 @@ class PortfolioReader(TaskReader):
     name = "portfolio"
     has_outcome = False
     takes_prices = True
+    precedence = 40
+
+    def claims_columns(self, source: Source) -> bool:
+        return source.options.values is not None
 
     def read_cells(self, source: Source, values: Values) -> None:
         super().read_cells(source, values)

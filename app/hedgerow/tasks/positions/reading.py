@@ -28,7 +28,13 @@ PRICE_OPTIONS = {"confirm", "time_format", "decimal", "timezone", "encoding", "m
 class PositionsReader(TaskReader):
     name = "positions"
     has_outcome = False
-    takes_prices = True
+    takes_prices = needs_prices = True
+    precedence = 50
+
+    def claims_columns(self, source: Source) -> bool:
+        columns = range(len(source.grid.names))
+        is_book = all(find_column(source.grid, (name,), columns) for name in ("asset", "position"))
+        return source.prices is not None or (is_book and source.roles.outcome is None)
 
     def read(self, source: Source) -> tuple[list[Table], Reading]:
         if source.prices is None:
