@@ -27,7 +27,9 @@ class Picking(Task):
             raise InvalidError(f"A {self.name} round takes no 'predictions'. It may list who is 'awake'.")
         listed = roster.active if request.awake is None else request.awake
         if not listed:
-            raise InvalidError("awake: nobody is awake. List at least one expert, or leave the field out.")
+            raise InvalidError(
+                "awake: nobody is awake. List at least one expert, or leave the field out.", kind="nobody-awake"
+            )
         presence = roster.align(dict.fromkeys(listed, 0.0))
         return np.array(presence, np.float64, ndmin=3), EVERYONE * (request.awake is None)
 
