@@ -71,7 +71,7 @@ def numbers_of(source: Source) -> Floats:
     """The experts' numbers. Scores or years beside them are left out, for the task's reader to refuse by name."""
     columns, has_varied = list(source.values.cells), len(set(known_outcomes(source))) > 1
     numbers = np.concatenate([cells for cells in columns if has_varied and not _holds_counts(cells)] or columns)
-    return numbers[np.isfinite(numbers)]
+    return np.asarray(numbers[np.isfinite(numbers)])
 
 
 def are_fractions(numbers: Floats) -> bool:

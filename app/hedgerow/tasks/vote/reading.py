@@ -8,10 +8,11 @@ import numpy as np
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import USUAL_NAMES, find_column
-from hedgerow.history.tables.grid import quoted
+from hedgerow.history.tables.grid import check_cells, quoted
 from hedgerow.history.tables.labels import as_label, infer_labels, labels_in, read_labels
 from hedgerow.history.tables.names import listed, plain_name
 from hedgerow.history.tables.reader import Source, TaskReader
+from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
 from hedgerow.history.tables.table import number_keys
 from hedgerow.history.tables.values import Values
@@ -66,6 +67,11 @@ class VoteReader(TaskReader):
             indexes[0, values.codes < 0] = np.nan
         values.cells, values.outcomes = indexes[:-1], indexes[-1]
         values.drop_empty()
+
+    def finish(self, source: Source, rows: Rows) -> Rows:
+        # A small file could otherwise ask for gigabytes, as each row is served with a probability for every label.
+        check_cells(len(rows.lines), len(source.values.labels or ()))
+        return rows
 
 
 def _long_form(source: Source) -> dict[str, Any]:
