@@ -90,7 +90,8 @@ def refusal(session: Session, error: RowError | RangeError) -> InvalidError:
 
 
 def same_outcomes(stored: Array, sent: Array) -> bool:
-    return np.array_equal(pad(stored, sent.shape[1]), sent, equal_nan=True)
+    width = max(stored.shape[1], sent.shape[1])
+    return np.array_equal(pad(stored, width), pad(sent, width), equal_nan=True)
 
 
 def learn(session: Session, round: Round, outcomes: Array, form: int) -> Reply:

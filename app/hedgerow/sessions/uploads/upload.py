@@ -68,7 +68,7 @@ class Upload:
         # A table that corrects may be an old one, sent again to undo a later one.
         if first and not (self.corrects and self.past.table.timed):
             return Reply(orjson.loads(first))
-        if session.task.fields != self.task.fields or session.task.name != self.task.name:
+        if session.spec.setup.task.fields != self.task.fields or session.task.name != self.task.name:
             raise ConflictError("The session was replaced while the table was being read. Upload it again.")
         growth, retired = self._growth(session), session.roster.retired
         counts = growth.learn(self.corrects) if growth else self._learn_new(session)
