@@ -175,28 +175,51 @@ def test_the_demo_has_every_task_and_may_run_again(run, server):
     assert [round.status for round in rounds[-9:-7]] == ["open", "settled"]
 
 
-def test_progress_goes_to_a_terminal_and_leaves_the_json_clean(run):
+def on_a_terminal(*arguments):
+    """Gives the command's output, and what it drew on the terminal that is its standard error."""
     screen, terminal = pty.openpty()
-    command = [
-        sys.executable,
-        "-m",
-        "hedgerow",
-        "backtest",
-        "past.csv",
-        "--outcome=price",
-        "--algorithm=auto",
-        "--json",
-    ]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=terminal, env={**os.environ, "TERM": "xterm"}
-    ) as process:
+    command, environment = [sys.executable, "-m", "hedgerow", *arguments], {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
         os.close(terminal)
         drawn = b""
         with suppress(OSError), os.fdopen(screen, "rb", 0) as reader:  # Linux ends a terminal's output with an error.
             while chunk := reader.read(4096):
                 drawn += chunk
-        assert json.load(process.stdout)["rows"] == 60
+        return process.stdout.read(), drawn
+
+
+def test_progress_goes_to_a_terminal_and_leaves_the_json_clean(run):
+    output, drawn = on_a_terminal("backtest", "past.csv", "--outcome=price", "--algorithm=auto", "--json")
+    assert json.loads(output)["rows"] == 60
     assert b"Backtesting" in drawn
+
+
+@pytest.mark.slow
+def test_any_wait_for_a_server_shows_progress():
+    _, drawn = on_a_terminal("list", "--url", f"http://127.0.0.1:{free_port()}")
+    assert b"Waiting for the server" in drawn
+
+
+def test_backfilling_and_pruning(run, name):
+    run("create", name, "past.csv", "--outcome", "price", "--ignore", "good", "--new-experts", "add")
+    assert "Backfilled 60 rows of good" in run("upload", name, "past.csv", "--outcome", "price", "--backfill")
+    before = json.loads(run("show", name, "--json"))
+    assert "Pruned 31 of" in run("prune", name, "--before", "2027-02-01", "--reason", "January is old.")
+    after = json.loads(run("show", name, "--json"))
+    assert (after["session"]["weights"], after["report"]["loss"]) == (
+        before["session"]["weights"],
+        before["report"]["loss"],
+    )
+    assert "January is old." in run("changes", name)
+
+
+def test_a_limit_is_set_and_lifted(run, server, name):
+    with Client(server.url) as client:
+        client.create("positions", ["trend"], id=name, fee=0.001)
+        assert "max_gross 1.5" in run("steer", name, "--max-gross", "1.5")
+        assert (client.describe(name).max_gross, client.describe(name).fee) == (1.5, 0.001)
+        run("steer", name, "--max-gross", "none")
+        assert (client.describe(name).max_gross, client.describe(name).fee) == (None, 0.001)
 
 
 def test_the_command_starts_without_the_heavy_libraries():

@@ -94,11 +94,13 @@ def test_errors_are_typed_and_carry_the_problem(client, name):
     first = client.open(name, VOTES, id="a")
     with pytest.raises(errors.ConflictError, match="other predictions") as conflict:
         client.open(name, {"ann": 0}, id="a")
+    assert conflict.value.kind == "conflict"
     assert (conflict.value.extra["status"], conflict.value.extra["stored"]["weights"]) == (409, first.weights)
     with pytest.raises(errors.InvalidError, match="nearest known one is 'ann'"):
         client.open(name, {"Ann": 0})
-    with pytest.raises(errors.NotFoundError):
+    with pytest.raises(errors.NotFoundError) as missing:
         client.delete(f"{name}-absent")
+    assert missing.value.kind == "no-session"
     with pytest.raises(errors.InvalidError, match="set is not JSON"):
         client.open(name, {"ann": {1}})
 
@@ -170,6 +172,16 @@ def test_a_learners_calls_are_the_clients_without_the_session(client):
     for name in calls:
         local = inspect.signature(getattr(learner, name)).parameters
         assert list(inspect.signature(getattr(client, name)).parameters) == ["session", *local]
+
+
+def test_a_learner_works_where_an_event_loop_runs():
+    """As one does in a notebook."""
+
+    async def play():
+        learner = Learner("forecast", ["a", "b"])
+        return learner.settle(learner.open({"a": 1, "b": 3}).id, 5).loss
+
+    assert asyncio.run(play()) == 9
 
 
 def test_importing_the_client_loads_nothing_heavy():

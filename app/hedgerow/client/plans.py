@@ -7,7 +7,10 @@ from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from functools import update_wrapper
 from pathlib import Path
 from types import MethodType
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
+
+if TYPE_CHECKING:
+    from hedgerow.client import Client
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -93,7 +96,7 @@ class Call(Generic[P, T]):
     def __get__(self: "Call[Concatenate[str, Rest], T]", owner: OneSession, _: type) -> Callable[Rest, T]: ...
 
     @overload
-    def __get__(self, owner: Blocking, _: type) -> Callable[P, T]: ...
+    def __get__(self, owner: "Client", _: type) -> Callable[P, T]: ...
 
     @overload
     def __get__(self, owner: Awaited, _: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
