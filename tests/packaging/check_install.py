@@ -17,7 +17,13 @@ from importlib.util import find_spec
 
 import numba, pandas, polars
 from hedgerow import Client
+from hedgerow.contract.base import Answer
 
+def build(model):
+    model.model_rebuild()
+    list(map(build, model.__subclasses__()))
+
+build(Answer)
 assert not any(map(find_spec, ["duckdb", "fastapi", "pyarrow", "sqlalchemy"]))
 with Client() as client:
     days = pandas.date_range("2027-01-01", periods=2)

@@ -11,7 +11,7 @@ from hedgerow import limits
 from hedgerow.api.routes import File, Scratch, route
 from hedgerow.contract import answers
 from hedgerow.contract.backtests import Backtest, BacktestOptions, NewFromTable
-from hedgerow.contract.export import ExportQuery, ImportQuery, Pruned, PruneQuery
+from hedgerow.contract.export import ExportQuery, ImportQuery, PruneQuery
 from hedgerow.contract.steering import UploadOptions
 from hedgerow.sessions.commands import Prune
 from hedgerow.sessions.serving.service import Service
@@ -27,7 +27,7 @@ async def upload_history(
     return await service.upload(session, table, query, outcomes, prices)
 
 
-@route("DELETE", "/v1/sessions/{session}/history", Pruned)
+@route("DELETE", "/v1/sessions/{session}/history", answers.Pruned)
 async def prune_history(service: Service, session: str, query: PruneQuery) -> Reply:
     """Erases what was settled before a time. The report's totals and the present weights stay."""
     return await service.apply(Prune(session, None, query))

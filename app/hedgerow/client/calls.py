@@ -17,7 +17,6 @@ from hedgerow.contract import answers
 from hedgerow.contract.arrays import Layout
 from hedgerow.contract.backtests import Backtest
 from hedgerow.contract.base import ID_ADVICE, Answer, TaskName, is_id
-from hedgerow.contract.export import Pruned
 from hedgerow.contract.frames import answer_format, existing_file, is_bare, table_like, with_names
 from hedgerow.contract.hubs import table_or_hub
 from hedgerow.contract.panels import (
@@ -223,10 +222,10 @@ class SessionCalls:
         return _read(answers.Uploaded, answer)
 
     @Call
-    def prune(self, session: str, before: When, *, reason: str | None = None) -> Plan[Pruned]:
+    def prune(self, session: str, before: When, *, reason: str | None = None) -> Plan[answers.Pruned]:
         """Erases what was settled before a time. The totals and the weights stay."""
         query = self._once({"before": before, "reason": reason})
-        return self._ask(Pruned, "DELETE", f"{_path(session)}/history", query=query, long=True)
+        return self._ask(answers.Pruned, "DELETE", f"{_path(session)}/history", query=query, long=True)
 
     @Call
     def add_expert(self, session: str, name: str, *, reason: str | None = None) -> Plan[answers.Session]:

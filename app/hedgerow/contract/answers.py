@@ -283,6 +283,15 @@ class Uploaded(Answer):
     table: Reading
 
 
+class Pruned(Answer):
+    """In a panel, each row counts as a round."""
+
+    id: str
+    before: str
+    rounds_pruned: int
+    rounds_kept: int
+
+
 class AlgorithmInfo(Answer):
     name: str
     tasks: list[TaskName]
