@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Number, Request
+from hedgerow.contract.base import ByName, Id, ListOf, Name, Number, Request
 from hedgerow.contract.requests import NewSession, Predictions, Query, Reason, Settlement
 
 FORMAT, VERSION = "hedgerow-session", 3
@@ -31,15 +31,6 @@ class PruneQuery(Query):
     )
     reason: Reason = None
     request_id: Id | None = Field(None, description="With one, a retry erases nothing more and gets the first answer.")
-
-
-class Pruned(Answer):
-    """In a panel, each row counts as a round."""
-
-    id: str
-    before: str
-    rounds_pruned: int
-    rounds_kept: int
 
 
 class ExportQuery(Query):
