@@ -1,5 +1,7 @@
 """A retired expert harms no job that still sends it, and a late retry undoes no later change."""
 
+import csv
+
 import pytest
 
 from hedgerow import Learner
@@ -48,3 +50,18 @@ def test_late_retries_of_retiring_and_adding_change_nothing():
     assert session.roster.active == ["bob"]
     with pytest.raises(ConflictError, match="another change"):
         AddExpert("s", None, "cy", None, "first").apply(session)
+
+
+def test_the_record_says_why_an_expert_had_no_weight(http, create):
+    path, fair = create("forecast", [*"abcdef"]), {"a": 10.0, "b": 10.2, "c": 9.9, "d": 10.1, "e": 9.8, "f": 10.3}
+    for t in range(12):
+        http.post(f"{path}/rounds", json={"id": str(t), "predictions": {n: x + t % 3 / 10 for n, x in fair.items()}})
+        http.post(f"{path}/rounds/{t}/outcome", json={"outcome": 10 + t % 2 / 10})
+    http.delete(f"{path}/experts", params={"name": "b"}).raise_for_status()
+    http.post(f"{path}/rounds", json={"id": "wild", "predictions": fair | {"a": None, "d": 1e7}}).raise_for_status()
+    http.patch(path, json={"bounds": {"c": [0, 0]}}).raise_for_status()
+    http.post(f"{path}/rounds", json={"id": "capped", "predictions": fair}).raise_for_status()
+    expected = [{}, {"a": "asleep", "b": "retired", "d": "benched"}, {"b": "retired", "c": "bounded"}]
+    assert [round.get("no_weight", {}) for round in http.get(f"{path}/rounds").json()["rounds"][-3:]] == expected
+    rows = list(csv.DictReader(http.get(f"{path}/export?format=csv").text.splitlines()))[-3:]
+    assert [{name: why for name in fair if (why := row[f"no_weight:{name}"])} for row in rows] == expected

@@ -29,15 +29,20 @@ def change_fields(change: Change) -> dict[str, Any]:
 
 def round_row(key: int, round: Round) -> RoundRow:
     (rows, _, experts), (actions, weights, intervals) = round.predictions.shape, round.served
-    *progress, round_key = round_progress(key, round)
     return RoundRow._make((
-        round_key, key, round.id, rows, experts, round.opening, round.opened_at, round.flags, *progress,
-        round.predictions.tobytes(), actions.tobytes(), weights.tobytes(), intervals.tobytes() or None,
+        key * SPAN + round.number, key, round.id, rows, experts, round.opening, round.opened_at, round.flags,
+        *_progress(round), round.predictions.tobytes(), actions.tobytes(), weights.tobytes(),
+        intervals.tobytes() or None,
     ))  # fmt: skip
 
 
 def round_progress(key: int, round: Round) -> RoundProgress:
-    form, outcomes, result, details = round.form, None, None, dict[str, Any]()
+    return RoundProgress._make((*_progress(round), key * SPAN + round.number))
+
+
+def _progress(round: Round) -> tuple[Any, ...]:
+    form, outcomes, result = round.form, None, None
+    details: dict[str, Any] = {}
     if round.revisions:
         latest = round.revisions[-1]
         form, outcomes = latest.form, latest.outcomes.tobytes()
@@ -53,10 +58,8 @@ def round_progress(key: int, round: Round) -> RoundProgress:
         details["amendments"] = list(map(_write_replaced, round.amendments))
     if round.expired:
         details["expired"] = True
-    return RoundProgress(
-        round.status, form, round.closing, round.closed_at, outcomes, result,
-        orjson.dumps(details) if details else None, round.memo, key * SPAN + round.number,
-    )  # fmt: skip
+    packed = orjson.dumps(details) if details else None
+    return round.status, form, round.closing, round.closed_at, outcomes, result, packed, round.memo
 
 
 def read_round(row: RoundRow) -> Round:

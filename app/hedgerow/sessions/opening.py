@@ -121,9 +121,9 @@ def _is_needed(session: Session, change: Change, is_so: bool) -> bool:
 
 def check_servable(session: Session, predictions: Array, names: list[str]) -> None:
     refuse_retired(session.roster, predictions)
-    if session.engine.is_bounded:
+    if bounds := session.bounds:
         try:
-            check_awake(session.task, names, session.bounds, predictions)
+            check_awake(session.task, names, bounds, predictions)
         except RowError as error:
             raise _worded(error, names) from None
 

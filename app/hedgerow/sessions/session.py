@@ -169,9 +169,9 @@ class Session:
             raise before_cut(self.changes, round_id, "What it taught is final.")
         return self.round(round_id)
 
-    def advance(self) -> None:
-        """Moves the log past an opening or a settlement."""
-        self.position += 1
+    def advance(self, events: int = 1) -> None:
+        """Moves the log past openings and settlements, which must not reach beyond the next checkpoint."""
+        self.position += events
         if self.position % CHECKPOINT_EVERY == 0:
             self.record.keep_checkpoint(checkpoint_of(self.engine, self.position))
 

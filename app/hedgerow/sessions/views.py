@@ -65,7 +65,7 @@ def creation_view(session: Session) -> dict[str, Any]:
 
 def weights_view(names: Sequence[str], weights: Sequence[float]) -> dict[str, float]:
     """Without the retired, whose weight is NaN, and without those who have joined since."""
-    return {name: weight for name, weight in zip(names, weights, strict=False) if weight == weight}
+    return {name: weight for name, weight in zip(names, weights) if weight == weight}  # noqa: B905 - `strict` is slow
 
 
 def opened_view(session: Session, round: Round) -> dict[str, Any]:
@@ -105,16 +105,19 @@ def served_by(session: Session, first: int = 0, stop: int | None = None) -> list
 
 
 def settled_view(session: Session, round: Round, result: Result, revision: int = 1) -> dict[str, Any]:
-    return {
+    loss, expected_loss, weights, notices = result
+    answer = {
         "id": round.id,
         "status": "settled",
-        "loss": result.loss,
-        "expected_loss": result.expected_loss,
-        "weights": weights_view(session.roster.names, result.weights),
+        "loss": loss,
+        "expected_loss": expected_loss,
+        "weights": weights_view(session.roster.names, weights),
         "revision": revision,
-        **result.notices,
-        **(session.task.write_gains(*result[:2]) if round.revisions[revision - 1].form & GAINS else {}),
+        **notices,
     }
+    if round.revisions[revision - 1].form & GAINS:
+        answer |= session.task.write_gains(loss, expected_loss)
+    return answer
 
 
 def outcome_view(session: Session, outcomes: Array, form: int) -> dict[str, Any]:

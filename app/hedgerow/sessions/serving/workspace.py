@@ -1,6 +1,7 @@
 """What the writer does with a group of jobs: read their sessions once, apply each command, write once."""
 
-from collections import OrderedDict
+import time
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +15,18 @@ from hedgerow.learning.engine import Engine, KernelNotReadyError, ready_kernels_
 from hedgerow.learning.schedule import OPEN
 from hedgerow.sessions import codec, stored, views
 from hedgerow.sessions.commands import Command, Create, IsLong, Open, Postponed, Settle
-from hedgerow.sessions.serving.budget import BUDGET_BYTES, Budget
+from hedgerow.sessions.events import FEWEST_COMMANDS, Events
 from hedgerow.sessions.session import Reply, Session, content_of
 from hedgerow.sessions.stored import StoredRecord, record_of
 from hedgerow.storage.store import Store
 from hedgerow.storage.writer import Chore
 
 CACHE_BYTES = 64 * 2**20
+BUDGET_SECONDS = 0.05
+BUDGET_BYTES = 16 * 2**20
+"""Of sessions read, of rounds read, and of rounds written, each."""
+_SLOW_COMMAND = 0.005
+_SMALL_SESSION = 2**18
 _KEPT_ROUNDS = 64
 _FEW = 32
 """Up to this many sessions or rounds are read at once, whatever their size."""
@@ -37,6 +43,32 @@ class IsStale(Postponed):
 @dataclass
 class NeedsKernel(Postponed):
     missing: KernelNotReadyError
+
+
+class Budget:
+    """How much one transaction may do, by the time that it really takes and the bytes that it stores.
+
+    Once it is spent, only single commands on small sessions are still applied. The rest wait for the next one.
+    """
+
+    def __init__(self) -> None:
+        self._started = self._latest = time.monotonic()
+        self._bytes = 0
+        self._slow: set[str] = set()
+        self.is_spent = False
+
+    def charge(self, session_id: str, stored_bytes: int) -> None:
+        """Call it after each command."""
+        now = time.monotonic()
+        if now - self._latest > _SLOW_COMMAND:
+            self._slow.add(session_id)
+        self._latest = now
+        self._bytes += stored_bytes
+        self.is_spent = now - self._started > BUDGET_SECONDS or self._bytes > BUDGET_BYTES
+
+    def has_room_for_one(self, session: Session | None) -> bool:
+        is_small = session is not None and session.engine.footprint < _SMALL_SESSION and session.id not in self._slow
+        return is_small and self._bytes < 4 * BUDGET_BYTES
 
 
 class Workspace:
@@ -175,7 +207,12 @@ def _apply_all(
 ) -> list[Any]:
     """The results of the first commands, as many as the budget allows. That may be none."""
     results: list[Any] = []
+    lists = _event_lists(used, commands, results) if len(commands) >= FEWEST_COMMANDS else {}
     for command in commands:
+        if events := lists.get(command.session):
+            if not budget.is_spent and events.add(command):
+                continue
+            events.play()
         session = used.get(command.session)
         if command.session in unread:
             break
@@ -190,7 +227,18 @@ def _apply_all(
         budget.charge(command.session, record.kept_bytes - kept_before if record else 0)
         if isinstance(results[-1], Postponed):
             break
+    for name, events in lists.items():
+        events.play()
+        budget.charge(name, 0)
     return results
+
+
+def _event_lists(
+    used: dict[str, Session], commands: Sequence[Command | Create], results: list[Any]
+) -> dict[str, Events]:
+    counts = Counter([command.session for command in commands])
+    busy = (used[name] for name, count in counts.items() if count >= FEWEST_COMMANDS and name in used)
+    return {each.id: Events(each, results) for each in busy if not (each.is_stale or record_of(each).is_held)}
 
 
 def _apply(store: Store, used: dict[str, Session], session: Session | None, command: Command | Create) -> Any:

@@ -1,0 +1,151 @@
+"""A pruned session goes on exactly as one that kept everything, and refuses what reaches before its cut."""
+
+import datetime
+import json
+import secrets
+
+import pytest
+
+from hedgerow import Client, Learner
+from hedgerow.errors import ConflictError, InvalidError, NotFoundError
+from tests.streams import Stream, delayed, fields
+
+ROUNDS, DELAY, CUT, LEFT_OPEN = 150, 3, 135, 20
+OWN = {"forecast": {"coverage": 0.8}, "portfolio": {"fee": 0.002}}
+
+
+def day(t):
+    return str(datetime.date(2020, 1, 1) + datetime.timedelta(t))
+
+
+def played(task, algorithm=None, left_open=(LEFT_OPEN,)):
+    stream = Stream.random(task, ROUNDS + 5, asleep=0.1)
+    learner = Learner(experts=stream.names, **fields(task, algorithm, **OWN.get(task, {})))
+    for step, t in delayed(ROUNDS, DELAY):
+        if step == "open":
+            learner.open(id=day(t), **stream.opening(t))
+        elif t not in left_open:
+            settle(learner, stream, t)
+    return stream, learner
+
+
+def settle(learner, stream, t):
+    return learner.settle(day(t), **stream.settlement(t, learner.round(day(t)).action))
+
+
+def totals(report):
+    return report.rounds, report.loss, report.expected_loss, report.expert_losses, report.live, report.uploaded
+
+
+@pytest.mark.parametrize("task", ["forecast", "vote", "bandit", "portfolio"])
+def test_pruning_keeps_the_totals_and_the_weights_and_all_that_follows(task):
+    left_open = () if task == "portfolio" else (LEFT_OPEN,)
+    (stream, pruned), (_, whole) = played(task, left_open=left_open), played(task, left_open=left_open)
+    answer = pruned.prune(day(CUT), reason="It is old.")
+    assert (answer.rounds_pruned, answer.rounds_kept) == (CUT - len(left_open), ROUNDS - CUT + len(left_open))
+    assert [round.id for round in pruned.rounds().rounds] == [*map(day, [*left_open, *range(CUT, ROUNDS)])]
+    assert (pruned.changes().changes[-1].kind, pruned.changes().changes[-1].reason) == ("prune", "It is old.")
+    assert (pruned.weights, totals(pruned.report())) == (whole.weights, totals(whole.report()))
+    for learner in (pruned, whole):
+        for t in left_open:
+            settle(learner, stream, t)
+        # It was opened before the cut, and settled just after it.
+        learner.void(day(CUT))
+        learner.open(id=day(ROUNDS), **stream.opening(ROUNDS))
+        settle(learner, stream, ROUNDS)
+    assert pruned.prune(day(CUT + 5)).rounds_pruned == 5
+    for learner in (pruned, whole):
+        learner.void(day(CUT + 5))
+    assert (pruned.weights, totals(pruned.report())) == (whole.weights, totals(whole.report()))
+
+
+def test_the_books_keep_every_round_behind_an_open_one():
+    stream, learner = played("portfolio")
+    assert learner.prune(day(CUT)).rounds_pruned == LEFT_OPEN
+    _, whole = played("portfolio")
+    for each in (learner, whole):
+        each.void(day(LEFT_OPEN + 1))
+        settle(each, stream, LEFT_OPEN)
+    assert learner.report().metrics["wealth"] == whole.report().metrics["wealth"]
+
+
+def test_what_reaches_before_the_cut_is_refused_and_changes_nothing():
+    stream, learner = played("forecast")
+    learner.prune(day(CUT))
+    weights, table = learner.weights, {"time": [day(3), day(ROUNDS)], "e0": [1.5, 2.5], "outcome": [1.2, 2.2]}
+    for call in (
+        lambda: learner.open(id=day(3), **stream.opening(3)),
+        lambda: learner.settle(day(3), 1.0),
+        lambda: learner.correct(day(3), 1.0),
+        lambda: learner.void(day(3)),
+        lambda: learner.amend(day(LEFT_OPEN), {"e0": 1.0}),
+        lambda: learner.upload(table | {"e1": [1.0, 2.0]}),
+        lambda: learner.upload(table | {"new": [1.0, 2.0]}, backfill=True),
+    ):
+        with pytest.raises(ConflictError, match=f"before {day(CUT)} was pruned"):
+            call()
+    with pytest.raises(NotFoundError, match="pruned"):
+        learner.round(day(3))
+    with pytest.raises(InvalidError, match="before"):
+        learner.prune("yesterday")
+    assert (learner.weights, learner.prune(day(CUT)).rounds_pruned) == (weights, 0)
+
+
+def test_only_ids_that_have_always_risen_are_taken_for_late_retries():
+    learner = Learner("vote", ["ann", "bob"])
+    for name in ("order-7", "row-1", "order-90", "row-2", "order-41", "row-3", "row-4"):
+        learner.settle(learner.open({"ann": 1, "bob": 0}, id=name).id, 1)
+    assert learner.prune("row-4").rounds_pruned == 6
+    assert learner.open({"ann": 1}, id="order-50").id == "order-50"
+    with pytest.raises(ConflictError, match="pruned"):
+        learner.open({"ann": 1, "bob": 0}, id="row-2")
+
+
+@pytest.mark.slow
+def test_another_rule_learns_from_what_is_kept_and_the_totals_stay():
+    stream, learner = played("forecast", "ridge", left_open=())
+    weights, before = learner.weights, totals(learner.report())
+    learner.prune(day(CUT))
+    learner.steer(algorithm="mlpol")
+    fresh = Learner(experts=stream.names, **fields("forecast", "mlpol"))
+    for step, t in delayed(ROUNDS - CUT, DELAY):
+        fresh.open(id=day(t + CUT), **stream.opening(t + CUT)) if step == "open" else settle(fresh, stream, t + CUT)
+    assert (learner.weights, totals(learner.report())) == (pytest.approx(fresh.weights), before)
+    assert learner.steer(algorithm="ridge").weights == weights
+
+
+@pytest.mark.parametrize("before", [day(CUT), "2999-01-01"])
+def test_a_stored_session_is_pruned_exported_imported_and_corrected(server, http, tmp_path, before):
+    (stream, whole), name = played("forecast"), secrets.token_hex(4)
+    client, path = Client(server.url), f"/v1/sessions/{name}"
+    client.create(experts=stream.names, id=name, **fields("forecast", None, **OWN["forecast"]))
+    steps = [(step, t) for step, t in delayed(ROUNDS, DELAY) if (step, t) != ("settle", LEFT_OPEN)]
+    bodies = {"open": stream.opening, "settle": lambda t: stream.settlement(t, None)}
+    operations = [{"op": step, "session": name, "round": day(t), **bodies[step](t)} for step, t in steps]
+    assert http.post("/v1/batch", json={"operations": operations}).json()["failed"] == 0
+    report = client.report(name)
+    first, again = (http.delete(f"{path}/history", params={"before": before, "request_id": "p"}) for _ in range(2))
+    assert first.json() == again.json()
+    assert len(client.rounds(name).rounds) == first.json()["rounds_kept"] == (1 if before > day(CUT) else 16)
+    for route in ("", "/report", "/report?last=1", "/changes", "/export?format=csv", "/rounds?order=newest"):
+        assert http.get(path + route).status_code in (200, 409 if "last" in route else 200), route
+    client.export(name, tmp_path / "pruned.json")
+    imported = http.post(
+        "/v1/sessions/import", params={"id": f"{name}2"}, content=(tmp_path / "pruned.json").read_text()
+    )
+    assert imported.status_code == 201, imported.text
+    settle(whole, stream, LEFT_OPEN)
+    whole.correct(day(LEFT_OPEN), 11.0)
+    for each in (name, f"{name}2"):
+        assert totals(client.report(each)) == totals(report)
+        client.settle(each, day(LEFT_OPEN), **stream.settlement(LEFT_OPEN, None))
+        assert client.correct(each, day(LEFT_OPEN), 11.0).weights == whole.weights
+        assert http.post(f"/v1/sessions/{each}/rounds", json={"id": day(3), **stream.opening(3)}).status_code == 409
+        assert client.open(each, id=day(ROUNDS), **stream.opening(ROUNDS)).weights
+
+    export = json.loads((tmp_path / "pruned.json").read_text())
+    cut = export["session"]["cut"]
+    for damage in ({"state": cut["state"][:-40]}, {"state": ""}, {"memos": {}}, {"position": 2}, {"totals": "AAAA"}):
+        damaged = export | {"session": export["session"] | {"cut": cut | damage}}
+        refusal = http.post("/v1/sessions/import", params={"id": f"{name}3"}, json=damaged)
+        assert (refusal.status_code, "damaged" in refusal.text) == (422, True), damage
