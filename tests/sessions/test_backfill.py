@@ -45,6 +45,10 @@ def backfill(learner, text, tmp_path, **options):
     return learner.upload(path, backfill=True, **options)
 
 
+def rounds_of(learner):
+    return [learner.round(str(t + 1)) for t in range(ROUNDS)]
+
+
 def new(task, algorithm, *experts):
     return Learner(experts=["e1", "e3", *experts], new_experts="add", **fields(task, algorithm))
 
@@ -56,13 +60,13 @@ def new(task, algorithm, *experts):
 def test_the_weights_become_those_of_a_session_that_always_had_the_expert(task, algorithm, tmp_path):
     stream = stream_of(task)
     late, always = play(new(task, algorithm), stream, True), play(new(task, algorithm, "e0"), stream, False)
-    served, loss, weights = late.rounds(limit=1000).rounds, late.report().loss, late.weights
+    served, loss, weights = rounds_of(late), late.report().loss, late.weights
     answer = backfill(late, table_of(stream), tmp_path, reason="A better model.")
     assert answer.backfilled == {"e0": sum(t % 7 > 0 for t in range(LIVE))}
     assert late.weights == answer.weights == pytest.approx(always.weights, rel=1e-9)
     assert late.weights != pytest.approx(weights, rel=1e-4)
     assert (late.report().loss, late.changes().changes[-1].reason) == (pytest.approx(loss), "A better model.")
-    for t, (was, now) in enumerate(zip(served, late.rounds(limit=1000).rounds, strict=True)):
+    for t, (was, now) in enumerate(zip(served, rounds_of(late), strict=True)):
         assert (now.action, now.weights, now.predictions) == (was.action, was.weights, was.predictions)
         assert set(now.backfilled or ()) == ({"e0"} if t % 7 and t < LIVE else set())
     for without in (["e0"], []):

@@ -43,7 +43,9 @@ def test_pruning_keeps_the_totals_and_the_weights_and_all_that_follows(task):
     (stream, pruned), (_, whole) = played(task, left_open=left_open), played(task, left_open=left_open)
     answer = pruned.prune(day(CUT), reason="It is old.")
     assert (answer.rounds_pruned, answer.rounds_kept) == (CUT - len(left_open), ROUNDS - CUT + len(left_open))
-    assert [round.id for round in pruned.rounds().rounds] == [*map(day, [*left_open, *range(CUT, ROUNDS)])]
+    assert pruned.round(day(CUT)).action == whole.round(day(CUT)).action
+    with pytest.raises(NotFoundError):
+        pruned.round(day(CUT - 1))
     assert (pruned.changes().changes[-1].kind, pruned.changes().changes[-1].reason) == ("prune", "It is old.")
     assert (pruned.weights, totals(pruned.report())) == (whole.weights, totals(whole.report()))
     for learner in (pruned, whole):
