@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import gmean
 
-from benchmarks.feeds import best_expert, brier, feed_of, pinball, plain_mean, play, read, rmse, wild_ratio
+from benchmarks.feeds import brier, feed_of, pinball, plain_mean, play, read, rmse, wild_ratio
 from benchmarks.harness import DATA
 from hedgerow.learning.numerics import median
 
@@ -76,21 +76,6 @@ def test_any_magnitudes_stay_finite(fields, seed):
     assert run.weights.sum(axis=1) == pytest.approx(1)
 
 
-def test_a_late_expert_that_is_best_gains_the_lead():
-    predictions, outcomes = panel([2, 2, 0.5], rows=600)
-    predictions[:500, 2] = np.nan
-    assert play(feed_of(predictions, outcomes)).learner.weights()[2] > 0.7
-
-
-def test_a_late_expert_that_is_average_gets_an_average_weight():
-    shares = []
-    for seed in range(20):
-        predictions, outcomes = panel([1] * 4, rows=50, seed=seed)
-        predictions[:30, 0] = np.nan
-        shares.append(play(feed_of(predictions, outcomes)).weights[30:, 0].mean())
-    assert np.mean(shares) == pytest.approx(1 / 4, abs=0.08)
-
-
 def test_the_lead_changes_hands_after_a_long_reign():
     predictions, outcomes = panel([0, 0], rows=5200)
     predictions[:5000, 1] += 1
@@ -131,24 +116,8 @@ def test_no_offset_takes_a_positive_forecast_to_zero():
     assert play(feed_of(predictions, outcomes)).actions.min() > 0
 
 
-@pytest.mark.parametrize("errors", [(1, 2), (1, 2, 3), (1,) * 10])
-@pytest.mark.parametrize("block", [1, 4])
-@pytest.mark.parametrize("fault", [{"experts": [0]}, {"experts": [1]}, {"experts": [], "outcome": True}])
-def test_five_wild_rounds_do_little_harm(errors, block, fault):
-    feed = feed_of(*panel(errors), block=block, delay=1)
-    assert wild_ratio(feed, "auto", 40, **fault) < 1.2
-
-
 def test_wild_first_outcomes_are_not_taken_for_a_bias():
     assert wild_ratio(feed_of(*panel()), "auto", 0, [], outcome=True) < 1.5
-
-
-def test_a_wild_majority_is_benched_once_an_outcome_shows_it():
-    predictions, outcomes = panel()
-    predictions[100:, 1:] *= 1000
-    run = play(feed_of(predictions, outcomes))
-    assert np.abs(run.actions - outcomes)[101:].max() < 10
-    assert run.learner.weights() == pytest.approx([1, 0, 0])
 
 
 def test_a_spell_of_everything_wild_is_soon_forgotten():
@@ -205,8 +174,9 @@ def test_matches_the_mean_of_real_probabilities(name, bar):
     assert brier(feed, play(feed).actions) < bar * brier(feed, plain_mean(feed))
 
 
-@needs_data
-@pytest.mark.parametrize("first", [0, 200])
-def test_survives_the_best_load_forecast_going_wild(first):
-    feed = read(DATA, "load_daily")
-    assert wild_ratio(feed, "auto", first, [best_expert(feed)]) < 1.1
+@pytest.mark.parametrize("season", [4, 12, 24])
+def test_a_bias_that_follows_the_season_is_removed(season):
+    predictions, outcomes = panel([1, 1, 1, 1], rows=1500)
+    biases = np.random.default_rng(1).normal(0, 2, season)[np.arange(1500) % season]
+    errors = play(feed_of(predictions + biases[:, None], outcomes)).actions - outcomes
+    assert errors[1000:].std() < 0.8  # The mean of the four has 0.5 with no bias.

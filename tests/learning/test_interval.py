@@ -86,3 +86,23 @@ def test_stays_above_zero_until_an_outcome_is_negative():
     low = play(feed_of(np.tile([1.0, 2.0], (600, 1)), outcomes), coverage=0.9).intervals[:, 0]
     assert low[:501].min() == 0
     assert low[501:].min() < 0
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "mlpol"])
+@pytest.mark.parametrize("huge", [1e3, 1e9])
+@pytest.mark.parametrize("timing", [{}, {"block": 24, "delay": 1}])
+def test_covers_in_the_long_run_though_some_outcomes_are_huge(algorithm, huge, timing):
+    feed = noisy(np.where(np.random.default_rng(1).random(48_000) < 0.03, huge, 1), **timing)
+    hits = covered(feed, play(feed, algorithm, coverage=0.99).intervals)
+    assert hits[24_000:].mean() == pytest.approx(0.99, abs=0.003)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "mlpol"])
+def test_ignores_a_wild_expert_that_has_no_weight(algorithm):
+    rng = np.random.default_rng(0)
+    predictions, outcomes = rng.normal(100, [1, 1, 1, 5], (400, 4)), rng.normal(100, 3, 400)
+    predictions[200:, 3] *= 1000
+    run = play(feed_of(predictions, outcomes), algorithm, coverage=0.8)
+    unused = run.weights[200:, 3] == 0
+    assert unused.mean() > 0.5
+    assert np.median(np.diff(run.intervals)[200:][unused]) < 1.5 * 2 * 1.282 * 3

@@ -21,6 +21,7 @@ from hedgerow.learning.running import (
     average,
     clip,
     error_of,
+    has_weight,
     kept,
     lag,
     spread_of,
@@ -36,12 +37,17 @@ _LARGEST_CROWD = 10.0
 """However many rows a period has, together they move a factor by at most this many steps."""
 _LEAP = 8.0
 """The most by which one size may exceed the size that it is judged against."""
-_LOG_FACTOR_LIMIT, _SKEW_LIMIT = 2.0, 0.7
-"""They keep a long run of exact hits, or of hopeless misses, from taking as long to undo."""
+_USUAL_STEPS, _SKEW_LIMIT = 2.0, 0.7
+"""A sum of steps beyond the first acts by its square, so that the interval soon reaches outcomes of any size. It may
+grow without limit, as long-run coverage needs. It may not fall further, or a long run of exact hits would take as long
+to undo."""
+_LARGEST_LOG_FACTOR = 400.0
+"""Enough to span the least error and the largest outcome, with ends that are still finite."""
 
 
 class State(Fields):
-    log_factors: Array = array(COVERAGES)
+    steps: Array = array(COVERAGES)
+    """The sum of the steps, which is the logarithm of the factor. Each horizon adds its own."""
 
 
 class Series(Fields):
@@ -62,7 +68,7 @@ class Horizon(Fields):
     """Its errors over the sizes that their series suggested."""
     rows: float = number()
     periods: float = number()
-    log_factors: Array = array(COVERAGES)
+    steps: Array = array(COVERAGES)
     skews: Array = array(COVERAGES)
 
 
@@ -71,6 +77,7 @@ class Memo(Fields):
     size: float = number()
     """0 where the series had no error yet, so that the interval was a guess."""
     lag: float = number()
+    spread: float = number()
     ends: Array = array(COVERAGES, 2)
 
 
@@ -78,7 +85,11 @@ class Memo(Fields):
 def serve(state: State, series: Series, horizon: Horizon, memo: Memo, row: Row) -> None:
     """Writes each interval's ends to the memo. A higher coverage's interval holds every lower one's."""
     action, coverages = row.action[0], row.settings.coverages
-    spread = spread_of(row.predictions[0], action)
+    # An expert with no weight has no say in the action, and so has none in the interval.
+    weighted = row.work[0]
+    for i in range(len(weighted)):
+        weighted[i] = row.predictions[0, i] if has_weight(row.weights[i]) else math.nan
+    spread = memo.spread = spread_of(weighted, action)
     memo.action, memo.lag = action, lag(series.known, row)
     if series.usual_error.value > 0:
         size = memo.size = _size(series, spread, memo.lag)
@@ -93,7 +104,8 @@ def serve(state: State, series: Series, horizon: Horizon, memo: Memo, row: Row) 
     floor = 0.0 if action >= 0 and not series.was_negative else -math.inf
     for which in range(len(coverages)):
         logistic = math.log((1 + coverages[which]) / (1 - coverages[which])) / (2 * LN2)
-        reach = size * logistic * math.exp(state.log_factors[which] + horizon.log_factors[which])
+        steps = state.steps[which] + horizon.steps[which]
+        reach = size * logistic * math.exp(min(steps * max(abs(steps) / _USUAL_STEPS, 1.0), _LARGEST_LOG_FACTOR))
         skew = math.exp(horizon.skews[which])
         memo.ends[which, 0], memo.ends[which, 1] = max(action - reach / skew, floor), action + reach * skew
     for which in range(len(coverages)):
@@ -117,8 +129,8 @@ def _size(series: Series, spread: float, waited: float) -> float:
 
 @exact
 def update(state: State, series: Series, horizon: Horizon, memo: Memo, row: Row) -> None:
-    tick(series.clock, row)
-    tick(horizon.clock, row)
+    tick(series.clock, row.period)
+    tick(horizon.clock, row.period)
     error = error_of(memo.action, row.outcome[0])
     if memo.size > 0:
         _calibrate(state, horizon, memo, row, error)
@@ -131,9 +143,8 @@ def update(state: State, series: Series, horizon: Horizon, memo: Memo, row: Row)
     if error > 0:  # The long memory must let go of a wild spell once it has passed.
         average(series.recent_error, error, kept(clock, _RECENT_MEMORY))
         usual.value = min(usual.value, _LEAP * series.recent_error.value)
-    spread = spread_of(row.predictions[0], memo.action)
-    if spread > 0:
-        absorb(series.usual_spread, spread, kept(clock, LONG))
+    if memo.spread > 0:
+        absorb(series.usual_spread, memo.spread, kept(clock, LONG))
     series.periods += clock.rows == 1
     series.known = max(series.known, row.period + 1)
     series.was_negative = max(series.was_negative, row.outcome[0] < 0)
@@ -151,8 +162,8 @@ def _calibrate(state: State, horizon: Horizon, memo: Memo, row: Row, error: floa
         below, above = 1.0 * (row.outcome[0] < memo.ends[which, 0]), 1.0 * (row.outcome[0] > memo.ends[which, 1])
         step = _STEP / math.sqrt(coverage * (1 - coverage) * (1 + memo.lag))
         surplus = step * (below + above - (1 - coverage))
-        state.log_factors[which] = clip(state.log_factors[which] + shared * surplus, _LOG_FACTOR_LIMIT)
-        horizon.log_factors[which] = clip(horizon.log_factors[which] + own * surplus, _LOG_FACTOR_LIMIT)
+        state.steps[which] = max(state.steps[which] + shared * surplus, -_USUAL_STEPS)
+        horizon.steps[which] = max(horizon.steps[which] + own * surplus, -_USUAL_STEPS)
         horizon.skews[which] = clip(horizon.skews[which] + own * step * (above - below), _SKEW_LIMIT)
 
 

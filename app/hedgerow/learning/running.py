@@ -35,9 +35,9 @@ class Clock(Fields):
 
 
 @inline
-def tick(clock: Clock, row: Row) -> None:
-    clock.rows = clock.rows + 1 if row.period == clock.period else 1
-    clock.period = row.period
+def tick(clock: Clock, period: int) -> None:
+    clock.rows = clock.rows + 1 if period == clock.period else 1
+    clock.period = period
 
 
 @inline
@@ -71,7 +71,7 @@ def spread_of(forecasts: Array, centre: float) -> float:
     for i in range(len(forecasts)):
         total += error_of(forecasts[i], centre)
         count += awake(forecasts[i])
-    return total / count
+    return total / max(count, 1)
 
 
 @inline

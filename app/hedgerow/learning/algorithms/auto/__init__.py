@@ -17,12 +17,12 @@
 
 from hedgerow.learning import rule as rules
 from hedgerow.learning.algorithms.auto import bench, blend, history, offset, safeguard
-from hedgerow.learning.algorithms.auto.scoring import MEAN, MEDIAN, OWN, TRUSTED, is_number
+from hedgerow.learning.algorithms.auto.scoring import MEAN, MEDIAN, OWN, is_number
 from hedgerow.learning.compiled import inline
-from hedgerow.learning.fields import WIDTH, Array, Fields, array, number, part
-from hedgerow.learning.numerics import awake, copy, mean, median
+from hedgerow.learning.fields import EXPERTS, WIDTH, Array, Fields, array, number, part
+from hedgerow.learning.numerics import copy, mean, median
 from hedgerow.learning.rule import Algorithm, Row, Rule
-from hedgerow.learning.running import LEAST_WEIGHT, Clock, lag, spread_of, tick
+from hedgerow.learning.running import Clock, lag, spread_of, tick
 
 
 class Params(rules.Params):
@@ -32,8 +32,10 @@ class Params(rules.Params):
 
 class State(Fields):
     clock: Clock = part(Clock)
+    bench: "bench.State" = part(bench.State)
     blend: "blend.State" = part(blend.State)
     offset: "offset.State" = part(offset.State)
+    safeguard: "safeguard.State" = part(safeguard.State)
 
 
 class Series(Fields):
@@ -55,71 +57,90 @@ class Memo(Fields):
     unit: float = number()
     """The size of error to expect. It is fixed before the outcome is seen, and is 0 where nothing suggests one."""
     lag: float = number()
+    fence: "bench.Fence" = part(bench.Fence)
     blend: "blend.Memo" = part(blend.Memo)
     offset: "offset.Memo" = part(offset.Memo)
+    safeguard: "safeguard.Memo" = part(safeguard.Memo)
     proposals: Array = array(3, WIDTH)
     """The result of the first three steps, the experts' mean and their median."""
 
 
+class Scratch(Fields):
+    trusted: Array = array(EXPERTS)
+    """The forecasts that may be used, with NaN for the others."""
+    spare: Array = array(EXPERTS)
+    blend: "blend.Scratch" = part(blend.Scratch)
+    safeguard: "safeguard.Scratch" = part(safeguard.Scratch)
+
+
 @inline
 def weigh(rule: Rule[State], row: Row) -> None:
-    memo, trusted = rule.memo, row.work[TRUSTED]
-    for label in range(len(row.action)):
-        forecasts = row.predictions[label]
-        memo.proposals[MEAN, label] = plain = mean(forecasts)
-        # With three labels or more, the medians are no distribution.
-        memo.proposals[MEDIAN, label] = median(forecasts, row.weights) if len(row.action) <= 2 else plain
+    propose(rule, row)
+    safeguard.weigh(rule, row)
 
-    benches, centre, spread = bench.screen(rule, row), memo.proposals[MEDIAN, 0], 0.0
+
+@inline
+def propose(rule: Rule[State], row: Row) -> None:
+    """The first three steps."""
+    memo, series, trusted, spare = rule.memo, rule.series, rule.scratch.trusted, rule.scratch.spare
+    proposals = memo.proposals
+    for label in range(len(row.action)):
+        proposals[MEAN, label] = plain = mean(row.predictions[label])
+        # With three labels or more, the medians are no distribution.
+        proposals[MEDIAN, label] = median(row.predictions[label], spare) if len(row.action) <= 2 else plain
+
+    centre, spread = proposals[MEDIAN, 0], 0.0
+    memo.unit, memo.lag = 1.0, lag(series.history.known, row)
+    bench.screen(rule, row, centre)
     if is_number(row):
-        centre = median(trusted, row.weights) if benches else centre
+        centre = median(trusted, spare) if bench.is_in_use(memo.fence) else centre
         spread = spread_of(trusted, centre)
-    memo.unit = history.unit_of(rule.series.history, spread) if is_number(row) else 1.0
-    memo.lag = lag(rule.series.history.known, row)
+        memo.unit = history.unit_of(series.history, spread)
 
     blend.weigh(rule, row, centre, spread)
-    copy(memo.blend.action, memo.proposals[OWN])
-    if is_number(row) and rule.params.offset:
-        memo.proposals[OWN, 0] += offset.propose(rule, row, centre, spread)
-    if rule.series.safeguard.leaders > 0:
-        safeguard.weigh(rule, row, benches)
-    for i in range(len(trusted)):
-        row.weights[i] = max(row.weights[i], LEAST_WEIGHT * awake(trusted[i]))
+    copy(memo.blend.action, proposals[OWN])
+    if is_number(row):
+        proposals[OWN, 0] += rule.params.offset * offset.propose(rule, row, centre, spread)
 
 
 @inline
 def act(rule: Rule[State], row: Row) -> None:
-    """It reads only the memo and the safeguard, so at settlement it gives the action that the theorem is about."""
-    if rule.series.safeguard.leaders > 0:
-        safeguard.act(rule, row, bench.screen(rule, row))
-    else:
-        copy(rule.memo.proposals[OWN], row.action)
+    copy(rule.memo.safeguard.action, row.action)
 
 
 @inline
 def update(rule: Rule[State], row: Row) -> None:
-    tick(rule.state.clock, row)
-    tick(rule.series.clock, row)
-    tick(rule.horizon.clock, row)
-    bench.screen(rule, row)
-    unit, is_surprise = history.surprise_of(rule, row, bench.review(rule, row))
+    memo = rule.memo
+    tick(rule.state.clock, row.period)
+    tick(rule.series.clock, row.period)
+    tick(rule.horizon.clock, row.period)
+    unit, is_surprise = 1.0, False
+    if is_number(row):
+        mean_error, least_error = bench.review(rule, row)
+        blend_error = abs(row.outcome[0] - memo.blend.action[0])
+        # A row is scored in the unit that it was served with, unless it would then swamp all others.
+        unit = max(memo.unit, max(mean_error, blend_error) / history.SURPRISE)
+        is_surprise = min(least_error, blend_error) > history.SURPRISE * memo.unit
     safeguard.update(rule, row, is_surprise)
-    if rule.memo.unit > 0:
+    if memo.unit > 0:
         blend.update(rule, row, unit)
-        if is_number(row) and rule.params.offset:
+        if is_number(row):
             offset.update(rule, row, unit)
-    history.update(rule, row)
+    if is_number(row):
+        history.update(rule, row)
+    rule.series.history.known = max(rule.series.history.known, row.period + 1)
 
 
 ALGORITHM = Algorithm(
     name="auto",
     tasks=("forecast", "probability", "quantiles"),
     summary="Sets wild forecasts aside, weighs the rest by their losses, and corrects their bias where that has paid.",
-    source="Hedgerow's own, on Bates and Granger 1969 and on regret matching (Hart and Mas-Colell 2000)",
+    source="Hedgerow's own, on Bates and Granger 1969 and on regret matching under delay (Flaspohler et al. 2021)",
     state=State,
     series=Series,
     horizon=Horizon,
     memo=Memo,
+    scratch=Scratch,
     params=Params,
     weigh=weigh,
     act=act,
@@ -129,9 +150,11 @@ ALGORITHM = Algorithm(
     offsets=True,
     needs_convex=False,
     guarantee=(
-        "loss ≤ m + 2√V + √W in each series, where m is the loss of the mean, the median or any expert, "
-        "and V and W sum squared regrets"
+        "loss ≤ m + 2√V + √W in each series, where m is the loss of the mean, the median or any expert. V and W sum "
+        "products of regrets, and grow at most like (d + 1)·T over T rows whose outcomes come d rows late"
     ),
     bound=safeguard.bound,
     baselines=safeguard.baselines,
+    costs=safeguard.costs,
+    benched=bench.shares,
 )

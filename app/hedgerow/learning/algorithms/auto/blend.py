@@ -1,49 +1,54 @@
 """Three ways to weigh the trusted experts, blended by their own record.
 
 The prior's mean is hard to beat where the experts are alike. The steady mix weighs an expert by (its loss)⁻¹⁶ over a
-long memory, in all series and in the row's own. The quick mix uses (its loss)⁻¹² over the last few rounds, and so
-follows change. Both lean away from forecasts that are far from the median, since those are often stray.
+long memory, in all series and in the row's own. The quick mix does so over the last few rounds, and so follows change.
+Both lean away from a forecast that is far from the median, unless such forecasts of its expert tend to come true.
 """
 
 import math
 from typing import Any
 
-from hedgerow.learning.algorithms.auto.evidence import Evidence, add_gain, variance_of
 from hedgerow.learning.algorithms.auto.scoring import (
-    FIRST_MIX,
-    LOSSES,
-    SCRATCH,
-    TRUSTED,
+    Evidence,
+    add_gain,
     is_number,
-    least_loss,
     level_of,
+    near,
     outcome_of,
+    variance_of,
 )
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, WIDTH, Array, Fields, array, number, part
-from hedgerow.learning.losses import gradient_of, needs_positive, put_losses
+from hedgerow.learning.losses import gradient_of, loss_of, needs_positive, put_losses
 from hedgerow.learning.numerics import TINY, awake, copy, mean, mix, normalise, significant
 from hedgerow.learning.rule import Row, Rule
-from hedgerow.learning.running import LONG, SHORT, Clock, kept
+from hedgerow.learning.running import LONG, Clock, kept
 
 _EVEN, _STEADY, _QUICK, _MIXES = range(4)
 _FIRST_SHARES = (1.0, 8.0, 4.0)
+_POWER = 16
+_QUICK_MEMORY = 0.5
 _OWN_SERIES = 0.4
 """The part of the steady mix's record that comes from the row's own series."""
-_EVEN_ROUNDS = 2.0
+_TIED_ROUNDS = 2.0
 """Every record is read as if it had this many more rounds, all tied, so that a lucky start takes little weight."""
+_CROWD = 7.0
+"""Among many experts some newcomer is always lucky, so up to (experts / this)² rounds that it missed count as tied."""
+_BELIEVED = 1 / 3
+"""An expert's distance from the median is not held against it once this part of it tends to come true."""
 _BEST_RECORD = 1e-3
 _LEAST_VARIANCE = 1e-6
 """Keeps differences between mixes that are all but equal from being taken for evidence."""
 
 
 class Record(Fields):
-    """The experts' fading losses. A sleeper or a newcomer is charged the others' mean, so absence gains it nothing."""
+    """Fading losses. Each expert is compared with the mean in the rows that it took part in."""
 
+    rounds: float = number()
     mean_loss: float = number()
+    mean_loss_when_awake: Array = array(EXPERTS)
     excess: Array = array(EXPERTS)
     """Each expert's loss less the mean."""
-    rounds: float = number()
 
 
 class State(Fields):
@@ -58,13 +63,44 @@ class Memo(Fields):
     action: Array = array(WIDTH)
 
 
+class Scratch(Fields):
+    weights: Array = array(_MIXES, EXPERTS)
+    steady_losses: Array = array(EXPERTS)
+    quick_losses: Array = array(EXPERTS)
+
+
 @inline
 def weigh(rule: Rule[Any], row: Row, centre: float, spread: float) -> None:
     """Writes the blend's weights to the row, and its action to the memo."""
-    _weigh_mixes(rule, row, centre, spread)
-    memo, mixes, shares = rule.memo.blend, row.work[FIRST_MIX:], _shares(rule.state.blend.gains)
-    for i in range(len(row.weights)):
-        row.weights[i] = shares[0] * mixes[0, i] + shares[1] * mixes[1, i] + shares[2] * mixes[2, i]
+    state, memo, scratch, trusted = rule.state.blend, rule.memo.blend, rule.scratch.blend, rule.scratch.trusted
+    mixes, steady, quick, count = scratch.weights, scratch.steady_losses, scratch.quick_losses, 0
+    for i in range(len(trusted)):
+        steady[i] = quick[i] = 1.0
+        count += awake(trusted[i])
+    # Late outcomes overlap, and a tail quantile is tested only by the few that breach it. Both need longer records.
+    level = level_of(row)
+    ties, missed_ties = _TIED_ROUNDS * math.sqrt(1 + rule.memo.lag) / (4 * level * (1 - level)), (count / _CROWD) ** 2
+    _add_relative_excess(state.steady, ties, missed_ties, 1 - _OWN_SERIES, steady)
+    _add_relative_excess(rule.series.record, ties, missed_ties, _OWN_SERIES, steady)
+    _add_relative_excess(state.quick, ties, missed_ties, 1.0, quick)
+
+    # A forecast is stray if it is far from the median, beside both the others' distances and the usual error. A loss
+    # for variances charges most for forecasts that are too low, as the median of skewed ones is, so there none is.
+    per_distance = 1 / (1.25 * spread + rule.memo.unit / 3) if spread > 0 and not needs_positive(row) else 0.0
+    prior, benched, tilts = rule.prior, rule.state.bench.shares, rule.horizon.offset.tilts
+    for i in range(len(prior)):
+        doubt = min(max(1 - tilts[i] / _BELIEVED, 0.0), 1.0)
+        distance = significant(trusted[i] - centre, centre) * per_distance * doubt
+        mixes[_EVEN, i] = even = prior[i] * (1 - benched[i]) if awake(trusted[i]) else 0.0
+        close = even / (1 + distance**2) ** 2
+        mixes[_STEADY, i] = close / max(steady[i], _BEST_RECORD) ** _POWER
+        mixes[_QUICK, i] = close / max(quick[i], _BEST_RECORD) ** _POWER
+    for which in range(_MIXES):
+        normalise(mixes[which], prior, trusted)
+
+    of_even, of_steady, of_quick = _shares(state.gains)
+    for i in range(len(prior)):
+        row.weights[i] = of_even * mixes[_EVEN, i] + of_steady * mixes[_STEADY, i] + of_quick * mixes[_QUICK, i]
     for label in range(len(row.action)):
         for which in range(_MIXES):
             memo.mixes[which, label] = mix(mixes[which], row.predictions[label])
@@ -72,37 +108,12 @@ def weigh(rule: Rule[Any], row: Row, centre: float, spread: float) -> None:
 
 
 @inline
-def _weigh_mixes(rule: Rule[Any], row: Row, centre: float, spread: float) -> None:
-    state, prior, trusted, mixes = rule.state.blend, rule.prior, row.work[TRUSTED], row.work[FIRST_MIX:]
-    pooled, own, recent = state.steady.excess, rule.series.record.excess, state.quick.excess
-    # A tail quantile is put to the test only in the few rounds that breach it, so its records need more of them.
-    ties = _EVEN_ROUNDS / (4 * level_of(row) * (1 - level_of(row)))
-    per_pooled = (1 - _OWN_SERIES) * _per_loss(state.steady, ties)
-    per_own, per_recent = _OWN_SERIES * _per_loss(rule.series.record, ties), _per_loss(state.quick, ties)
-    per_distance = _per_distance(row, rule.memo.unit, spread)
-    for i in range(len(prior)):
-        even = prior[i] if awake(trusted[i]) else 0.0
-        distance = 1 + (significant(trusted[i] - centre, centre) * per_distance) ** 2
-        steady = max(1 + per_pooled * pooled[i] + per_own * own[i], _BEST_RECORD) ** 16
-        quick = max(1 + per_recent * recent[i], _BEST_RECORD) ** 12
-        common = even / (distance * steady * quick)  # One division serves both mixes.
-        mixes[_EVEN, i], mixes[_STEADY, i], mixes[_QUICK, i] = even, common * quick, common * steady
-    for which in range(_MIXES):
-        normalise(mixes[which], prior, trusted)
-
-
-@inline
-def _per_distance(row: Row, unit: float, spread: float) -> float:
-    """A forecast is stray if it is far from the median, beside both the others' distances and the usual error."""
-    # A loss for positive quantities, such as variances, charges most for forecasts that are too low. The median of
-    # skewed forecasts is a low one, so under such a loss nothing leans toward it.
-    return 1 / (0.75 * spread + unit / 6) if spread > 0 and not needs_positive(row) else 0.0
-
-
-@inline
-def _per_loss(record: Record, ties: float) -> float:
-    """The factor that turns an excess into a share of the mean loss."""
-    return record.rounds / (record.rounds + ties) / (record.mean_loss + TINY)
+def _add_relative_excess(record: Record, ties: float, missed_ties: float, share: float, losses: Array) -> None:
+    """Adds a `share` of each expert's excess, over the mean loss of its rounds and of some tied ones."""
+    total, when_awake, excess = record.mean_loss, record.mean_loss_when_awake, record.excess
+    per_round = total / max(record.rounds, 1.0) + TINY
+    for i in range(len(losses)):
+        losses[i] += share * excess[i] / (min(when_awake[i] + missed_ties * per_round, total) + ties * per_round)
 
 
 @inline
@@ -119,44 +130,37 @@ def _shares(gains: Any) -> tuple[float, float, float]:
 
 @inline
 def update(rule: Rule[Any], row: Row, unit: float) -> None:
-    state, memo, clock = rule.state.blend, rule.memo.blend, rule.state.clock
+    state, memo, clock, per_unit = rule.state.blend, rule.memo.blend, rule.state.clock, 1 / unit
     # The gains are linearised, so a mix is credited for pulling the blend the right way, even if it overshoots.
     for which in range(_MIXES):
         gain = 0.0
         for label in range(len(row.action)):
-            slope = gradient_of(row, memo.action[label] / unit, outcome_of(row, label) / unit)
-            gain += slope * (memo.action[label] - memo.mixes[which, label]) / unit
+            slope = gradient_of(row, memo.action[label] * per_unit, outcome_of(row, label) * per_unit)
+            gain += slope * (memo.action[label] - memo.mixes[which, label]) * per_unit
         add_gain(state.gains[which], gain, clock)
 
-    excess = row.work[LOSSES]
-    _score_experts(row, unit, excess)
-    mean_loss = mean(excess)
-    if not awake(mean_loss):  # Everyone who was trusted has proved wild.
-        return
-    for i in range(len(excess)):
-        excess[i] = significant(excess[i] - mean_loss, mean_loss)
-    mean_loss = max(mean_loss - least_loss(row, memo.action[0], unit), 0.0)
-    _add(state.steady, mean_loss, excess, clock, LONG)
-    _add(state.quick, mean_loss, excess, clock, SHORT)
-    _add(rule.series.record, mean_loss, excess, rule.series.clock, LONG)
-
-
-@inline
-def _score_experts(row: Row, unit: float, losses: Array) -> None:
-    """Writes the trusted experts' losses in the unit, and NaN for the others."""
-    if not is_number(row):
+    losses, least_loss = rule.scratch.spare, 0.0
+    if is_number(row):
+        scaled, outcome = rule.scratch.blend.steady_losses, row.outcome[0] * per_unit
+        for i in range(len(scaled)):
+            scaled[i] = rule.scratch.trusted[i] * per_unit
+        put_losses(row, scaled, outcome, losses, False)
+        least_loss = loss_of(row, near(outcome, memo.action[0] * per_unit), outcome)
+    else:
         copy(row.losses, losses)
-        return
-    trusted, scaled, per_unit = row.work[TRUSTED], row.work[SCRATCH], 1 / unit
-    for i in range(len(losses)):
-        scaled[i] = trusted[i] * per_unit
-    put_losses(row, scaled, row.outcome[0] * per_unit, losses, False)
+    mean_loss = mean(losses)
+    _add(state.steady, losses, mean_loss, least_loss, clock, LONG)
+    _add(state.quick, losses, mean_loss, least_loss, clock, _QUICK_MEMORY)
+    _add(rule.series.record, losses, mean_loss, least_loss, rule.series.clock, LONG)
 
 
 @inline
-def _add(record: Record, mean_loss: float, excess: Array, clock: Clock, memory: float) -> None:
-    keep, sums = kept(clock, memory), record.excess
+def _add(record: Record, losses: Array, mean_loss: float, least_loss: float, clock: Clock, memory: float) -> None:
+    """Losses are counted from `least_loss`, since not every loss is 0 for a perfect forecast."""
+    keep, counted = kept(clock, memory), max(mean_loss - least_loss, 0.0)
     record.rounds = max(keep * record.rounds + (clock.rows == 1), 1.0)
-    record.mean_loss = total = keep * record.mean_loss + mean_loss
-    for i in range(len(sums)):
-        sums[i] = significant(keep * sums[i] + excess[i], total)
+    record.mean_loss = total = keep * record.mean_loss + counted
+    when_awake, excess = record.mean_loss_when_awake, record.excess
+    for i in range(len(losses)):
+        when_awake[i] = significant(keep * when_awake[i] + counted * awake(losses[i]), total)
+        excess[i] = significant(keep * excess[i] + significant(losses[i] - mean_loss, mean_loss), total)

@@ -1,4 +1,4 @@
-"""Predicts the blend's error from nine clues, and serves as much of that correction as has earned its place.
+"""Predicts the blend's error by a ridge regression, and serves as much of that correction as has earned its place.
 
 Experts often share a bias, repeat their last error, or have not yet seen the latest outcome. No weighing mends that.
 Everything here is counted in the row's unit, so all series teach one regression. Each horizon has a regression of its
@@ -6,36 +6,63 @@ own as well, which is shrunk toward the shared one.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from hedgerow.learning.algorithms.auto import regression
-from hedgerow.learning.algorithms.auto.evidence import Evidence, add_gain, variance_of
-from hedgerow.learning.algorithms.auto.history import History
-from hedgerow.learning.algorithms.auto.regression import CLUES, Fit
-from hedgerow.learning.algorithms.auto.scoring import SCRATCH, TRUSTED, least_loss, level_of, scaled_loss
-from hedgerow.learning.compiled import inline
+from hedgerow.learning.algorithms.auto.history import OUTLIER, SURPRISE, History
+from hedgerow.learning.algorithms.auto.scoring import Evidence, add_gain, level_of, near, variance_of
+from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number, part
-from hedgerow.learning.losses import is_kinked, needs_positive
+from hedgerow.learning.losses import is_kinked, loss_of, needs_positive
 from hedgerow.learning.numerics import TINY, awake, significant
 from hedgerow.learning.rule import Row, Rule
-from hedgerow.learning.running import Mean, average, clip, kept
+from hedgerow.learning.running import LONG, USUAL, Clock, Mean, average, clip, kept
 
-_LARGEST_CLUE, _LARGEST_TARGET, _LARGEST_OFFSET = 3.0, 6.0, 10.0
-"""In units."""
+_SEASON = 24
+"""In periods. It is a day of hours, and also holds a whole number of years of months or quarters."""
+_FIT_MEMORY, _LOSS_MEMORY = 0.99, 0.9
 _DOUBT = 12.0
-"""Rounds of evidence for no offset that the shared regression starts with. A horizon's has twice as many."""
-_TILT_RATE, _TILT_MEMORY = 0.25, 0.999
-_KINK_STEP = 0.25
-"""Under a loss with a kink, only the side of the outcome counts, and the target lies this many units to that side."""
+"""Rounds of evidence for no offset that the shared regression starts with. A horizon's has four times as many."""
+_STEP = 0.25
+"""How far a tilt moves at first. Under a loss with a kink, also how many units the target lies from the last offset."""
 _TRIAL = 0.75
 """The share of the offset that is scored, to learn whether it pays."""
-_BAR, _BAR_FOR_VARIANCES = 0.5, 2.0
+_BAR, _BAR_FOR_VARIANCES = 0.4, 2.0
 """In standard errors. A lower forecast of a variance gains on most days, and loses it all on a rare one."""
-_LOSS_MEMORY = 0.9
 _CHANCE_ROUNDS = 3.0
 """A gain must stand out against the whole loss of about this many rounds, however steady it has been."""
 _LEAST_LEFT = 0.25
 """The part of the blend that an offset toward 0 must leave, where nothing supports the other sign."""
+
+
+class Predictors(NamedTuple):
+    """What the blend's error is predicted from."""
+
+    usual_bias: float
+    recent_bias: float
+    latest_error: float
+    seasonal_bias: float
+    gap_to_latest_outcome: float
+    latest_change: float
+    gap_to_median: float
+    tilt: float
+    constant: float
+    spread: float
+
+
+_PREDICTORS = len(Predictors._fields)
+
+
+class Fit(Fields):
+    """A regression that forgets."""
+
+    coefficients: Array = array(_PREDICTORS)
+    gram: Array = array(_PREDICTORS, _PREDICTORS)
+    cross: Array = array(_PREDICTORS)
+    target_squares: float = number()
+    residual_squares: float = number()
+    """What the coefficients that each row was served with left unexplained."""
+    rows: float = number()
+    rounds: float = number()
 
 
 class State(Fields):
@@ -44,6 +71,8 @@ class State(Fields):
     blend_loss: Mean = part(Mean)
     round_size: float = number()
     """That of the round last learned. A cutoff that is being served may still be coming in parts."""
+    seasons: Any = part(Mean, _SEASON)
+    """The blend's errors at each place in the season, over all series."""
 
 
 class Horizon(Fields):
@@ -54,41 +83,41 @@ class Horizon(Fields):
 
 
 class Memo(Fields):
-    clues: Array = array(CLUES)
+    predictors: Array = array(_PREDICTORS)
     proposed: float = number()
     """The whole offset, of which only a part may have been served."""
 
 
 @inline
 def propose(rule: Rule[Any], row: Row, centre: float, spread: float) -> float:
-    state, memo, unit = rule.state.offset, rule.memo.offset, rule.memo.unit
-    _find_clues(rule, row, centre, spread)
-    of_horizon = rule.horizon.offset.fit
-    fit = of_horizon if state.round_size > 1 and of_horizon.rows > 0 else state.fit
-    offset = 0.0
-    for clue in range(CLUES):
-        offset += fit.coefficients[clue] * memo.clues[clue]
-    offset = unit * clip(offset, _LARGEST_OFFSET)
-    memo.proposed = _keep_sign(rule.series.history, level_of(row), rule.memo.blend.action[0], offset)
+    state, horizon, history = rule.state.offset, rule.horizon.offset, rule.series.history
+    memo, unit, blend = rule.memo.offset, rule.memo.unit, rule.memo.blend.action[0]
+    trusted, tilts, tilt, season = rule.scratch.trusted, horizon.tilts, 0.0, state.seasons[row.period % _SEASON]
+    for i in range(len(tilts)):
+        tilt += tilts[i] * significant(trusted[i] - blend, blend)
+    predictors = Predictors(
+        usual_bias=history.usual_bias.value,
+        recent_bias=history.recent_bias.value,
+        latest_error=history.error,
+        seasonal_bias=unit * season.value * season.weight / (season.weight + _DOUBT),
+        gap_to_latest_outcome=history.outcome - blend if history.known else 0.0,
+        latest_change=history.change,
+        gap_to_median=centre - blend,
+        tilt=tilt,
+        # These two move a point forecast to a quantile. They are halved, so that the penalty holds them harder.
+        constant=unit / 2,
+        spread=spread / 2,
+    )
+
+    fit = horizon.fit if state.round_size > 1 and horizon.fit.rows > 0 else state.fit
+    offset, per_unit = 0.0, 1 / unit if unit > 0 else 0.0
+    for k in range(_PREDICTORS):
+        memo.predictors[k] = predictor = clip(predictors[k] * per_unit, OUTLIER)
+        offset += fit.coefficients[k] * predictor
+    memo.proposed = _keep_sign(history, level_of(row), blend, unit * clip(offset, SURPRISE))
     # None of it is served until its gain passes the bar, and all of it from half a standard error beyond.
     bar = _BAR_FOR_VARIANCES if needs_positive(row) else _BAR
     return float(min(max(2 * (_standard_errors(state) - bar), 0.0), 1.0) * memo.proposed)
-
-
-@inline
-def _find_clues(rule: Rule[Any], row: Row, centre: float, spread: float) -> None:
-    history, clues, blend = rule.series.history, rule.memo.offset.clues, rule.memo.blend.action[0]
-    trusted, tilts, tilt = row.work[TRUSTED], rule.horizon.offset.tilts, 0.0
-    for i in range(len(tilts)):
-        tilt += tilts[i] * significant(trusted[i] - blend, blend)
-    clues[0], clues[1], clues[2] = history.usual_bias.value, history.recent_bias.value, history.error
-    clues[3], clues[4] = history.outcome - blend if history.known else 0.0, history.change
-    clues[5], clues[6] = centre - blend, tilt
-    # These two move a point forecast to a quantile. They are scaled down, so that the penalty holds them harder.
-    clues[7], clues[8] = 0.3 * rule.memo.unit, 0.5 * spread
-    per_unit = 1 / rule.memo.unit if rule.memo.unit > 0 else 0.0
-    for clue in range(CLUES):
-        clues[clue] = clip(clues[clue] * per_unit, _LARGEST_CLUE)
 
 
 @inline
@@ -107,54 +136,83 @@ def _keep_sign(history: History, level: float, blend: float, offset: float) -> f
 def _standard_errors(state: State) -> float:
     """How clearly the offset has paid so far."""
     by_chance = _CHANCE_ROUNDS * state.round_size * math.sqrt(state.round_size) * state.blend_loss.value**2
-    return max(state.gain.gain, 0.0) / math.sqrt(variance_of(state.gain) + by_chance + TINY)
+    return state.gain.gain / math.sqrt(variance_of(state.gain) + by_chance + TINY)
 
 
 @inline
 def update(rule: Rule[Any], row: Row, scoring_unit: float) -> None:
     state, horizon, memo, clock = rule.state.offset, rule.horizon.offset, rule.memo.offset, rule.state.clock
-    blend, unit = rule.memo.blend.action[0], rule.memo.unit
+    blend, unit, outcome = rule.memo.blend.action[0], rule.memo.unit, row.outcome[0] / scoring_unit
+    loss = loss_of(row, blend / scoring_unit, outcome)
+    add_gain(state.gain, loss - loss_of(row, (blend + _TRIAL * memo.proposed) / scoring_unit, outcome), clock)
+    state.gain.gain = max(state.gain.gain, 0.0)  # Old failures must not keep out an offset that has begun to pay.
+    least_loss = loss_of(row, near(outcome, blend / scoring_unit), outcome)
+    average(state.blend_loss, loss - least_loss, kept(clock, _LOSS_MEMORY))
     state.round_size = row.size
-    loss = scaled_loss(row, blend, scoring_unit)
-    add_gain(state.gain, loss - scaled_loss(row, blend + _TRIAL * memo.proposed, scoring_unit), clock)
-    average(state.blend_loss, loss - least_loss(row, blend, scoring_unit), kept(clock, _LOSS_MEMORY))
 
-    target, weight = _target(row, blend, memo.proposed, unit)
-    residual, doubt = target - memo.proposed / unit, _DOUBT * math.sqrt(1 + rule.memo.lag)
-    if is_kinked(row):  # Its short steps would stop well before the quantile, if the doubt stayed once they had paid.
+    error, proposed = significant(row.outcome[0] - blend, blend), memo.proposed / unit
+    average(state.seasons[row.period % _SEASON], clip(error / unit, OUTLIER), kept(clock, USUAL))
+    target, doubt = clip(error / unit, SURPRISE), _DOUBT * math.sqrt(1 + rule.memo.lag)
+    weight = 1 / (1 + (target / OUTLIER) ** 2)
+    if is_kinked(row):
+        # Only the side of the outcome counts. The steps up and down balance where the offset meets the quantile.
+        level, miss = level_of(row), significant(error - memo.proposed, blend)
+        side = level * (miss > 0) - (1 - level) * (miss < 0)
+        target, weight = proposed + _STEP * side / math.sqrt(level * (1 - level)), 1.0
+        # Such short steps would stop well before the quantile, if the doubt stayed once they had paid.
         doubt /= 1 + (_standard_errors(state) / 2) ** 4
-    regression.add_row(state.fit, clock, memo.clues, target, residual, weight)
-    regression.solve(state.fit, doubt, state.fit.coefficients, 0.0)
+
+    _refit(state.fit, clock, memo.predictors, target, proposed, weight, doubt, state.fit, 0.0)
     if row.size > 1:
-        regression.add_row(horizon.fit, rule.horizon.clock, memo.clues, target, residual, weight)
-        regression.solve(horizon.fit, 2 * doubt, state.fit.coefficients, 1.0)
-    _learn_tilts(horizon, row, blend, unit, target, weight)
+        _refit(horizon.fit, rule.horizon.clock, memo.predictors, target, proposed, weight, 4 * doubt, state.fit, 1.0)
+    _learn_tilts(horizon, rule.scratch.trusted, rule.scratch.spare, blend, unit, target, weight)
+
+
+@exact
+def _refit(
+    fit: Fit, clock: Clock, predictors: Array, target: float, proposed: float, weight: float,
+    doubt: float, anchor: Fit, trust_in_anchor: float,
+) -> None:  # fmt: skip
+    """Adds a row, and makes one Gauss-Seidel sweep toward the solution, which spares an inversion. The coefficients
+    are shrunk toward `trust_in_anchor` times those of the `anchor`, by `doubt` rounds' worth of rows."""
+    keep, gram, cross, coefficients = kept(clock, _FIT_MEMORY), fit.gram, fit.cross, fit.coefficients
+    fit.rows = keep * fit.rows + 1
+    fit.rounds = max(keep * fit.rounds + (clock.rows == 1), 1.0)
+    fit.target_squares = keep * fit.target_squares + weight * target**2
+    fit.residual_squares = keep * fit.residual_squares + weight * (target - proposed) ** 2
+    for k in range(_PREDICTORS):
+        weighted = weight * predictors[k]
+        cross[k] = keep * cross[k] + weighted * target
+        for other in range(_PREDICTORS):
+            gram[k, other] = keep * gram[k, other] + weighted * predictors[other]
+
+    # A round of n rows says less than n rounds would, since they share some of their error. It counts as n^¾ of them.
+    share = doubt * math.sqrt(math.sqrt(fit.rows / fit.rounds)) / fit.rows
+    # The penalty fades as the fit proves itself, or a part of a large bias would stay for good.
+    share *= min(fit.residual_squares / (fit.target_squares + TINY), 1.0)
+    for k in range(_PREDICTORS):
+        penalty = share * (gram[k, k] + fit.target_squares)
+        unexplained = cross[k] + penalty * (trust_in_anchor * anchor.coefficients[k] - coefficients[k])
+        # The coefficient that was set last comes last, so that the processor need not wait for it to start the sum.
+        for step in range(_PREDICTORS):
+            other = (k + step) % _PREDICTORS
+            unexplained -= gram[k, other] * coefficients[other]
+        coefficients[k] += unexplained * (1 / (gram[k, k] + penalty + TINY))
 
 
 @inline
-def _target(row: Row, blend: float, proposed: float, unit: float) -> tuple[float, float]:
-    """The offset that least squares should aim at, in units, and the row's weight."""
-    error = significant(row.outcome[0] - blend, blend)
-    if not is_kinked(row):
-        target = clip(error / unit, _LARGEST_TARGET)
-        return target, 1 / (1 + (target / 4) ** 2)
-    # The steps up and down balance where the offset meets the level's quantile.
-    level, miss = level_of(row), significant(error - proposed, blend)
-    side = level * (miss > 0) - (1 - level) * (miss < 0)
-    return proposed / unit + _KINK_STEP * side / math.sqrt(level * (1 - level)), 1.0
-
-
-@inline
-def _learn_tilts(horizon: Horizon, row: Row, blend: float, unit: float, target: float, weight: float) -> None:
+def _learn_tilts(
+    horizon: Horizon, trusted: Array, distances: Array, blend: float, unit: float, target: float, weight: float
+) -> None:
     """One step of AdaGrad, which does for a linear mix of N experts in O(N) what least squares would in O(N²)."""
-    trusted, distances, tilts, squares = row.work[TRUSTED], row.work[SCRATCH], horizon.tilts, horizon.tilt_squares
+    tilts, squares = horizon.tilts, horizon.tilt_squares
     residual, count, per_unit = target, 0, 1 / unit
     for i in range(len(tilts)):
-        distances[i] = clip(significant(trusted[i] - blend, blend) * per_unit, _LARGEST_CLUE)
+        distances[i] = clip(significant(trusted[i] - blend, blend) * per_unit, OUTLIER)
         residual -= tilts[i] * distances[i]
         count += awake(trusted[i])
-    rate = _TILT_RATE / math.sqrt(max(count, 1))
+    rate = _STEP / math.sqrt(count)
     for i in range(len(tilts)):
         gradient = weight * residual * distances[i]
-        squares[i] = _TILT_MEMORY * squares[i] + gradient**2
+        squares[i] = significant(LONG * squares[i] + gradient**2, 1.0)
         tilts[i] += rate * gradient / math.sqrt(1 + squares[i])

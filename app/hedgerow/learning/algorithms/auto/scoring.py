@@ -1,16 +1,43 @@
-"""What the steps of `auto` share: the names of its scratch rows and proposals, and losses in a row's own unit."""
+"""What the steps of `auto` share: losses in a row's own unit, and sums of gains with their standard errors."""
 
 from hedgerow.learning.compiled import inline
-from hedgerow.learning.fields import Array
-from hedgerow.learning.losses import loss_of
+from hedgerow.learning.fields import Fields, number
 from hedgerow.learning.numerics import awake
 from hedgerow.learning.rule import Row
+from hedgerow.learning.running import LONG, Clock, kept
 
-TRUSTED, SCRATCH, LOSSES, FIRST_MIX = range(4)
-"""Rows of `row.work`. The first holds the forecasts that may be used, with NaN for the others."""
 OWN, MEAN, MEDIAN = range(3)
 """Rows of `memo.proposals`."""
 _NEAR_MISS = 0.02
+_CORRELATION = 0.5
+
+
+class Evidence(Fields):
+    """A sum of gains, with an estimate of how far chance alone would have moved it.
+
+    A thousand series that move together are one round of evidence, and not a thousand. So the variance counts the
+    product of every two gains: in full within a period, and halved for each period between them (Newey and West 1987).
+    """
+
+    gain: float = number()
+    recent_gain: float = number()
+    products: float = number()
+    squares: float = number()
+
+
+@inline
+def add_gain(evidence: Evidence, gain: float, clock: Clock) -> None:
+    keep, earlier = kept(clock, LONG), kept(clock, LONG * _CORRELATION) * evidence.recent_gain
+    evidence.gain = keep * evidence.gain + gain
+    evidence.recent_gain = earlier + gain
+    evidence.products = keep * keep * evidence.products + gain * (gain + 2 * earlier)
+    evidence.squares = keep * keep * evidence.squares + gain * gain
+
+
+@inline
+def variance_of(evidence: Evidence) -> float:
+    """Never less than that of independent gains."""
+    return max(evidence.products, evidence.squares)
 
 
 @inline
@@ -28,27 +55,11 @@ def level_of(row: Row) -> float:
 @inline
 def outcome_of(row: Row, label: int) -> float:
     """The number, or 1 for the label that happened and 0 for the others."""
-    return float(row.outcome[0]) if is_number(row) else 1.0 if label == row.outcome[0] else 0.0
+    return float(row.outcome[0]) if len(row.action) == 1 else 1.0 if label == row.outcome[0] else 0.0
 
 
 @inline
-def scaled_loss(row: Row, forecast: float, unit: float) -> float:
-    """A number's loss, had it and its outcome been given in `unit`s."""
-    return loss_of(row, forecast / unit, row.outcome[0] / unit)
-
-
-@inline
-def action_loss(row: Row, action: Array) -> float:
-    """The true loss of a whole action, which may be a distribution."""
-    total = 0.0
-    for label in range(len(action)):
-        total += loss_of(row, action[label], outcome_of(row, label))
-    return total
-
-
-@inline
-def least_loss(row: Row, forecast: float, unit: float) -> float:
-    """What losses are counted from, since not every loss is 0 for a perfect forecast. It is the loss of a near miss,
-    because `qlike` has no least value when the outcome is 0."""
-    outcome = row.outcome[0]
-    return scaled_loss(row, outcome + _NEAR_MISS * (forecast - outcome), unit) if is_number(row) else 0.0
+def near(value: float, other: float) -> float:
+    """A point just off `value`, toward `other`. It stands in for an exact forecast or outcome, since `qlike` has no
+    least loss at an outcome of 0, and the percentage loss has no value there."""
+    return value + _NEAR_MISS * (other - value)
