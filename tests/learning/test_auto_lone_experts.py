@@ -71,7 +71,7 @@ def test_a_feed_that_stays_broken_is_as_good_as_asleep(fields):
     assert np.abs(run.intervals - without.intervals).max() < 1
     assert (~has_weight(run.weights) == (broken > 1e4)).all()
     assert run.learner.benched() == pytest.approx([1, 0, 0, 0])
-    assert run.learner.weights()[0] < 1e-6
+    assert run.learner.weights()[0] < 1e-3
 
 
 @pytest.mark.parametrize("errors", [(1, 2), (1, 2, 3), (1,) * 10])

@@ -110,7 +110,7 @@ def review(rule: Rule[Any], row: Row) -> tuple[float, float]:
     total, count, per_row = 0.0, 0, 1 / state.rows
     for i in range(len(forecasts)):
         error, is_benched = error_of(forecasts[i], outcome), is_outside(fence, forecasts[i])
-        proved_right, misled = is_benched & (error < blend_error), (not is_benched) & (error > wild_error)
+        proved_right, misled = is_benched & (2 * error < blend_error), (not is_benched) & (error > wild_error)
         leeways[i] = 0.0 if misled else max(leeways[i], earned if proved_right else 0.0)
         shares[i] = significant(shares[i] + (is_benched - shares[i]) * per_row * awake(forecasts[i]), 1.0)
         trusted[i] = forecasts[i] if proved_right or not is_benched else math.nan

@@ -11,6 +11,7 @@ from typing import Any
 from hedgerow.learning.algorithms.auto.scoring import (
     Evidence,
     add_gain,
+    fade,
     is_number,
     level_of,
     near,
@@ -148,6 +149,14 @@ def update(rule: Rule[Any], row: Row, unit: float) -> None:
         least_loss = loss_of(row, near(outcome, memo.action[0] * per_unit), outcome)
     else:
         copy(row.losses, losses)
+
+    count = newcomers = 0
+    for i in range(len(losses)):
+        count += awake(losses[i])
+        newcomers += awake(losses[i]) & (state.steady.mean_loss_when_awake[i] == 0)
+    if newcomers:  # The mixes were judged without them, which matters less in a crowd.
+        for which in range(_MIXES):
+            fade(state.gains[which], max(1 - 2 * _CROWD / count, 0.0))
     mean_loss = mean(losses)
     _add(state.steady, losses, mean_loss, least_loss, clock, LONG)
     _add(state.quick, losses, mean_loss, least_loss, clock, _QUICK_MEMORY)

@@ -35,6 +35,14 @@ def add_gain(evidence: Evidence, gain: float, clock: Clock) -> None:
 
 
 @inline
+def fade(evidence: Evidence, keep: float) -> None:
+    evidence.gain *= keep
+    evidence.recent_gain *= keep
+    evidence.products *= keep * keep
+    evidence.squares *= keep * keep
+
+
+@inline
 def variance_of(evidence: Evidence) -> float:
     """Never less than that of independent gains."""
     return max(evidence.products, evidence.squares)
