@@ -6,6 +6,7 @@ import pytest
 from benchmarks.feeds import feed_of, pinball, plain_mean, play, qlike, rmse, wild_ratio
 from hedgerow import Learner
 from hedgerow.errors import InvalidError
+from hedgerow.learning.algorithms.auto import bench, safeguard
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -104,10 +105,9 @@ def test_an_adversary_cannot_break_the_bound(seed, delay):
     for name, baseline in guarantee.baselines.items():
         assert baseline.loss == pytest.approx(losses[name])
         assert losses["own"] <= baseline.bound
-        # No regret here exceeds 1, and there are 7 rivals, so the proof gives this before any row is seen.
-        if not delay:
-            assert baseline.delay_cost == 0
-            assert baseline.bound - baseline.loss <= 2 * np.sqrt(count) + np.sqrt(7 * count)
+        assert baseline.delay_cost == 0
+        # No regret here exceeds 1. With 6 rivals and the own proposal's 4², the proof gives this beforehand.
+        assert delay or baseline.allowance <= 2 * np.sqrt(count) + np.sqrt((6 + 16) * count)
     assert guarantee.baselines.keys() == {"mean", "median"}
 
 
@@ -119,3 +119,55 @@ def test_the_regret_to_a_slightly_better_expert_grows_like_a_square_root():
     actions = play(feed_of(forecasts, outcomes), params={"offset": False}).actions
     regret = np.sum((actions - outcomes) ** 2 - (forecasts[:, 0] - outcomes) ** 2)
     assert regret <= 0.008 * (2 + np.sqrt(5)) * np.sqrt(20_000)
+
+
+def taking_turns(rows):
+    """Each of two experts is right for 42 rows, which is just long enough to mislead a rule that is 20 rows late."""
+    return np.tile([0.0, 1.0], (rows, 1)), np.arange(rows) // 42 % 2
+
+
+def crying_wolf(rows):
+    """The last expert alone foresees a peak in every tenth row, and then loses its leeway by a small false alarm."""
+    outcomes = np.where(np.arange(rows) % 10 == 4, 300.0, 100.0)
+    forecasts = np.column_stack([np.full(rows, 99.9), np.full(rows, 100.1), np.full(rows, 100.2), outcomes])
+    forecasts[9::10, -1] = 120
+    return forecasts, outcomes
+
+
+def half_right(rows):
+    """The last expert sees less than half of each peak, which earns no leeway. So only the safeguard can follow it."""
+    forecasts, outcomes = crying_wolf(rows)
+    forecasts[:, -1] = 100 + 0.4 * (outcomes - 100)
+    return forecasts, outcomes
+
+
+@pytest.mark.parametrize("sequence", [taking_turns, crying_wolf, half_right])
+@pytest.mark.parametrize("timing", [{}, {"delay": 20}, {"block": 7, "delay": 2}])
+@pytest.mark.parametrize("fields", [{}, {"loss": "absolute"}, {"loss": "qlike"}, {"params": {"offset": False}}])
+@pytest.mark.parametrize("asleep", [0, 0.3])
+def test_the_allowance_holds_and_grows_like_a_square_root(sequence, timing, fields, asleep):
+    allowances = []
+    for rows in (1680, 16 * 1680):
+        forecasts, outcomes = sequence(rows)
+        forecasts[:, 1:][np.random.default_rng(0).random((rows, forecasts.shape[1] - 1)) < asleep] = np.nan
+        bound = play(feed_of(forecasts + 1, outcomes + 1, **timing, **fields)).learner.bound()
+        assert (bound.regrets <= bound.allowances + bound.rounding).all()
+        assert all(regret <= allowance + bound.rounding for regret, allowance in bound.baselines.values())
+        allowances.append(bound.allowances[-1])
+    assert allowances[1] <= 6 * allowances[0]  # A square root gives 4 in the long run, and linear growth 16.
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_bench_that_never_lets_go_breaks_the_bound_and_is_blamed(monkeypatch):
+    """Only uncompiled code can be patched."""
+    share = safeguard._share
+    monkeypatch.setattr(bench, "_LEEWAY", 0.0)
+    monkeypatch.setattr(safeguard, "_share", lambda *given: 0.0 if given[-1] else share(*given))
+    learner = Learner("forecast", ["a", "b", "c", "lone"])
+    kernel = learner._session.engine.kernel
+    monkeypatch.setattr(kernel, "play", kernel._compilation.function)
+    for forecasts, outcome in zip(*crying_wolf(400), strict=True):
+        learner.settle(learner.open(dict(zip(learner.weights, forecasts, strict=True))).id, outcome)
+    guarantee = learner.report().guarantee
+    assert (guarantee.holds, guarantee.against) == (False, "lone")
+    assert "Benching" in guarantee.reason

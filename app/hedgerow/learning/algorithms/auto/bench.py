@@ -8,6 +8,7 @@ somewhat further. It loses that leeway as soon as it misleads.
 import math
 from typing import Any
 
+from hedgerow.learning.algorithms.auto.history import SURPRISE
 from hedgerow.learning.algorithms.auto.scoring import MEDIAN, is_number
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number, part
@@ -15,8 +16,6 @@ from hedgerow.learning.numerics import awake, largest, middles, significant
 from hedgerow.learning.rule import Row, Rule
 from hedgerow.learning.running import SHORT, USUAL, WILD, Mean, absorb, error_of, kept
 
-_UNTRIED = 10
-"""Until an error has been seen, disagreement is the only yardstick, and the fence is this much wider."""
 _LEEWAY = 3.0
 """An expert may stray this many times as far as the largest jump that it has foreseen."""
 
@@ -78,7 +77,8 @@ def _set_fence(series: Series, latest_outcome: float, forecasts: Array, spare: A
         for i in range(len(forecasts)):
             spare[i] = error_of(forecasts[i], centre) if awake(forecasts[i]) else math.nan
         disagreement = middles(spare, spare)[0]
-    reach = WILD * (usual + disagreement if usual else _UNTRIED * disagreement)
+    # Until an error has been seen, disagreement is the only yardstick, and errors may well be far larger.
+    reach = WILD * (usual + disagreement if usual else SURPRISE * disagreement)
     if reach == 0:
         return
 

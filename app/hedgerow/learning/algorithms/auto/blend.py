@@ -156,7 +156,7 @@ def update(rule: Rule[Any], row: Row, unit: float) -> None:
         newcomers += awake(losses[i]) & (state.steady.mean_loss_when_awake[i] == 0)
     if newcomers:  # The mixes were judged without them, which matters less in a crowd.
         for which in range(_MIXES):
-            fade(state.gains[which], max(1 - 2 * _CROWD / count, 0.0))
+            fade(state.gains[which], max(1 - (2 * _CROWD / count) ** 2, 0.0))
     mean_loss = mean(losses)
     _add(state.steady, losses, mean_loss, least_loss, clock, LONG)
     _add(state.quick, losses, mean_loss, least_loss, clock, _QUICK_MEMORY)

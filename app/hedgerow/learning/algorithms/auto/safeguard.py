@@ -2,7 +2,7 @@
 
 The rivals are the experts' mean, their median and each expert. A rival's lead is the regret to it in the row's series,
 less two standard errors. While no rival leads, the action is `auto`'s own proposal. Otherwise it is the mix of those
-who lead, in proportion to their leads. The own proposal takes part with no handicap, so it soon wins the series back.
+who lead, in proportion to their leads. The own proposal takes part with no handicap, and is favoured.
 
 Regrets are those of the actions that were served, however late their outcomes come. The sum of the squared leads
 then never exceeds W, which has three terms a row: for its regrets, for its wait, and for leaders that were benched.
@@ -24,6 +24,8 @@ from hedgerow.learning.rule import Row, Rule
 from hedgerow.learning.running import LEAST_WEIGHT
 
 _HANDICAP = 2.0
+_FAVOUR = 4.0
+"""The own proposal's regrets count this many times, and so does its lead, so that it soon wins a series back."""
 _SURPRISE_OVERLAP = 25.0
 """A few wild outcomes must not hand a series for good to whoever happened to lie on their side."""
 
@@ -91,6 +93,7 @@ def _give_way(rule: Rule[Any], row: Row) -> None:
     total += of_proposals[MEAN] + of_proposals[MEDIAN]
     if total == 0:
         return
+    of_proposals[OWN] *= _FAVOUR
     total += of_proposals[OWN]
     own, of_mean, of_median = of_proposals[OWN] / total, of_proposals[MEAN] / total, of_proposals[MEDIAN] / total
 
@@ -160,7 +163,7 @@ def update(rule: Rule[Any], row: Row, is_surprise: bool) -> None:
     # Rows of one period, and rounds that overlap, share their errors. So each squared regret counts this many times.
     overlap = (2 * rule.series.clock.rows - 1 + memo.lag) * (_SURPRISE_OVERLAP if is_surprise else 1.0)
     # The own proposal has no handicap, and its lead never falls below 0.
-    own_lead, own_regret = series.proposal_leads[OWN], regrets.proposals[OWN]
+    own_lead, own_regret = series.proposal_leads[OWN], _FAVOUR * regrets.proposals[OWN]
     series.proposal_leads[OWN] = max(own_lead + own_regret, 0.0)
     experts = _advance(series.leads, series.errors, to_experts, overlap)
     averages = _advance(series.proposal_leads[MEAN:], series.proposal_errors[MEAN:], regrets.proposals[MEAN:], overlap)
