@@ -5,9 +5,20 @@ import re
 import subprocess
 import sys
 
+import jsonschema_rs
+import polars as pl
 import pytest
 
-from tests.streams import PAIRINGS
+from hedgerow import Learner
+from hedgerow.tasks import TASKS
+from tests.streams import PAIRINGS, Stream, fields
+
+VARIETIES = {
+    "intervals": ("forecast", {"coverage": [0.5, 0.9]}),
+    "pinball": ("forecast", {"loss": "pinball", "level": 0.05, "coverage": None}),
+    "panel": ("forecast", {"panel": True}),
+    "quantile panel": ("quantiles", {"panel": True}),
+}
 
 # In the order that a newcomer would try them.
 TOUR = [
@@ -59,6 +70,33 @@ def test_no_field_has_what_trips_a_generator_of_clients(http):
         for field in model.get("properties", {}).values():
             assert "default" not in field, name
             assert not any("anyOf" in choice for part in parts(field) for choice in part.get("anyOf", ())), name
+
+
+def closed(schema):
+    """The same, with no field allowed that it does not name."""
+    if not isinstance(schema, dict | list):
+        return schema
+    if isinstance(schema, list):
+        return list(map(closed, schema))
+    inner = {key: closed(value) for key, value in schema.items()}
+    return inner | {"additionalProperties": False} if "properties" in schema else inner
+
+
+@pytest.mark.parametrize("variety", [*TASKS, "intervals", "pinball", "panel", "quantile panel"])
+def test_the_document_names_every_field_of_a_report(http, variety):
+    task, more = VARIETIES.get(variety, (variety, {}))
+    stream = Stream.random(task, 12, 3)
+    learner = Learner(experts=stream.names, **fields(task, None) | more)
+    table = pl.read_csv(stream.csv().encode()) if learner.describe().panel else None
+    if table is not None:
+        learner.upload(table.with_columns(cutoff=pl.int_range(12), time=pl.int_range(1, 13)))
+    for t in range(12 * (table is None)):
+        opened = learner.open(id=f"2027-01-{t + 1:02}", **stream.opening(t))
+        learner.settle(opened.id, **stream.settlement(t, opened.action))
+    components = closed(http.get("/openapi.json").json()["components"])
+    validator = jsonschema_rs.validator_for({"$ref": "#/components/schemas/Report", "components": components})
+    faults = validator.iter_errors(learner.report().model_dump(mode="json"))
+    assert not (unknown := [f"{fault.instance_path}: {fault.message}" for fault in faults]), " ".join(unknown)
 
 
 def test_the_docs_page_loads_nothing_from_elsewhere(http):

@@ -193,7 +193,9 @@ def test_the_manual_lists_every_kind_of_problem():
     assert set(re.findall(r"`([a-z-]+)`", " ".join(rows))) == kinds - {None}
 
 
-@pytest.mark.parametrize("header", ["Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via"])
+@pytest.mark.parametrize(
+    "header", ["Forwarded", "X-Forwarded-For", "X-Forwarded-Port", "CF-Connecting-IP", "X-Real-IP", "Via"]
+)
 def test_a_server_without_a_key_refuses_what_a_proxy_forwarded(http, header):
     assert_problem(http.get("/v1/sessions", headers={header: "example"}), 403, "HEDGEROW_API_KEY")
 

@@ -112,6 +112,13 @@ def test_an_id_cannot_reach_another_route(client, odd):
             call()
 
 
+@pytest.mark.parametrize(("series", "cause"), [([], "is empty"), (set(), "is empty"), (range(10**5), "in parts")])
+def test_a_filter_that_cannot_be_sent_erases_nothing(client, series, cause):
+    for call in (client.void_forecasts, client.retract_outcomes):
+        with pytest.raises(errors.InvalidError, match=cause):
+            call("a", series=series, cutoff=1)
+
+
 def test_every_letter_of_an_id_survives_the_path(client, name):
     session = client.create("vote", EXPERTS, id=f"{name}.:+@_").id
     client.open(session, VOTES, id="2027-01-04T06:00+01:00@2")
@@ -172,6 +179,16 @@ def test_a_learners_calls_are_the_clients_without_the_session(client):
     for name in calls:
         local = inspect.signature(getattr(learner, name)).parameters
         assert list(inspect.signature(getattr(client, name)).parameters) == ["session", *local]
+
+
+@pytest.mark.parametrize("panel", [False, True])
+def test_a_learner_moves_to_a_server(client, name, tmp_path, panel):
+    learner = Learner("forecast", ["a", "b"], panel=panel)
+    learner.upload(
+        {"time": [1, 2], "a": [1, 2], "b": [3, 5], "outcome": [1.5, 2]} | ({"cutoff": [0, 1]} if panel else {})
+    )
+    assert client.import_(learner.export(tmp_path / "whole.json"), id=name).weights == learner.weights
+    assert "weight:a" in learner.export(tmp_path / "record.csv").read_text()
 
 
 def test_a_learner_works_where_an_event_loop_runs():

@@ -14,7 +14,7 @@ from hedgerow.hosts import is_loopback
 
 _PUBLIC = "/health", "/", "/docs", "/openapi.json"
 """These paths and those under /static need no key, since they hold no user's data."""
-_FORWARDED = {b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip"}
+_PROXY_HEADER = re.compile(rb"via|.*forwarded.*|.*-(?:real|client|connecting)-ip")
 _HOST_HEADER = re.compile(rb"(?:\[(?P<address>[\da-fA-F:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?")
 
 
@@ -24,7 +24,7 @@ class Access:
 
     def check(self, method: str, path: str, headers: dict[bytes, bytes], route: Route | None = None) -> None:
         if self._api_key is None:
-            if not _FORWARDED.isdisjoint(headers):
+            if _has_proxy_header(tuple(headers)):
                 raise ForbiddenError(
                     "A proxy forwarded this request, and a server without a key answers only its own machine. "
                     "Set HEDGEROW_API_KEY.",
@@ -40,6 +40,11 @@ class Access:
         if not (route.only_reads if route else method in ("GET", "HEAD") or path == "/dashboard/backtests"):
             raise ForbiddenError("This key may only read. Use the API key to change anything.", kind="read-only-key")
         return None
+
+
+@lru_cache(64)
+def _has_proxy_header(names: tuple[bytes, ...]) -> bool:
+    return any(map(_PROXY_HEADER.fullmatch, names))
 
 
 @lru_cache(64)

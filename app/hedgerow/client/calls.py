@@ -150,12 +150,12 @@ class SessionCalls:
     @Call
     def void_forecasts(self, /, session: str, **selection: Any) -> Plan[Voided]:
         """Voids the rows of some `series`, `cutoff` or `time`, each one or a list, or those `after` a time."""
-        return self._ask(Voided, "DELETE", f"{_path(session)}/forecasts", query=self._once(selection), long=True)
+        return self._erase(Voided, f"{_path(session)}/forecasts", selection)
 
     @Call
     def retract_outcomes(self, /, session: str, **selection: Any) -> Plan[Retracted]:
         """Takes outcomes back, which are selected as in `void_forecasts`. Both take a `reason`."""
-        return self._ask(Retracted, "DELETE", f"{_path(session)}/outcomes", query=self._once(selection), long=True)
+        return self._erase(Retracted, f"{_path(session)}/outcomes", selection)
 
     @Call
     def series_weights(
@@ -224,8 +224,7 @@ class SessionCalls:
     @Call
     def prune(self, session: str, before: When, *, reason: str | None = None) -> Plan[answers.Pruned]:
         """Erases what was settled before a time. The totals and the weights stay."""
-        query = self._once({"before": before, "reason": reason})
-        return self._ask(answers.Pruned, "DELETE", f"{_path(session)}/history", query=query, long=True)
+        return self._erase(answers.Pruned, f"{_path(session)}/history", {"before": before, "reason": reason})
 
     @Call
     def add_expert(self, session: str, name: str, *, reason: str | None = None) -> Plan[answers.Session]:
@@ -258,6 +257,20 @@ class SessionCalls:
         """Ranks the algorithms on a session's own log. `options` are `algorithm`, `params` and `loss_range`."""
         return self._ask(WhatIf, "POST", f"{_path(session)}/backtests", plain_body(options), long=True)
 
+    @Call
+    def export(
+        self, session: str, path: FilePath, *, format: Literal["json", "csv", "parquet"] | None = None
+    ) -> Plan[Path]:
+        """Saves the whole session as .json, or its record as .csv or .parquet. The file appears whole or not at all."""
+        target = Path(path)
+        kind = format or target.suffix.lower().lstrip(".")
+        if kind not in ("json", "csv", "parquet"):
+            raise InvalidError(f"An export is saved as .json, .csv or .parquet, which {target.name!r} is not.")
+        with TemporaryDirectory(dir=target.parent) as folder:
+            part, query = Path(folder, "part"), [("format", kind)]
+            yield from self._send(Ask("GET", f"{_path(session)}/export", query=query, download=part, long=True))
+            return part.replace(target)
+
     # What the calls share
 
     def _send(self, ask: Ask) -> Plan[bytes]:
@@ -276,6 +289,13 @@ class SessionCalls:
     ) -> Plan[Model]:
         ask = Ask(method, path, body, write_query(query) if query else (), long=long)
         return _read(model, (yield from self._send(ask)))
+
+    def _erase(self, model: type[Model], path: str, selection: dict[str, Any]) -> Plan[Model]:
+        query = write_query(self._once(selection))
+        # An empty list would vanish from the query, and the other filters would then select more than was meant.
+        if empty := {name for name, given in selection.items() if given is not None} - dict(query).keys():
+            raise InvalidError(f"{min(empty)}: the list is empty, so it selects nothing.")
+        return _read(model, (yield from self._send(Ask("DELETE", path, query=query, long=True))))
 
     def _body(self, session: str, /, **fields: Any) -> Plan[dict[str, Any]]:
         return plain_body(fields, (yield from self._layout(session)) if needs_session(fields) else None)
@@ -386,20 +406,6 @@ class Calls(SessionCalls):
     def backtest(self, /, table: Any, **options: Any) -> Plan[Backtest]:
         """Ranks the algorithms on a file or a frame. Nothing is stored."""
         return _read(Backtest, (yield from self._send_tables("POST", "/v1/backtests", table, options)))
-
-    @Call
-    def export(
-        self, session: str, path: FilePath, *, format: Literal["json", "csv", "parquet"] | None = None
-    ) -> Plan[Path]:
-        """Saves the whole session as .json, or its record as .csv or .parquet. The file appears whole or not at all."""
-        target = Path(path)
-        kind = format or target.suffix.lower().lstrip(".")
-        if kind not in ("json", "csv", "parquet"):
-            raise InvalidError(f"An export is saved as .json, .csv or .parquet, which {target.name!r} is not.")
-        with TemporaryDirectory(dir=target.parent) as folder:
-            part, query = Path(folder, "part"), [("format", kind)]
-            yield from self._send(Ask("GET", f"{_path(session)}/export", query=query, download=part, long=True))
-            return part.replace(target)
 
     @Call
     def import_(self, path: FilePath, *, id: str | None = None) -> Plan[answers.Session]:

@@ -72,7 +72,11 @@ class Connection(Calls, Generic[Http]):
 
     def _send(self, ask: Ask) -> Plan[bytes]:
         with ExitStack() as open_files:
-            return (yield from self._repeat(ask, self._request(ask, open_files)))
+            try:
+                request = self._request(ask, open_files)
+            except httpx.InvalidURL as error:
+                raise InvalidError(f"The options do not fit in a URL ({error}). Send a long list in parts.") from None
+            return (yield from self._repeat(ask, request))
 
     def _repeat(self, ask: Ask, request: httpx.Request) -> Plan[bytes]:
         """Until it is answered. That is safe, since whatever it creates already has an id. A number is a pause."""

@@ -243,6 +243,7 @@ class ServedBy(Answer):
 
 
 class Report(Totals):
+    id: str = Field(description="The session's.")
     unit: str
     higher_is_better: bool = Field(False, description="Whether the scores are gains or rewards. Losses stay losses.")
     baseline: str
