@@ -17,6 +17,8 @@ Id = Annotated[str, matching(ID_PATTERN, ID_ADVICE)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 Label = bool | Annotated[int, Field(ge=-(2**53), le=2**53)] | Number | Name
+Reason = Annotated[str | None, Field(max_length=1_000, description="Why, for the record.")]
+RequestId = Annotated[Id | None, Field(description="With one, a late retry never undoes a later call.")]
 # These stop at the first fault. A list of a million faults would take a gigabyte.
 T = TypeVar("T")
 ListOf = Annotated[list[T], Field(fail_fast=True)]

@@ -12,7 +12,7 @@ from hedgerow import limits
 from hedgerow.contract import shapes
 from hedgerow.contract.answers import NoticeKind
 from hedgerow.contract.arrays import plain
-from hedgerow.contract.base import ByName, Id, Label, ListOf, Name, Number, Request, TaskName
+from hedgerow.contract.base import ByName, Id, Label, ListOf, Name, Number, Reason, Request, RequestId, TaskName
 from hedgerow.errors import Model, matching, parse
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
@@ -20,11 +20,9 @@ Range = Annotated[ListOf[Number], Field(min_length=2, max_length=2)]
 Coverages = Annotated[ListOf[Fraction], Field(min_length=1, max_length=limits.COVERAGES)]
 Weight = Annotated[float, Field(ge=1 / limits.MAGNITUDE, le=limits.MAGNITUDE)]
 Experts = Annotated[ListOf[Name], Field(min_length=1, max_length=limits.EXPERTS)]
-Reason = Annotated[str | None, Field(max_length=1_000, description="Why, for the record.")]
 Tag = Annotated[str, matching(r"^[^\x00-\x20,]{1,64}$", "a tag has 1 to 64 characters, and no space or comma")]
 Tags = Annotated[ListOf[Tag], Field(max_length=32)]
 Cursor = Annotated[str | None, Field(pattern=r"^[!-~]{1,200}$", description="The previous page's next_cursor.")]
-RequestId = Annotated[Id | None, Field(description="With one, a late retry never undoes a later call.")]
 When = str | int | date | None
 TABLES = "table", "outcomes", "prices"
 """The files that a request may bring. The first is the main one."""
