@@ -7,8 +7,8 @@ from pydantic import Field
 
 from hedgerow.contract.answers import NoticeKind, ServedBy
 from hedgerow.contract.backtests import LeftOut, Significance
-from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Request, TaskName
-from hedgerow.contract.requests import Cursor, PageQuery, Range, Reason, Tags, example
+from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Reason, Request, TaskName
+from hedgerow.contract.requests import Cursor, PageQuery, Range, Tags, example
 from hedgerow.contract.tables import HistoryOptions
 
 Share = Annotated[float, Field(ge=0, le=1)]
