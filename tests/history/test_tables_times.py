@@ -189,7 +189,7 @@ def test_intervals_are_read_as_their_starts(read, spell):
 
 
 def test_a_dash_before_the_clock_is_no_interval(read):
-    with pytest.raises(InvalidError, match="no interval"):
+    with pytest.raises(InvalidError, match="not a time"):
         read(["2027-01-14 - 06:00", "2027-01-14 - 07:00"])
 
 

@@ -21,12 +21,6 @@ TimeFormat = Literal["day-first", "month-first", "year-first", "serial", "number
 PriceForm = Literal["prices", "returns", "percent", "relatives", "log"]
 
 
-def round_level(level: float) -> float:
-    """0.15 for 0.15000000000000002 and for the 0.15000000596 of a 32-bit float."""
-    rounded = float(f"{level:.6g}")
-    return rounded if abs(level - rounded) < 1e-7 * level and rounded < 1 else level
-
-
 class TableOptions(BaseModel):
     """These are also query parameters and command options, so values may arrive as text."""
 
@@ -42,17 +36,22 @@ class TableOptions(BaseModel):
         description="In a panel, the column of the latest time whose outcome could be known when each forecast "
         "was made, or that time itself. Default: `cutoff`.",
     )
+    window: str | None = Field(
+        None,
+        description="The column that says which rows were forecast together, as the folds of a cross-validation do. "
+        "Default: `window`, `fold`, `split` or `.id`.",
+    )
     period: Period | None = Field(
         None,
         description="In a panel, the step in which horizons are counted, such as `1h`, `1d`, `1b` (business days), "
-        "`1w`, `1mo` or `1`. Default: the step that the times show.",
+        "`1w`, `1mo` or `1`. Default: they count the panel's own times.",
     )
     first_horizon: int | None = Field(
         None,
         ge=-1000,
         le=1000,
-        description="In a hub's files, the first horizon whose outcome was unknown. Earlier ones are left out. "
-        "Default: the lowest.",
+        description="The first horizon whose outcome was unknown. A hub's earlier ones are left out. "
+        "Default: the lowest, or 1 if that is less.",
     )
     round: str | None = Field(
         None, description="In a hub's files, the reference date of the only round to read. Default: all."
@@ -124,23 +123,21 @@ class Reading(Answer):
     format: TableFormat
     form: Literal["wide", "long"]
     task: TaskName
-    time: str | None = Field(description="The column of times; null where rows were taken in file order.")
-    outcome: str | None = Field(description="The column of outcomes; null for a task that has none.")
+    time: str | None = Field(None, description="The column of times; null where rows were taken in file order.")
+    outcome: str | None = Field(None, description="The column of outcomes; null for a task that has none.")
     experts: list[str]
-    labels: list[Label] | None
-    levels: list[float] | None
+    labels: list[Label] | None = None
+    levels: list[float] | None = None
     series: int
     periods: int
     rows: int
-    open_periods: int = Field(description="The last periods, which have no outcome yet.")
-    block: str | None
-    delay: int
-    skipped: dict[str, int] = Field(description="How many of the file's rows were left out, by reason.")
-    ignored: list[str] = Field(description="The columns that were left out.")
-    resorted: bool = Field(description="Whether rows had to be sorted into time order.")
-    period: str | None = Field(
-        None, description="In a panel, the step in which horizons are counted. Then `periods` counts its cutoffs."
-    )
+    open_periods: int = Field(0, description="The last periods, which have no outcome yet.")
+    block: str | None = None
+    delay: int = 0
+    skipped: dict[str, int] = Field({}, description="How many of the file's rows were left out, by reason.")
+    ignored: list[str] = Field([], description="The columns that were left out.")
+    resorted: bool = Field(False, description="Whether rows had to be sorted into time order.")
+    period: str | None = Field(None, description="In a panel, its shortest step. Then `periods` counts its cutoffs.")
     series_columns: list[str] = Field([], description="The columns that name each row's series.")
     cutoff: str | None = Field(None, description="In a panel, the column that the cutoffs came from, if any.")
     horizons: list[int] = Field([], description="In a panel. A hub's are as the hub numbers them.")

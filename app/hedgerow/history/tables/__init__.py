@@ -1,50 +1,45 @@
-"""Read a user's file of past rounds into arrays. `docs/tables.md` gives the rules."""
+"""Read a user's table: the file as a grid, its rows with their keys, and those as rounds or as a panel.
 
-from collections.abc import Sequence
+`docs/tables.md` gives the rules.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from hedgerow.contract.base import Label, TaskName
 from hedgerow.contract.tables import Reading, TableOptions
+from hedgerow.errors import InvalidError
 from hedgerow.history.tables.calendar import Calendar
+from hedgerow.history.tables.columns import column_named
 from hedgerow.history.tables.files import open_grid, unpacked_size
-from hedgerow.history.tables.forecasts import read_forecasts
-from hedgerow.history.tables.history import PanelHistory, read_history, read_panel
-from hedgerow.history.tables.keyed import Forecasts, Keyed, Keys, Outcomes
-from hedgerow.history.tables.layout import Layout
-from hedgerow.history.tables.outcomes import last_values, outcomes_in, read_outcomes, with_series_of
-from hedgerow.history.tables.reader import Source
-from hedgerow.history.tables.short import short_forecasts, short_outcomes
+from hedgerow.history.tables.forecasts import forecasts_of
+from hedgerow.history.tables.grid import Grid
+from hedgerow.history.tables.keyed import Forecasts, Keyed, Keys, Layout, Outcomes
+from hedgerow.history.tables.outcomes import (
+    PanelHistory,
+    after_nowcasts,
+    join_outcomes,
+    last_values,
+    match,
+    outcomes_in,
+    outcomes_of,
+    with_series_of,
+)
+from hedgerow.history.tables.reader import Source, TaskReader, reader_for
+from hedgerow.history.tables.short import MOST_BYTES, short_forecasts, short_outcomes
 from hedgerow.history.tables.table import Table
-from hedgerow.history.tables.tasks import reader_for
 from hedgerow.history.tables.writer import Answers, answer_bytes, answer_rows, check_format, write_answer, write_stacked
 
 __all__ = [
-    "Answers",
-    "Calendar",
-    "Forecasts",
-    "Keyed",
-    "Keys",
-    "Layout",
-    "Outcomes",
-    "PanelHistory",
-    "Table",
-    "answer_bytes",
-    "answer_rows",
-    "check_format",
-    "last_values",
-    "outcomes_in",
-    "read_forecasts",
-    "read_history",
-    "read_outcomes",
-    "read_panel",
-    "read_tables",
-    "short_forecasts",
-    "short_outcomes",
-    "unpacked_size",
-    "with_series_of",
-    "write_answer",
+    "Answers", "Calendar", "Forecasts", "Keyed", "Keys", "Layout", "Outcomes", "PanelHistory", "Table", "answer_bytes",
+    "answer_rows", "check_format", "last_values", "outcomes_in", "read_forecasts", "read_history", "read_outcomes",
+    "read_panel", "read_tables", "short_forecasts", "short_outcomes", "unpacked_size", "with_series_of", "write_answer",
     "write_stacked",
-]
+]  # fmt: skip
+
+_OF_BOTH_FILES = {"time_format", "timezone", "decimal", "encoding", "missing"}
 
 
 def read_tables(
@@ -54,8 +49,140 @@ def read_tables(
     labels: Sequence[Label] | None = None,
     levels: Sequence[float] | None = None,
     prices: Path | None = None,
+    *,
+    experts: Sequence[str] = (),
+    outcomes: Path | None = None,
+    needs_outcomes: bool = True,
 ) -> tuple[list[Table], Reading]:
-    """One table a series, in the order of their names. What a session does not fix is inferred."""
+    """Rounds, as one table a series, in the order of their names. What a session does not fix is inferred.
+
+    A session's own `experts` are taken for experts whatever their values look like.
+    """
     with open_grid(path, options) as grid:
-        source = Source(grid, options, labels, levels, prices)
-        return reader_for(source, task).read(source)
+        source = Source(grid, options, labels, levels, prices, experts, needs_outcomes and not outcomes)
+        return _rounds(source, reader_for(source, task), outcomes)
+
+
+def read_history(
+    path: Path, options: TableOptions, task: TaskName | None, outcomes: Path | None = None, prices: Path | None = None
+) -> tuple[list[Table], Reading] | PanelHistory:
+    """Where no session says whether it is a panel, the table does."""
+    with open_grid(path, options) as grid:
+        source = Source(grid, _own_options(grid, options, outcomes), prices=prices, needs_outcomes=not outcomes)
+        reader = reader_for(source, task)
+        if not source.shows_panel(reader):
+            return _rounds(source, reader, outcomes)
+        forecasts = forecasts_of(source, reader, None, history=True)
+    return _with_outcomes(source, reader, forecasts, outcomes, options)
+
+
+def read_panel(
+    path: Path,
+    options: TableOptions,
+    outcomes: Path | None,
+    task: TaskName,
+    levels: Sequence[float] | None,
+    layout: Layout | None,
+    experts: Sequence[str],
+) -> PanelHistory:
+    """The history of a session that is a panel."""
+    with open_grid(path, options) as grid:
+        source = _panel_source(grid, _own_options(grid, options, outcomes), levels, layout, experts)
+        reader = reader_for(source, task)
+        forecasts = forecasts_of(source, reader, layout, history=True)
+    return _with_outcomes(source, reader, forecasts, outcomes, options)
+
+
+def read_forecasts(
+    table: Path | bytes,
+    options: TableOptions,
+    task: TaskName | None = None,
+    levels: Sequence[float] | None = None,
+    layout: Layout | None = None,
+    history: bool = False,
+    experts: Sequence[str] = (),
+) -> Forecasts:
+    """A panel's call. It answers every key, so one with no prediction is refused, unless the table is a `history`."""
+    if experts and (short := short_forecasts(_small_body(table), options, levels, layout, experts)) is not None:
+        return short
+    with open_grid(table, options) as grid:
+        source = _panel_source(grid, options, levels, layout, experts)
+        reader = reader_for(source, task)
+        forecasts = forecasts_of(source, reader, layout, history)
+    reader.check_experts(source, forecasts.experts, forecasts.predictions, forecasts.outcomes)
+    return forecasts
+
+
+def read_outcomes(table: Path | bytes, options: TableOptions, layout: Layout | None = None) -> Outcomes:
+    if (short := short_outcomes(_small_body(table), options, layout)) is not None:
+        return short
+    with open_grid(table, options) as grid:
+        return outcomes_of(grid, options, layout)
+
+
+def _small_body(table: Path | bytes) -> bytes:
+    if isinstance(table, bytes):
+        return table
+    return table.read_bytes() if table.is_file() and table.stat().st_size <= MOST_BYTES else b""
+
+
+def _panel_source(
+    grid: Grid, options: TableOptions, levels: Sequence[float] | None, layout: Layout | None, experts: Sequence[str]
+) -> Source:
+    return Source(grid, options, levels=levels, known=experts, needs_outcomes=False, layout=layout, is_panel=True)
+
+
+def _own_options(grid: Grid, options: TableOptions, outcomes: Path | None) -> TableOptions:
+    """With a file of outcomes, `time` and `outcome` name a column in whichever file has it."""
+    if outcomes is None:
+        return options
+    has_time = any(column_named(grid, name) is not None for name in [*options.time, *",".join(options.time).split(",")])
+    has_outcome = options.outcome and column_named(grid, options.outcome) is not None
+    return options.model_copy(
+        update={"time": options.time * has_time, "outcome": options.outcome if has_outcome else None}
+    )
+
+
+@contextmanager
+def _open_outcomes(path: Path, options: TableOptions) -> Iterator[Grid]:
+    try:
+        with open_grid(path, TableOptions(**options.model_dump(include=_OF_BOTH_FILES))) as grid:
+            yield grid
+    except InvalidError as error:
+        raise InvalidError(f"In the outcomes: {error.detail}", **error.extra) from None
+
+
+def _rounds(source: Source, reader: TaskReader, outcomes: Path | None) -> tuple[list[Table], Reading]:
+    if outcomes is None:
+        return reader.read(source)
+    if source.options.time_format != "text" or source.roles.time is None or source.roles.outcome is not None:
+        raise InvalidError("`outcomes`: only a panel takes its outcomes apart. Name its column of cutoffs as `cutoff`.")
+    with _open_outcomes(outcomes, source.options) as truth:
+        unmatched = join_outcomes(source.grid, source.grid.names[source.roles.time], truth, source.given)
+    tables, reading = reader.read(replace(source, options=source.options.model_copy(update={"outcome": "outcome"})))
+    return tables, reading.model_copy(update={"unmatched_outcomes": unmatched, "outcomes_file": outcomes.name})
+
+
+def _with_outcomes(
+    source: Source, reader: TaskReader, forecasts: Forecasts, path: Path | None, options: TableOptions
+) -> PanelHistory:
+    """The outcomes are those of the file, if there is one, or else those that stand beside the forecasts."""
+    if path is None:
+        outcomes = outcomes_in(forecasts, forecasts.outcomes, forecasts.lines)
+    else:
+        with _open_outcomes(path, options) as grid:
+            own = _own_options(grid, options, path)
+            # A name that the forecasts lack is meant for this file, which must then have it.
+            named = {
+                name: getattr(own if getattr(source.given, name) else options, name) for name in ("time", "outcome")
+            }
+            outcomes = outcomes_of(
+                grid, TableOptions(**options.model_dump(include=_OF_BOTH_FILES), **named), forecasts.layout
+            )
+    are_nowcasts_meant = (
+        bool(path or options.delay) or options.first_horizon is not None or source.roles.horizon is not None
+    )
+    outcomes, truth = after_nowcasts(forecasts, outcomes, are_nowcasts_meant), last_values(forecasts, outcomes)
+    history = match(forecasts, outcomes, truth, path, options.delay or 0)
+    reader.check_experts(source, forecasts.experts, forecasts.predictions, truth)
+    return history

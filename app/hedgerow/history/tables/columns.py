@@ -2,48 +2,50 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.grid import Grid, quoted, tidy
+from hedgerow.history.tables.grid import Grid, quoted, tidy, unnamed
 from hedgerow.history.tables.names import expert_of, listed, plain_name
-from hedgerow.history.tables.spellings import holds_dates
-from hedgerow.history.tables.table import Floats
+from hedgerow.history.tables.table import is_whole
+from hedgerow.history.tables.times import holds_dates
 
 USUAL_NAMES = {
     "time": ("time", "timestamp", "datetime", "date", "ds", "round"),
     "cutoff": ("cutoff",),
+    "window": ("window", "fold", "split", ".id"),
     "outcome": ("outcome",),
     "expert": ("expert",),
     "prediction": ("prediction",),
     "series": ("series", "series_id", "unique_id"),
 }
+HORIZON_NAMES = "horizon", "forecast_horizon"
 LEVEL_NAMES = "level", "quantile", "quantile_level", "output_type_id"
 INDEX_NAME = re.compile(r"|#|id|index|row|unnamed: [\d.]+|__index_level_\d+__|level_0|\.\.\.\d+", re.IGNORECASE)
-R_INDEX_NAME = re.compile(r"X(\.\d+)?")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Roles:
     """Column numbers. `values` are the experts' columns, or the long form's one column of predictions."""
 
-    time: int | None
-    outcome: int | None
     series: list[int]
-    expert: int | None
     values: list[int]
-    cutoff: int | None = None
-    quantile: int | None = None  # The long form's levels.
+    time: int | None = None
     clock: int | None = None  # The time of day, where `time` holds only dates.
+    cutoff: int | None = None
+    window: int | None = None
+    horizon: int | None = None
+    outcome: int | None = None
+    expert: int | None = None
+    quantile: int | None = None  # The long form's levels.
 
     def named(self) -> set[int]:
         """The columns that have a role other than holding values."""
-        single = self.time, self.outcome, self.expert, self.cutoff, self.quantile, self.clock
-        return {*self.series, *(column for column in single if column is not None)}
+        return {*self.series, *(column for column in vars(self).values() if isinstance(column, int))}
 
 
 def count_roles(names: Iterable[str], options: TableOptions) -> int:
@@ -53,12 +55,26 @@ def count_roles(names: Iterable[str], options: TableOptions) -> int:
     return sum(any(tidy(name).casefold() in present for name in [names, *names.split(",")]) for names in wanted)
 
 
+def find_column(grid: Grid, names: Sequence[str], among: Iterable[int]) -> list[int]:
+    """The column with the first of `names` that any has, in any letter case and with any separators, or none."""
+    plain = [(column, plain_name(grid.names[column])) for column in among]
+    for name in map(plain_name, names):
+        if columns := [column for column, other in plain if other == name]:
+            _refuse_repeats([name] * len(columns))
+            return columns
+    return []
+
+
+def column_named(grid: Grid, *names: str) -> int | None:
+    return next(iter(find_column(grid, list(map(tidy, names)), range(len(grid.names)))), None)
+
+
 def find_roles(grid: Grid, options: TableOptions) -> tuple[dict[str, list[int]], list[int]]:
     """The columns of each role that an option or a usual name gives, and the other columns that are not ignored."""
-    for column, name in enumerate(grid.names):
-        grid.names[column] = name or _stand_in(column)
-    ignored = set(listed(options.ignore, grid.names, "ignore"))
-    free = [column for column in range(len(grid.names)) if column not in ignored]
+    taken = {*listed(options.ignore, grid.names, "ignore"), *grid.recorded}
+    free = [column for column in range(len(grid.names)) if column not in taken]
+    if options.cutoff and column_named(grid, options.cutoff) is None:  # Then it is a time.
+        options = options.model_copy(update={"cutoff": None})
     found: dict[str, list[int]] = {}
     # Named columns first, so that a default never takes one of them.
     for role in sorted([*USUAL_NAMES, "quantile"], key=lambda role: not _given(options, role)):
@@ -71,37 +87,48 @@ def find_roles(grid: Grid, options: TableOptions) -> tuple[dict[str, list[int]],
     return found, free
 
 
-def find_column(grid: Grid, names: Sequence[str], among: Sequence[int]) -> list[int]:
-    """The column with the first of `names` that any has, in any letter case and with any separators, or none."""
-    for name in names:
-        if columns := [column for column in among if plain_name(grid.names[column]) == plain_name(name)]:
-            _refuse_repeats([name] * len(columns))
-            return columns
-    return []
-
-
-def assign_roles(grid: Grid, options: TableOptions) -> Roles:
+def assign_roles(grid: Grid, options: TableOptions, known: Collection[str] = ()) -> Roles:
+    """`known` are a session's experts."""
     found, free = find_roles(grid, options)
+    experts = {*known, *",".join(options.experts).split(",")}
+    if "window" in found and not options.window and not counts_windows(grid, found["window"][0], experts):
+        free = sorted(free + found.pop("window"))
+    for column in find_column(grid, HORIZON_NAMES, free):
+        if grid.names[column] not in experts and is_whole(grid.numbers([column], options.decimal)):
+            found["horizon"] = [column]
+            free.remove(column)
     indexes = {column for column in free if _is_index(grid, column)}
     if "time" not in found and (match := _find_unnamed_time(grid, free, indexes)) is not None:
         found["time"] = [match]
         free.remove(match)
-    time, outcome, cutoff = (found[role][0] if role in found else None for role in ("time", "outcome", "cutoff"))
-    clock = found["time"][1] if len(found.get("time", ())) == 2 else None
-    series = found.get("series", [])
 
+    across = [column for column in free if re.fullmatch(r"0\.\d*[1-9]\d*", grid.names[column])]
+    if "expert" in found and "prediction" not in found and across:
+        grid.stack_columns(across, "level", "prediction")
+        return assign_roles(grid, options, known)
     if "expert" in found and "prediction" in found:
-        if time is None:
+        if "time" not in found:
             raise InvalidError("The long form needs a column of times. Name it as `time`.")
-        quantile = found["quantile"][0] if "quantile" in found else _find_levels(grid, free, options)
-        return Roles(time, outcome, series, found["expert"][0], found["prediction"], cutoff, quantile, clock)
-    if "prediction" in found or options.expert is not None or "quantile" in found:
+        values = found.pop("prediction")
+        found["quantile"] = found.get("quantile") or _find_levels(grid, free, options)
+    elif "prediction" in found or options.expert is not None or "quantile" in found:
         raise InvalidError(
-            "The long form needs a column of experts' names and one of predictions, and not both were found. "
-            "Name them as `expert` and `prediction`. If the table is wide, rename the column 'prediction'."
+            "The long form needs a column of experts' names and one of predictions, and not both are among "
+            f"{quoted(grid.names)}. Name them as `expert` and `prediction`."
+            + " If the table is wide, rename the column 'prediction'."
+            * ("prediction" in found)
         )
-    free = sorted(free + found.get("expert", []))  # Without predictions, `expert` is just an expert's name.
-    return Roles(time, outcome, series, None, _experts_columns(grid, free, indexes, options), cutoff, None, clock)
+    else:  # Without predictions, `expert` is just an expert's name.
+        values = _experts_columns(grid, sorted(free + found.pop("expert", [])), indexes, options)
+    found["clock"], series = found.get("time", [])[1:], found.pop("series", [])
+    return Roles(series=series, values=values, **{role: columns[0] for role, columns in found.items() if columns})
+
+
+def counts_windows(grid: Grid, column: int, experts: Collection[str] = ()) -> bool:
+    """A column called `window` may also be a moving average's forecasts, which have fractions."""
+    numbers = grid.numbers([column], "point")
+    is_named = np.isinf(numbers).any() and not re.fullmatch(r"[\d.,+-]+", grid.first_text(column))
+    return grid.names[column] not in experts and bool(is_named or (is_whole(numbers) and not np.isinf(numbers).any()))
 
 
 def chosen_experts(names: Sequence[str], options: TableOptions, noun: str) -> list[int]:
@@ -111,10 +138,13 @@ def chosen_experts(names: Sequence[str], options: TableOptions, noun: str) -> li
 
 
 def _experts_columns(grid: Grid, free: list[int], indexes: set[int], options: TableOptions) -> list[int]:
+    if grid.recorded:
+        ignored = listed(options.ignore, grid.names, "ignore")
+        free = [column for column in grid.recorded if column not in ignored]
     if options.experts:
         values = [free[place] for place in chosen_experts([grid.names[column] for column in free], options, "column")]
     else:
-        if nameless := [column for column in free if column > 0 and grid.names[column] == _stand_in(column)]:
+        if nameless := [column for column in free if column > 0 and grid.names[column] == unnamed(column)]:
             problem = "is in a column without a name. Name it, or list it in `ignore`."
             grid.refuse(grid.select(nameless, "cell != ''") > 0, nameless, problem)
         values = [column for column in free if column not in indexes]
@@ -122,11 +152,6 @@ def _experts_columns(grid: Grid, free: list[int], indexes: set[int], options: Ta
         raise InvalidError(f"None of the columns {quoted(grid.names)} is left for an expert.")
     _refuse_repeats([grid.names[column] for column in values])
     return values
-
-
-def _stand_in(column: int) -> str:
-    """The name of a column that has none."""
-    return f"column {column + 1}"
 
 
 def _given(options: TableOptions, role: str) -> list[str]:
@@ -148,28 +173,21 @@ def _find(grid: Grid, role: str, options: TableOptions, free: list[int]) -> list
 
 def _is_index(grid: Grid, column: int) -> bool:
     name = grid.names[column]
-    if R_INDEX_NAME.fullmatch(name):  # R gives these names to the row numbers of a file that it wrote earlier.
+    if re.fullmatch(r"X(\.\d+)?", name):  # R gives these names to the row numbers of a file that it wrote earlier.
         numbers = grid.numbers([column], "point")[0]
-        return bool(len(numbers) > 2 and numbers[0] >= 0 and _are_row_numbers(numbers))
-    return name == _stand_in(column) or bool(INDEX_NAME.fullmatch(name))
+        steps = np.diff(np.sort(numbers))  # They all differ, with few gaps, such as a filter leaves.
+        return bool(len(steps) > 1 and is_whole(numbers) and steps.min() == np.median(steps) == 1)
+    return name == unnamed(column) or bool(INDEX_NAME.fullmatch(name))
 
 
-def _are_row_numbers(numbers: Floats) -> bool:
-    """Whole and all different, and with few gaps, such as a filter leaves."""
-    if not np.isfinite(numbers).all() or (numbers % 1).any():
-        return False
-    steps = np.diff(np.sort(numbers))
-    return bool(steps.min() == np.median(steps) == 1)
-
-
-def _find_levels(grid: Grid, free: list[int], options: TableOptions) -> int | None:
+def _find_levels(grid: Grid, free: list[int], options: TableOptions) -> list[int]:
     """A column called `level` may also place a series in a hierarchy, so its values must agree."""
     for name in LEVEL_NAMES:
         for column in find_column(grid, [name], free):
             numbers = grid.numbers([column], options.decimal)
             if ((numbers > 0) & (numbers < 1)).any():
-                return column
-    return None
+                return [column]
+    return []
 
 
 def _find_unnamed_time(grid: Grid, free: list[int], indexes: set[int]) -> int | None:

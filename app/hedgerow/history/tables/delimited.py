@@ -1,15 +1,18 @@
-"""Load CSV and TSV text, below whatever title stands above its header."""
+"""Load CSV and TSV text, without the titles, units, totals and notes that stand around the table."""
 
 import re
 from collections import Counter
+from itertools import takewhile
+from math import isclose
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hedgerow.contract.tables import TableFormat, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.asides import remove_asides
-from hedgerow.history.tables.columns import count_roles
-from hedgerow.history.tables.grid import Grid, check_shape, tidy
+from hedgerow.history.tables.columns import USUAL_NAMES, count_roles
+from hedgerow.history.tables.grid import MISSING, PLAIN_NUMBER, Grid, check_shape, tidy
+from hedgerow.history.tables.labels import FAILURE
+from hedgerow.history.tables.times import spellings_of
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -17,6 +20,13 @@ if TYPE_CHECKING:
 HEAD_ROWS = 50
 LONGEST_LINE = 2**23
 END = "\x04"
+FEWEST_SUMMED = 5
+NUMERAL = re.compile(r"[+-]?[.,]?\d[\d.,\s’]*([eE][+-]?\d+)?%?")
+SUMMARY = re.compile(
+    r"(grand |sub)?(totals?|sum|mean|average|avg|median|min(imum)?|max(imum)?|std|count|overall|all)\b.*"
+    r"|summe|gesamt\w*|mittelwert|moyenne|totale|totaal|\D*:.*|[#*] .*",
+    re.IGNORECASE,
+)
 
 
 def load_delimited(
@@ -40,7 +50,7 @@ def load_delimited(
     header, names = _header([[tidy(cell or "") for cell in row] for row in head], options)
     db.execute(f"DELETE FROM cells WHERE line <= {header} OR trim(concat({', '.join(columns)})) = ''")
     named = max(column for column, name in enumerate(names) if name)
-    passed_over = remove_asides(db, named + 1)
+    passed_over = _remove_margins(db, names[: named + 1], options)
 
     # A row that lacks a cell, or has one too many, would give its values to the wrong experts.
     beyond = "".join(f", {column}" for column in columns[named + 1 :])
@@ -103,8 +113,9 @@ def _header(head: list[list[str]], options: TableOptions) -> tuple[int, list[str
     if not any(filled):
         raise InvalidError(f"The first {HEAD_ROWS} rows hold no header.")
     full = max(max(filled) - 1, min(max(filled), 2))  # An index column may have no name.
-    row = max(range(len(head)), key=lambda row: (count_roles(head[row], options), filled[row] >= full))
     is_value = re.compile(r"-?\d*[.,]\d+(e[+-]?\d+)?|\d+[-/.]\d+[-/.]\d+.*").fullmatch
+    known = [max(count_roles(cells, options) - any(map(is_value, cells)), 0) for cells in head]
+    row = max(range(len(head)), key=lambda row: (known[row], filled[row] >= full))
     if not count_roles(head[row], options) and any(map(is_value, head[row])):
         raise InvalidError(f"Row {row + 1} holds values, not names. Add a header that names the columns.")
     if row >= 2 and filled[row] == 1 and head[row][0] and filled[row - 1] > 1 and filled[row - 2] > 1:
@@ -112,3 +123,71 @@ def _header(head: list[list[str]], options: TableOptions) -> tuple[int, list[str
         levels = zip(head[row - 2][1:], head[row - 1][1:], strict=True)
         return row + 1, [head[row][0], *(":".join(filter(None, pair)) for pair in levels)]
     return row + 1, head[row]
+
+
+def _remove_margins(db: "DuckDBPyConnection", names: list[str], options: TableOptions) -> dict[int, str]:
+    """Deletes units below the header, and totals or notes at the foot. Returns each one's text by its line."""
+
+    def edge(order: str) -> list[tuple[int, list[str]]]:
+        rows = db.execute(f"FROM cells WHERE line IN (SELECT line FROM cells ORDER BY line {order} LIMIT {HEAD_ROWS})")
+        return [(line, [(cell or "").strip() for cell in cells]) for line, *cells in sorted(rows.fetchall())]
+
+    def named(role: str) -> list[int]:
+        wanted = ",".join(getattr(options, role) or USUAL_NAMES[role]).casefold().split(",")
+        return [column for column, name in enumerate(names) if name.casefold() in wanted]
+
+    top, bottom = edge("ASC"), edge("DESC")
+    # Rows of one cell may be notes, and have no say in which columns hold numbers or times.
+    sample = zip(*(cells[: min(len(names), 100)] for _, cells in top if sum(map(bool, cells)) > 1), strict=True)
+    filled = [[cell for cell in cells if cell.lower() not in MISSING] for cells in sample]
+    numeric = [c for c, cells in enumerate(filled) if 0 < len(cells) <= 2 * sum(map(_is_value, cells))]
+    series, time = named("series"), named("time")[:1]
+
+    def has_keys(cells: list[str]) -> bool:
+        """Such a row is data, whatever else it says. A series may well be called `Total`."""
+        if time:
+            return bool(NUMERAL.fullmatch(cells[time[0]]) or spellings_of(cells[time[0]]))
+        return any(cells[column] for column in series) or bool(spellings_of(cells[0]))
+
+    def is_note(cells: list[str]) -> bool:
+        """It has words where numbers or times belong, and nothing that could be one, even a spoiled one."""
+        words = [cell for cell in cells if cell.lower() not in MISSING]
+        misplaced = words if len(words) == 1 else [cells[column] for column in numeric if cells[column] in words]
+        misplaced = [word for word in misplaced if not FAILURE.fullmatch(word)]
+        is_spoiled = len(words) > 1 and any(word[0].isdigit() for word in misplaced)
+        return bool(numeric and misplaced) and not (is_spoiled or any(map(NUMERAL.fullmatch, words)) or has_keys(cells))
+
+    def is_summary(cells: list[str]) -> bool:
+        first = next((column for column, cell in enumerate(cells) if cell), 0)
+        return (bool(time) or first in numeric) and bool(SUMMARY.fullmatch(cells[first])) and not has_keys(cells)
+
+    units = list(takewhile(lambda row: is_note(row[1]), top[:2]))
+    foot = list(takewhile(lambda row: is_note(row[1]) or is_summary(row[1]), reversed(bottom)))
+    if len(bottom) - len(foot) - len(units) > FEWEST_SUMMED:
+        line, cells = bottom[-len(foot) - 1]
+        if not has_keys(cells) and _holds_sums(db, line, {column: cells[column] for column in numeric}):
+            foot.append((line, cells))
+    margins = {line: " ".join(filter(None, cells))[:80] for line, cells in sorted(units + foot)}
+    if margins:
+        db.execute("DELETE FROM cells WHERE line IN ?", [list(margins)])
+    return margins
+
+
+def _is_value(cell: str) -> bool:
+    return bool(NUMERAL.fullmatch(cell)) or (cell[0].isdigit() and cell[-1].isdigit())
+
+
+def _holds_sums(db: "DuckDBPyConnection", line: int, cells: dict[int, str]) -> bool:
+    """Whether the row's numbers are the sums of those above, whatever it is called."""
+    plain = {column: cell.replace(",", ".") for column, cell in cells.items()}
+    numbers = {column: float(cell) for column, cell in plain.items() if PLAIN_NUMBER.fullmatch(cell)}
+    is_largest = False
+    for column, number in numbers.items():
+        value = f"try_cast(replace(c{column}, ',', '.') AS DOUBLE)"
+        [(total, largest)] = db.execute(
+            f"SELECT sum({value}), max(abs({value})) FROM cells WHERE line < {line}"
+        ).fetchall()
+        if total is None or not isclose(total, number, rel_tol=1e-3):
+            return False
+        is_largest |= abs(number) > 2 * largest
+    return is_largest and len(numbers) > 1

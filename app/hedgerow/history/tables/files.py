@@ -8,21 +8,37 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import orjson
 
 from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError, UnavailableError
+from hedgerow.history.tables.columns import column_named
 from hedgerow.history.tables.delimited import load_delimited
-from hedgerow.history.tables.grid import ZONED_TYPES, Grid, check_bytes, check_shape, quoted, tidy
+from hedgerow.history.tables.grid import ZONED_TYPES, Grid, check_bytes, check_shape, numbered, quoted, tidy
+from hedgerow.history.tables.hubs import advice_on_model, is_folder, open_folder
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 JSON_START = re.compile(r'^\s*(\[\s*[\[\]{]|\{\s*["}])', re.MULTILINE)
 JSON_COLUMNS_START = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*([\[{])')
+JSON_PAGE_START = re.compile(r'\s*\{\s*"rows"\s*:\s*\[\s*\{')  # A page of a panel's record.
+BINARY = re.compile(rb"^%PDF|[\x01-\x08\x0e-\x19]")
+# pandas stores a period as a count from 1970, and says in its own metadata what is counted.
+PANDAS_PERIODS = {
+    "period[Y-DEC]": "1970 + {}",
+    "period[Q-DEC]": "strftime(DATE '1970-01-01' + to_quarters({0}::INT), '%YQ') || (({0} % 4 + 4) % 4 + 1)",
+    "period[M]": "strftime(DATE '1970-01-01' + to_months({}::INT), '%Y-%m')",
+    "period[W-SUN]": "DATE '1969-12-22' + 7 * {}::INT",
+    "period[D]": "DATE '1970-01-01' + {}::INT",
+    "period[h]": "make_timestamp({} * 3600000000)",
+    "period[min]": "make_timestamp({} * 60000000)",
+}
 JSON_FORMS = "JSON must be an array of records, one record a line, or an object of equally long columns."
 ZIP, PARQUET, GZIP = b"PK\x03\x04", b"PAR1", b"\x1f\x8b"
 CHUNK = 2**20
@@ -39,15 +55,27 @@ DUCKDB_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 @contextmanager
 def open_grid(table: Path | bytes, options: TableOptions) -> Iterator[Grid]:
-    with reading() as (db, folder):
-        if isinstance(table, bytes):
-            (folder / "body").write_bytes(table)
-        # DuckDB sees only a file in `folder`, since it would expand `*` or `[` in the user's own path.
-        grid = _load(db, folder / "body" if isinstance(table, bytes) else table, folder / "table", options)
-        grid.missing = options.missing
-        if not len(grid.lines):
-            raise InvalidError("The table has no rows.")
-        yield grid
+    """`table` is a file or its content, or a hub's folder or a zip file of one."""
+    import duckdb
+
+    try:
+        with connect() as (db, folder), ExitStack() as stack:
+            if isinstance(table, bytes):
+                (folder / "body").write_bytes(table)
+                table = folder / "body"
+            if is_folder(table):
+                grid = stack.enter_context(open_folder(db, table, folder, options))
+            else:  # DuckDB sees only a file in `folder`, since it would expand `*` or `[` in the user's own path.
+                grid = _load(db, table, folder / "table", options)
+            grid.missing, grid.scratch = options.missing, folder
+            if grid.recorded and (status := column_named(grid, "status")) is not None and status not in grid.recorded:
+                grid.redefine(grid.columns(), f"WHERE c{status}::VARCHAR IS DISTINCT FROM 'void'")
+            if not db.execute(f"SELECT 1 FROM {grid.relation} LIMIT 1").fetchall():
+                raise InvalidError("The table has no rows.")
+            yield grid
+    except (duckdb.Error, gzip.BadGzipFile, zlib.error, EOFError, binascii.Error) as error:
+        cause = re.sub(r"^[\w ]+ Error: | in file \S+|\n.*", "", str(error)).replace(f"{folder}/", "")
+        raise InvalidError(f"The file cannot be read. {cause:.300}{advice_on_model(str(error))}") from error
 
 
 @contextmanager
@@ -71,20 +99,7 @@ def connect(parent: Path | None = None) -> Iterator[tuple["DuckDBPyConnection", 
         if not any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
             raise
         full = f"folder {parent}" if parent else f"temporary folder {tempfile.gettempdir()}"
-        raise UnavailableError(f"The {full} is full. Free some of its space, and try again.") from error
-
-
-@contextmanager
-def reading() -> Iterator[tuple["DuckDBPyConnection", Path]]:
-    """The same for reading one table, so that failures are the file's fault."""
-    import duckdb
-
-    try:
-        with connect() as (db, folder):
-            yield db, folder
-    except (duckdb.Error, gzip.BadGzipFile, zlib.error, EOFError, binascii.Error) as error:
-        cause = re.sub(r"^[\w ]+ Error: | in file \S+|\n.*", "", str(error)).replace(f"{folder}/", "")
-        raise InvalidError(f"The file cannot be read. {cause:.300}") from error
+        raise UnavailableError(f"The {full} is full. Free some of its space.", kind="temporary-folder") from error
 
 
 def unpacked_size(table: Path | bytes) -> int:
@@ -100,7 +115,8 @@ def unpacked_size(table: Path | bytes) -> int:
 def _load(db: "DuckDBPyConnection", path: Path, copy: Path, options: TableOptions) -> Grid:
     check_bytes(path.stat().st_size)
     with path.open("rb") as file:
-        magic = file.read(4)
+        start = file.read(4096)
+    magic = start[:4]
     if magic == ZIP:
         from hedgerow.history.tables.workbook import copy_sheet
 
@@ -110,9 +126,17 @@ def _load(db: "DuckDBPyConnection", path: Path, copy: Path, options: TableOption
     if magic == PARQUET:
         copy.symlink_to(path.resolve())
         return _load_parquet(db, copy)
+    if not magic.startswith((GZIP, b"\xff\xfe", b"\xfe\xff")) and not options.encoding and BINARY.search(start):
+        raise InvalidError("The file is no table. It may be a picture or a document. Give CSV, xlsx, Parquet or JSON.")
     lines = _copy_text(path, copy, options.encoding or "UTF-8", gzipped=magic.startswith(GZIP))
     with copy.open(encoding="utf-8") as text:
         head = text.read(4096)
+    if JSON_PAGE_START.match(head) and copy.stat().st_size <= limits.BODY_BYTES:
+        try:
+            copy.write_bytes(orjson.dumps(orjson.loads(copy.read_bytes())["rows"]))
+        except orjson.JSONDecodeError as error:
+            raise InvalidError(f"The file cannot be read. {error}.") from None
+        return _load_json_records(db, copy)
     if columns := JSON_COLUMNS_START.match(head):
         return _load_json_columns(db, copy, indexed=columns[1] == "{")
     if JSON_START.search(head):
@@ -144,10 +168,6 @@ def _copy_text(path: Path, copy: Path, encoding: str, gzipped: bool) -> int:
     return lines + (last != "\n")
 
 
-def _numbered(count: int) -> str:
-    return ", ".join(f"c{column}" for column in range(count))
-
-
 def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
     def metadata(what: str, kind: str, where: str = "true") -> list[Any]:
         query = f"SELECT {what} FROM parquet_{kind}(?) WHERE {where}"
@@ -160,20 +180,36 @@ def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
     check_shape(metadata("num_rows", "file_metadata")[0], len(relation.columns))
     check_bytes(metadata("sum(total_uncompressed_size)", "metadata")[0] or 0)
     relation.create_view("file")
-    columns = _numbered(len(relation.columns))
+    columns = numbered(len(relation.columns))
     db.execute(f"CREATE VIEW cells AS SELECT row_number() OVER () AS line, * FROM file AS _({columns})")
 
     # DuckDB renames columns whose names repeat or differ only in case. A flat file's schema has the truth.
     stored = metadata("name", "schema")[1:]
     names = stored if len(stored) == len(relation.columns) else relation.columns
     grid = Grid(db, "parquet", list(map(tidy, names)))
-    if any(kind.startswith(ZONED_TYPES) for kind in grid.types):
-        for schema in metadata("value", "kv_metadata", "key = 'ARROW:schema'"):
-            grid.zones = _zones(binascii.a2b_base64(schema))
+    # A text that is stored once may stand in every row.
+    if lengths := [f"sum(strlen(c{column}))" for column, kind in enumerate(grid.types) if kind == "VARCHAR"]:
+        check_bytes(sum(filter(None, db.execute(f"SELECT {', '.join(lengths)} FROM cells").fetchall()[0])))
+    for key, value in db.execute("SELECT key, value FROM parquet_kv_metadata(?)", [str(path)]).fetchall():
+        if key == b"ARROW:schema" and any(kind.startswith(ZONED_TYPES) for kind in grid.types):
+            grid.zones = _zones(binascii.a2b_base64(value))
+        if key == b"pandas" and b"period[" in value:
+            grid.redefine(_with_periods(grid, value))
     return grid
 
 
-def _zones(arrow_schema: bytes) -> dict[int, str]:
+def _with_periods(grid: Grid, metadata: bytes) -> list[tuple[str, str]]:
+    try:
+        kinds = {column["field_name"]: str(column["numpy_type"]) for column in orjson.loads(metadata)["columns"]}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InvalidError("The Parquet file is damaged: pandas' metadata cannot be read.") from error
+    for name, kind in kinds.items():
+        if kind.startswith("period[") and kind not in PANDAS_PERIODS:
+            raise InvalidError(f"The column {quoted([name])} holds pandas' {kind:.40}. Convert it by `to_timestamp()`.")
+    return [(name, PANDAS_PERIODS.get(kinds.get(name, ""), "{}").format(sql)) for name, sql in grid.columns()]
+
+
+def _zones(arrow_schema: bytes) -> dict[str, str]:
     """Parquet stores instants. pandas and polars leave each column's zone in an Arrow schema."""
     import nanoarrow
 
@@ -181,7 +217,7 @@ def _zones(arrow_schema: bytes) -> dict[int, str]:
         fields = nanoarrow.ArrayStream.from_readable(arrow_schema).schema.fields
     except RuntimeError as error:
         raise InvalidError("The Parquet file is damaged: its Arrow schema cannot be read.") from error
-    return {column: field.timezone for column, field in enumerate(fields) if field.timezone}
+    return {tidy(field.name): field.timezone for field in fields if field.timezone}
 
 
 def _json_keys(db: "DuckDBPyConnection", path: Path, object_size: int) -> tuple[int, list[str]]:
@@ -207,7 +243,7 @@ def _load_json_records(db: "DuckDBPyConnection", path: Path) -> Grid:
     _, keys = _json_keys(db, path, 16 * CHUNK)
     db.execute(
         f"""CREATE TABLE cells AS SELECT row_number() OVER () AS line, *
-        FROM read_json(?, format = 'auto', records = true, columns = ?) AS _({_numbered(len(keys))})""",
+        FROM read_json(?, format = 'auto', records = true, columns = ?) AS _({numbered(len(keys))})""",
         [str(path), dict.fromkeys(keys, "VARCHAR")],
     )
     return Grid(db, "json", list(map(tidy, keys)))

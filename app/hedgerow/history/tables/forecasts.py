@@ -1,185 +1,294 @@
-"""Read a table of forecasts by key."""
+"""Make a panel's forecasts of keyed rows. Where a table has no cutoffs or no horizons, they follow from what it has."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from hedgerow import limits
-from hedgerow.contract.base import TaskName
-from hedgerow.contract.tables import Reading, TableOptions
-from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.tables.columns import assign_roles, find_roles
-from hedgerow.history.tables.cutoffs import Source, read_keys
-from hedgerow.history.tables.files import open_grid
-from hedgerow.history.tables.folders import is_folder, open_folder
-from hedgerow.history.tables.grid import Grid, check_cells, quoted
-from hedgerow.history.tables.hubs import is_hub, open_hub
-from hedgerow.history.tables.keyed import Forecasts, Keys
-from hedgerow.history.tables.keys import column_named, with_series_columns
-from hedgerow.history.tables.layout import Layout
-from hedgerow.history.tables.names import expert_of
-from hedgerow.history.tables.outcomes import outcomes_in
-from hedgerow.history.tables.reader import file_facts
-from hedgerow.history.tables.rows import gather
-from hedgerow.history.tables.rows import layout as layout_of
-from hedgerow.history.tables.short import short_forecasts, small_body
-from hedgerow.history.tables.strays import refuse_strangers
-from hedgerow.history.tables.table import Floats, Ints, number_keys
-from hedgerow.history.tables.tasks import read_values
-from hedgerow.history.tables.values import Values
+from hedgerow.errors import ConflictError, InvalidError, TooLargeError
+from hedgerow.history.tables.calendar import SET_PERIOD, Calendar
+from hedgerow.history.tables.columns import column_named
+from hedgerow.history.tables.grid import quoted
+from hedgerow.history.tables.keyed import Forecasts, Keys, Layout, on_calendar
+from hedgerow.history.tables.reader import Source, TaskReader, describe_file
+from hedgerow.history.tables.rows import advice_on_repeat, combine
+from hedgerow.history.tables.table import Ints, Mask, number_keys
+from hedgerow.history.tables.times import read_times
 
-PANEL_TASKS = ("forecast", "quantiles")
+YEAR_FIRST = range(190_001, 210_000)
+"""Whole numbers such as 202112 are months or weeks, and leap at the turn of a year."""
 
 
-def read_forecasts(
-    path: Path | bytes,
-    options: TableOptions,
-    task: TaskName | None = None,
-    levels: Sequence[float] | None = None,
-    layout: Layout | None = None,
-    history: bool = False,
-    experts: Sequence[str] = (),
-) -> Forecasts:
-    """`path` is a table, or a hub's folder or a zip file of one. What a session does not fix is inferred.
+@dataclass(frozen=True)
+class SeriesTimes:
+    """The times that each series has in one table."""
 
-    A live call answers every key, so a key with no prediction is refused. In a `history`, it is left out.
-    A session's own `experts` are taken for experts whatever their values look like.
-    """
-    if experts and (short := short_forecasts(small_body(path), options, levels, layout, experts)) is not None:
-        return short
-    with open_forecasts(path, options) as grid:
-        return forecasts_of(grid, options, task, levels, layout, history, experts)
+    series: Ints
+    times: Ints
 
+    @cached_property
+    def numbered(self) -> tuple[Ints, Ints]:
+        return number_keys(self.series, self.times)
 
-def open_forecasts(path: Path | bytes, options: TableOptions) -> AbstractContextManager[Grid]:
-    return open_folder(path, options) if isinstance(path, Path) and is_folder(path) else open_grid(path, options)
+    @cached_property
+    def steps(self) -> Ints:
+        """From each time of a series to its next, as [start or end, step], with each step once."""
+        firsts = self.numbered[0]
+        steps = np.array([self.times[firsts[:-1]], self.times[firsts[1:]]])[:, np.diff(self.series[firsts]) == 0]
+        return steps[:, number_keys(*steps)[0]]
 
+    def horizons(self, calendar: Calendar, cutoffs: Ints) -> Ints:
+        """By the calendar's steps or, where series have holidays of their own, by each one's own times."""
+        shared = calendar.count(cutoffs, self.times)[0]
+        if not calendar.runs or np.ptp(self.series) == 0 or np.ptp(np.bincount(shared - shared.min())) == 0:
+            return shared
+        distinct, (firsts, places) = np.unique(self.times), self.numbered
+        ranks = self.series * (len(distinct) + 1) + np.searchsorted(distinct, [self.times, cutoffs], side="right")
+        own = places + 1 - np.searchsorted(ranks[0, firsts], ranks[1], side="right")
+        return own if len(np.unique(own)) < len(np.unique(shared)) else shared
 
-def is_panel(grid: Grid, options: TableOptions) -> bool:
-    return (
-        bool(options.cutoff) or is_hub(grid) or "cutoff" in find_roles(replace(grid, names=[*grid.names]), options)[0]
-    )
-
-
-def forecasts_of(
-    grid: Grid,
-    options: TableOptions,
-    task: TaskName | None,
-    levels: Sequence[float] | None,
-    layout: Layout | None,
-    history: bool,
-    experts: Sequence[str] = (),
-) -> Forecasts:
-    if task not in (None, *PANEL_TASKS):
-        raise InvalidError(f"`task` is {task}, but a panel's task is one of {quoted(PANEL_TASKS)}.")
-    if options.block is not None:
-        raise InvalidError("`block` does not apply to a panel, whose cutoffs say what was forecast together.")
-    if not is_hub(grid):
-        return _read(_source(grid, options, layout, set(experts)), options, task, levels, layout, history)
-    with open_hub(grid, options, task) as table:
-        roles = assign_roles(table.grid, table.options)
-        source = Source(
-            table.grid, table.options, roles, column_named(table.grid, "horizon"), options.cutoff, table.hub
-        )
-        forecasts = _read(source, options, task, levels, layout, history)
-    forecasts.reading.skipped |= table.skipped
-    return forecasts
+    def before(self, calendar: Calendar, rows: Ints | slice, steps: Ints | int) -> Ints:
+        """The times that lie so many steps before those of the rows."""
+        if calendar.runs and self.steps.size:
+            regular = calendar.with_period(calendar.shortest_period(*self.steps))
+            counts, whole = regular.count(*self.steps)
+            if not (whole & (counts == 1)).all():
+                firsts, places = self.numbered
+                starts = np.searchsorted(self.series[firsts], self.series[rows])
+                own = np.maximum(places[rows] - steps, starts)
+                return calendar.shift(self.times[firsts[np.minimum(own, len(firsts) - 1)]], places[rows] - steps - own)
+            calendar = regular
+        return calendar.shift(self.times[rows], -steps)
 
 
-def _source(grid: Grid, options: TableOptions, layout: Layout | None, known: set[str]) -> Source:
-    options = with_series_columns(grid, options, layout)
-    stated = options.cutoff if options.cutoff and column_named(grid, options.cutoff) is None else None
-    horizon = (
-        None
-        if "horizon" in (*known, *options.experts, *options.series, *options.ignore)
-        else column_named(grid, "horizon")
-    )
-    ignore = options.ignore + ([] if horizon is None else [grid.names[horizon]])
-    options = options.model_copy(update={"ignore": ignore, "cutoff": None if stated else options.cutoff})
-    roles = assign_roles(grid, options)
-    if roles.time is None:
-        raise InvalidError(f"None of the columns {quoted(grid.names)} is called 'time' or 'ds'. Name one as `time`.")
-    if stated and roles.cutoff is not None:
-        raise InvalidError(f"`cutoff` is {quoted([stated])}, but the table has a column of cutoffs. Leave one out.")
-    named = {name if name in known else expert_of(name) for name in (grid.names[column] for column in roles.values)}
-    if roles.expert is None and not options.experts and named <= known:
-        options = options.model_copy(update={"experts": sorted(named)})
-    return Source(grid, options, roles, horizon, stated_cutoff=stated)
-
-
-def _read(
-    source: Source,
-    given: TableOptions,
-    task: TaskName | None,
-    levels: Sequence[float] | None,
-    layout: Layout | None,
-    history: bool,
-) -> Forecasts:
-    grid, options, roles = source.grid, source.options, source.roles
-    # Only a table with a cutoff is taken for numbers whatever its values are, so an implied cutoff needs a stand-in.
-    values = read_values(
-        grid, replace(roles, cutoff=roles.time if roles.cutoff is None else roles.cutoff), options, task, None, levels
-    )
-    keys, rows = read_keys(source, layout)
+def forecasts_of(source: Source, reader: TaskReader, layout: Layout | None, history: bool) -> Forecasts:
+    """A live call answers every key, so a key with no prediction is refused. In a `history`, it is left out."""
+    grid, roles, values = source.grid, source.roles, reader.values(source)
+    keys, horizons = _read_keys(source, layout)
+    left_out = _left_out_of_hub(source, keys) if keys.hub else {}
+    rows = source.keys.rows
+    if left_out:
+        kept = ~np.logical_or.reduce(list(left_out.values()))
+        keys, horizons, rows = keys.take(kept), horizons[kept], rows[kept]
     firsts, places = _in_order_sent(keys)
-    if values.codes is None and len(firsts) < len(rows):
-        _refuse_repeat(grid, keys, rows, places, "")
-    experts, predictions = _place(grid, values, keys, rows, places, len(firsts))
 
-    outcomes = None
-    if values.outcomes is not None:
-        outcomes_in(keys, values.outcomes[rows], grid.lines[rows])  # It refuses rows that disagree.
-        outcomes = np.full(len(firsts), np.nan)
-        np.fmax.at(outcomes, places, values.outcomes[rows])
-        if values.levels is None:
-            refuse_strangers(predictions[:, 0], outcomes, experts, options)
+    def repeat(first: int, second: int) -> InvalidError:
+        whose, line = " from the same expert" * (values.codes is not None), int(grid.lines[rows[second]])
+        advice = advice_on_repeat(grid, roles, source.keys, rows[first], rows[second])
+        where = f"Row {line}: {keys.describe(second)}"
+        return InvalidError(
+            f"{where} already has a forecast{whose} in row {grid.lines[rows[first]]}. {advice}", row=line
+        )
 
-    awake = np.asarray(~np.isnan(predictions).all(axis=(1, 2)))
+    experts, predictions, outcomes = combine(grid, roles, values, rows, places, repeat)
+    awake = np.bincount(places, values.filled()[rows]) > 0
+    distinct, horizons, lines = keys.take(firsts), horizons[firsts], grid.lines[rows[firsts]]
     if not awake.all() and not (history and awake.any()):
-        row = firsts[awake.argmin()]
-        line = int(grid.lines[rows[row]])
-        raise InvalidError(f"Row {line}: no expert has a value for {keys.describe(row)}. Leave it out.", row=line)
-    skipped = {
-        "no expert has a value": int(np.count_nonzero(~awake[places])),
-        "its time is not after the cutoff": len(grid.lines) - len(rows),
-        "there are units, totals or notes": len(grid.passed_over),
-    }
-    keys, lines = keys.take(firsts), grid.lines[rows[firsts]]
-    horizons = keys.calendar.horizons(keys.cutoffs, keys.times)
+        row = int(awake.argmin())
+        problem = f"no expert has a value for {distinct.describe(row)}. Leave it out."
+        raise InvalidError(f"Row {lines[row]}: {problem}", row=int(lines[row]))
     if horizons.max() > limits.PANEL_HORIZON:
         row = int(horizons.argmax())
         raise TooLargeError(
-            f"Row {lines[row]}: {keys.describe(row)} is {horizons[row]:,} periods of {keys.calendar.period} ahead; "
+            f"Row {lines[row]}: {distinct.describe(row)} is {horizons[row]:,} periods of {keys.calendar.period} ahead; "
             f"the limit is {limits.PANEL_HORIZON:,}. Correct the row, or set a longer `period`."
         )
-    reading = Reading(
-        **file_facts(grid, roles, values, given),
+    skipped = {"no expert has a value": len(grid.lines) - len(source.keys.rows) + int((~awake[places]).sum())}
+    made = roles.cutoff if roles.cutoff is not None else roles.window
+    reading = describe_file(
+        source,
+        skipped | {reason: int(dropped.sum()) for reason, dropped in left_out.items()},
         experts=experts,
         series=len(keys.series_names),
-        periods=len(np.unique(keys.cutoffs)),
+        periods=len(np.unique(distinct.cutoffs)),
         rows=int(awake.sum()),
-        open_periods=0,
-        block=None,
-        delay=options.delay or 0,
-        skipped={reason: count for reason, count in skipped.items() if count},
-        resorted=False,
         period=keys.calendar.period,
+        cutoff=keys.hub.round_column if keys.hub and made is None else None if made is None else grid.names[made],
+        horizons=list(map(keys.layout.horizon_number, np.unique(horizons[awake]).tolist())),
     )
     forecasts = Forecasts(
-        **vars(keys),
+        **vars(distinct),
         task=values.task,
         horizons=horizons,
         experts=experts,
         levels=values.levels,
         predictions=predictions,
-        outcomes=outcomes,
+        outcomes=None if values.outcomes is None else outcomes,
         lines=lines,
         reading=reading,
     )
     return forecasts if awake.all() else forecasts.take(awake)
+
+
+def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
+    """The keys of the source's rows, and their horizons from 1."""
+    grid, options, roles, hub = source.grid, source.options, source.roles, source.hub
+    if roles.time is None:
+        raise InvalidError(f"None of the columns {quoted(grid.names)} is called 'time' or 'ds'. Name one as `time`.")
+    if options.block is not None:
+        raise InvalidError("`block` does not apply to a panel, whose cutoffs say what was forecast together.")
+    given = source.keys
+    layout = layout or Layout.shown_by(given.times, options)
+    # The first forecasts say how series are named, even if outcomes came before them.
+    calendar, is_first = layout.calendar, layout.calendar.period is None
+    calendar = calendar.with_period(options.period) if options.period else calendar
+    columns = [grid.names[column] for column in roles.series]
+    series, names, layout = layout.naming(columns, given.series, given.series_names or [""], is_first)
+    times = on_calendar(grid, roles.time, given.rows, given.times, calendar, options.timezone)
+    cutoffs, ahead, rounds = _given_cutoffs(source, calendar), _given_horizons(source), None
+    if hub:
+        calendar, rounds, times, ahead = _hub_steps(source, calendar, SeriesTimes(series, times), ahead)
+    own = SeriesTimes(series, times)
+    if calendar.period is None or calendar.runs:
+        calendar = _with_times(calendar, own, cutoffs)
+
+    kept = None if is_first else layout.horizon_number(1)
+
+    def first_horizon(ahead: Ints) -> int:
+        if None not in (kept, options.first_horizon) and kept != options.first_horizon:
+            raise ConflictError(
+                f"`first_horizon` is {options.first_horizon}, but this panel's is {kept}. Leave it out."
+            )
+        return next(first for first in (kept, options.first_horizon, min(int(ahead.min()), 1)) if first is not None)
+
+    if cutoffs is not None:
+        counted_from = cutoffs
+    else:
+        starts = _window_starts(own, given.windows)
+        cutoffs = own.before(calendar, starts, 1)
+        counted_from = times[starts] - 1
+        if ahead is not None:
+            implied = own.before(calendar, slice(None), ahead - first_horizon(ahead) + 1)
+            cutoffs = implied if roles.window is None else np.minimum(cutoffs, implied)
+            problem = (
+                "is before the row's cutoff, the period before the first horizon. Check `period` and `first_horizon`."
+            )
+            if hub and rounds is not None:
+                grid.refuse(cutoffs > rounds, [column_named(grid, hub.round_column) or 0], problem)
+    if ahead is None:
+        ahead = own.horizons(calendar, counted_from)
+        if is_first and calendar.runs:
+            calendar, ahead = _regular_if_simpler(calendar, own, counted_from, ahead)
+    first = first_horizon(ahead)
+    layout = layout.model_copy(update={"calendar": calendar, "first_horizon": first if hub or first != 1 else None})
+    keys = Keys(
+        layout=layout,
+        series_names=names,
+        series=series,
+        cutoffs=cutoffs,
+        times=times,
+        hub=hub,
+        hub_rounds=rounds,
+        hub_horizons=ahead if hub else None,
+    )
+    return keys, np.maximum(ahead - first + 1, 1)
+
+
+def _given_cutoffs(source: Source, calendar: Calendar) -> Ints | None:
+    """Those of a column, or the one time that the option `cutoff` states."""
+    grid, column, stated, keys = source.grid, source.roles.cutoff, source.options.cutoff, source.keys
+    if column is not None and keys.cutoffs is not None:
+        if stated and column_named(grid, stated) is None:
+            raise InvalidError(f"`cutoff` is {quoted([stated])}, but the table has a column of cutoffs. Leave one out.")
+        return on_calendar(grid, column, keys.rows, keys.cutoffs, calendar, source.options.timezone)
+    try:
+        return np.full(len(keys.rows), calendar.parse(stated, "cutoff")) if stated else None
+    except InvalidError as error:
+        raise InvalidError(f"{error.detail} Nor is it among the columns {quoted(grid.names)}.") from None
+
+
+def _given_horizons(source: Source) -> Ints | None:
+    if (column := source.roles.horizon) is None:
+        return None
+    horizons = source.grid.numbers([column], source.options.decimal)[0, source.keys.rows]
+    for row in source.keys.rows[~(np.abs(horizons) <= limits.PANEL_HORIZON)][:1]:
+        raise source.grid.fault(row, column, f"is not a whole number within ±{limits.PANEL_HORIZON:,}.")
+    return np.asarray(horizons, np.int64)
+
+
+def _with_times(calendar: Calendar, own: SeriesTimes, cutoffs: Ints | None) -> Calendar:
+    """The calendar whose steps include this table's times."""
+    steps = np.unique(own.times)
+    if calendar.period is None:
+        made = steps[:0] if cutoffs is None else np.unique(cutoffs)
+        # Where cutoffs fall on steps, those before the first time are steps too.
+        if (made >= steps[0]).any() and np.isin(made[made >= steps[0]], steps).all():
+            steps = np.union1d(made, steps)
+        spans = (
+            own.steps if own.steps.size or cutoffs is None else np.array([cutoffs, own.times])[:, own.times > cutoffs]
+        )
+        if calendar.kind == "number":
+            period = str(np.gcd.reduce(np.diff(np.union1d(made, steps))) if own.steps.size > 2 else 1)
+        elif spans.size:
+            period = calendar.shortest_period(*spans)
+        else:
+            raise InvalidError(f"The times do not show how long a step is. {SET_PERIOD}")
+        calendar = calendar.model_copy(update={"period": period})
+    return calendar.with_steps(steps.tolist())
+
+
+def _regular_if_simpler(calendar: Calendar, own: SeriesTimes, cutoffs: Ints, ahead: Ints) -> tuple[Calendar, Ints]:
+    """Days that are missing are no holidays if counting them too gives fewer horizons. Numbers count themselves."""
+    assert calendar.period is not None
+    regular = calendar.with_period(calendar.period)
+    by_period = regular.count(cutoffs, own.times)[0]
+    wins_ties = calendar.kind == "number" and int(own.times[0]) not in YEAR_FIRST
+    if regular.count(*own.steps)[1].all() and len(np.unique(by_period)) < len(np.unique(ahead)) + wins_ties:
+        return regular, by_period
+    return calendar, ahead
+
+
+def _window_starts(own: SeriesTimes, windows: Ints | None) -> Ints:
+    """For each row, the row with its window's first time. Without windows, each series is one, as in a forecast frame.
+
+    Series whose parts of a window end together share its start, so that one which joins late learns nothing of it.
+    """
+
+    def earliest(groups: Ints, times: Ints) -> Ints:
+        order = np.lexsort((times, groups))
+        return order[np.searchsorted(groups[order], groups)]
+
+    if windows is None:
+        return earliest(own.series, own.times)
+    ends = own.times[earliest(number_keys(windows, own.series)[1], -own.times)]
+    return earliest(number_keys(windows, ends)[1], own.times)
+
+
+def _hub_steps(
+    source: Source, calendar: Calendar, own: SeriesTimes, ahead: Ints | None
+) -> tuple[Calendar, Ints, Ints, Ints]:
+    """The period that a hub's horizons count from its rounds, with the rounds, the times and the horizons."""
+    assert source.hub is not None
+    grid, column, rows = source.grid, column_named(source.grid, source.hub.round_column) or 0, source.keys.rows
+    rounds = on_calendar(grid, column, rows, read_times(grid, column, rows, source.options), calendar, None)
+    if calendar.period is None and ahead is not None and ahead.any():
+        trials = map(calendar.with_period, ("1d", "1w", "1mo", "1q", "1y"))
+        fitting = (trial for trial in trials if np.array_equal(trial.shift(rounds, ahead), own.times))
+        calendar = next(fitting, calendar)
+    if calendar.period is None:
+        if not source.hub.time_column or not own.steps.size:
+            raise InvalidError(f"The hub's rows do not show how long a period is. {SET_PERIOD}")
+        calendar = calendar.with_period(calendar.shortest_period(*own.steps))
+    if ahead is None:
+        return calendar, rounds, own.times, calendar.count(rounds, own.times)[0]
+    return calendar, rounds, own.times if source.hub.time_column else calendar.shift(rounds, ahead), ahead
+
+
+def _left_out_of_hub(source: Source, keys: Keys) -> dict[str, Mask]:
+    """Rows before the first horizon, and those that a later round forecast again from the same data."""
+    is_early, rounds, codes = keys.times <= keys.cutoffs, keys.hub_rounds, source.values.codes
+    assert rounds is not None
+    assert codes is not None
+    if is_early.all():
+        raise InvalidError("No row's time is after its cutoff. Set `first_horizon` to the hub's first horizon.")
+    is_replaced = np.zeros(len(keys), bool)
+    if len(number_keys(keys.cutoffs, rounds)[0]) > len(np.unique(keys.cutoffs)):
+        cells = number_keys(keys.series, keys.cutoffs, keys.times, codes)[1]
+        latest = np.full(cells.max() + 1, rounds.min())
+        np.maximum.at(latest, cells, rounds)
+        is_replaced = (rounds < latest[cells]) & ~is_early
+    return {"its time is not after the cutoff": is_early, "a later round forecast it from the same data": is_replaced}
 
 
 def _in_order_sent(keys: Keys) -> tuple[Ints, Ints]:
@@ -190,30 +299,3 @@ def _in_order_sent(keys: Keys) -> tuple[Ints, Ints]:
     is_first = np.zeros(len(keys), bool)
     is_first[firsts] = True
     return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts][numbers]
-
-
-def _place(grid: Grid, values: Values, keys: Keys, rows: Ints, places: Ints, count: int) -> tuple[list[str], Floats]:
-    """The experts, and their predictions for each of `count` keys. `places` gives the key of each of `rows`."""
-    experts, depth, slots = layout_of(values)
-    if values.codes is None:
-        predictions = gather(values, rows, slots, depth * len(experts))
-    else:
-        check_cells(count, depth * len(experts))
-        predictions = np.full((count, depth * len(experts)), np.nan)
-        given = np.flatnonzero(~np.isnan(values.cells[0, rows]))
-        cells = places[given] * predictions.shape[1] + slots[values.codes[rows[given]]]
-        predictions.ravel()[cells] = values.cells[0, rows[given]]
-        if np.count_nonzero(~np.isnan(predictions)) < len(given):
-            _refuse_repeat(grid, keys.take(given), rows[given], cells, " from the same expert")
-    return experts, predictions.reshape(count, depth, len(experts))
-
-
-def _refuse_repeat(grid: Grid, keys: Keys, rows: Ints, cells: Ints, whose: str) -> None:
-    firsts, numbers = number_keys(cells)
-    repeat = int((firsts[numbers] != np.arange(len(cells))).argmax())
-    line, first = int(grid.lines[rows[repeat]]), grid.lines[rows[firsts[numbers[repeat]]]]
-    raise InvalidError(
-        f"Row {line}: {keys.describe(repeat)} already has a forecast{whose} in row {first}. Remove one, or name the "
-        "columns that tell them apart as `series`.",
-        row=line,
-    )

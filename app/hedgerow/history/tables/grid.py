@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,21 +72,60 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def unnamed(column: int) -> str:
+    """The name of a column that has none."""
+    return f"column {column + 1}"
+
+
+def numbered(count: int) -> str:
+    return ", ".join(f"c{column}" for column in range(count))
+
+
 def quoted(names: Sequence[object], most: int = 12) -> str:
     return ", ".join(f"{name!r:.80}" for name in names[:most]) + (", …" if len(names) > most else "")
 
 
 @dataclass
 class Grid:
-    """The relation `cells` of `db`: `line`, then `c0`, `c1` and so on, one for each of `names`."""
+    """A relation of `db`: `line`, then `c0`, `c1` and so on, one for each of `names`."""
 
     db: "DuckDBPyConnection"
     format: TableFormat
     names: list[str]
     usual_mark: str | None = "point"  # None where the format gives no reason to expect one.
-    zones: dict[int, str] = field(default_factory=dict)  # The time zone of each column that stores one.
+    zones: dict[str, str] = field(default_factory=dict)  # The time zone of each column that stores one.
     missing: Sequence[str] = ()  # The user's own marks for a missing value.
     passed_over: dict[int, str] = field(default_factory=dict)  # By line, the rows that are no part of the table.
+    relation: str = "cells"
+    recorded: list[int] = field(default_factory=list)  # The columns of a session's record that hold predictions.
+    declared: dict[str, str] = field(default_factory=dict)  # The types that a hub asks for, by column.
+    models: set[str] = field(default_factory=set)  # Those of a hub's folder, read or not.
+    scratch: Path = Path()  # A folder that lasts as long as the grid.
+
+    def __post_init__(self) -> None:
+        self.recorded = [column for column, name in enumerate(self.names) if name.startswith("prediction:")]
+        self.names = [name.removeprefix("prediction:") or unnamed(column) for column, name in enumerate(self.names)]
+
+    def redefine(self, columns: Sequence[tuple[str, str]], rest: str = "") -> None:
+        """The grid gets these columns, each a name and SQL on the old ones. `rest` is SQL to follow `FROM`."""
+        selected = ", ".join(f"{sql} AS n{column}" for column, (_, sql) in enumerate(columns))
+        self.relation = (
+            f"(FROM (SELECT line, {selected} FROM {self.relation} {rest}) AS _(line, {numbered(len(columns))}))"
+        )
+        self.names = [name for name, _ in columns]
+        for cached in ("lines", "types"):
+            vars(self).pop(cached, None)
+
+    def columns(self) -> list[tuple[str, str]]:
+        """As `redefine` takes them."""
+        return [(name, f"c{column}") for column, name in enumerate(self.names)]
+
+    def stack_columns(self, stacked: list[int], name: str, value: str) -> None:
+        """Each row becomes several, which hold the name and the value of one of these columns each."""
+        names = ", ".join(literal(self.names[column]) for column in stacked)
+        values = ", ".join(map(self._as_text, stacked))
+        kept = [named for column, named in enumerate(self.columns()) if column not in stacked]
+        self.redefine([*kept, (name, f"unnest([{names}])"), (value, f"unnest([{values}])")])
 
     @cached_property
     def gaps(self) -> list[str]:
@@ -94,11 +134,11 @@ class Grid:
 
     @cached_property
     def lines(self) -> Ints:
-        return self.fetch("SELECT line FROM cells")
+        return self.fetch(f"SELECT line FROM {self.relation}")
 
     @cached_property
     def types(self) -> list[str]:
-        return [str(kind) for kind in self.db.sql("FROM cells").types[1:]]
+        return [str(kind) for kind in self.db.sql(f"FROM {self.relation}").types[1:]]
 
     def is_numeric(self, column: int) -> bool:
         return bool(NUMERIC_TYPE.fullmatch(self.types[column]))
@@ -110,13 +150,13 @@ class Grid:
     def stack(self, columns: Sequence[int], typed: bool = False, unit: str = "") -> str:
         """A query for the cells, row by row, in one column: an expression on them is planned only once."""
         cells = ", ".join(f"c{column}::DOUBLE" if typed else self._as_text(column) for column in columns)
-        query = f"SELECT line, {cells if len(columns) == 1 else f'unnest([{cells}])'} AS raw FROM cells"
+        query = f"SELECT line, {cells if len(columns) == 1 else f'unnest([{cells}])'} AS raw FROM {self.relation}"
         text = rf"regexp_replace(raw, '(\d)\s*{unit}\s*$', '\1')" if unit else "raw"
         cell = "raw" if typed else f"trim(coalesce({text}, ''))"
         return f"SELECT line, {cell} AS cell FROM ({query})"
 
     def text(self, row: int, column: int) -> str:
-        return str(self.fetch(f"SELECT cell FROM ({self.stack([column])}) WHERE line = {self.lines[row]}")[0])
+        return str(self.fetch(f"SELECT cell FROM ({self.stack([column])}) LIMIT 1 OFFSET {row}")[0])
 
     def first_text(self, column: int) -> str:
         """The column's first cell that is not missing, if it has one."""
@@ -164,7 +204,7 @@ class Grid:
             END"""
         # DuckDB sorts NaN above every number, so `least` turns a spelled NaN, like a null, into infinity.
         gaps = self.gaps if with_gaps else MISSING
-        of_text = f"if(lower(cell) IN ({', '.join(map(_literal, gaps))}), 'nan', least({number}, 'inf'::DOUBLE))"
+        of_text = f"if(lower(cell) IN ({', '.join(map(literal, gaps))}), 'nan', least({number}, 'inf'::DOUBLE))"
         values = self.select(columns, of_text, "coalesce(cell, 'nan')", unit)
         numeric_gaps = [float(gap) for gap in gaps if PLAIN_NUMBER.fullmatch(gap)]
         for cells in values:
@@ -173,12 +213,12 @@ class Grid:
             cells[np.abs(cells) > limits.MAGNITUDE] = np.inf
         return values
 
-    def words(self, columns: Sequence[int]) -> tuple[Ints, list[str]]:
+    def words(self, columns: Sequence[int], most: int | None = None) -> tuple[Ints, list[str]]:
         """The distinct texts, sorted, and each cell's index among them as [columns, rows]."""
         self.db.execute("CREATE OR REPLACE TABLE words (word VARCHAR PRIMARY KEY)")
         for batch in self._batches(columns):
             self.db.execute(f"INSERT OR IGNORE INTO words SELECT DISTINCT cell FROM ({self.stack(batch)})")
-        if self.fetch(f"SELECT count(*) > {limits.TABLE_WORDS} FROM words")[0]:
+        if self.fetch(f"SELECT count(*) > {most or limits.TABLE_WORDS} FROM words")[0]:
             names = quoted([self.names[column] for column in columns])
             raise TooLargeError(f"There are more than {limits.TABLE_WORDS:,} different names or labels in {names}.")
         self.db.execute("CREATE OR REPLACE TYPE word AS ENUM (FROM words ORDER BY word)")
@@ -220,14 +260,15 @@ class Grid:
                     doubtful = cell
         if doubtful and not votes:
             self.refuse(
-                self.select(columns, f"cell = {_literal(doubtful)}", unit=unit) > 0,
+                self.select(columns, f"cell = {literal(doubtful)}", unit=unit) > 0,
                 columns,
                 "may have a decimal mark or a thousands separator. Set `decimal` to `point` or `comma`.",
             )
         return "comma" if votes < 0 else "point"
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
+    """As SQL, for the statements that take no parameters."""
     return f"decode(unhex('{text.encode().hex()}'))"
 
 

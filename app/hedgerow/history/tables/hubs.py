@@ -1,144 +1,268 @@
-"""Read model outputs in the hubverse's layout as a long table, and find their cutoffs."""
+"""Read a hubverse hub: its folder as one grid, and its model outputs as a long table."""
 
-from collections.abc import Iterator
+import csv
+import glob
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import orjson
 
 from hedgerow import limits
-from hedgerow.contract.base import TaskName
+from hedgerow.contract.hubs import CONFIG, MODEL_FILE, files_among, files_in
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.tables.calendar import Calendar
-from hedgerow.history.tables.files import reading
-from hedgerow.history.tables.folders import OUTPUT_COLUMNS, literal
-from hedgerow.history.tables.grid import Grid, quoted
+from hedgerow.history.tables.columns import column_named
+from hedgerow.history.tables.grid import Grid, check_bytes, literal, quoted, tidy, unnamed
 from hedgerow.history.tables.keyed import Hub
-from hedgerow.history.tables.keys import column_named
-from hedgerow.history.tables.steps import SET_PERIOD, infer_period
-from hedgerow.history.tables.table import Ints
 
-ROUND_NAMES = ("reference_date", "origin_date", "forecast_date", "nowcast_date", "round_id")
-OUTCOME_NAMES = ("outcome", "observation", "oracle_value")
-# The output types that each task can use, the first choice first.
-OUTPUT_TYPES = {None: ("quantile", "mean", "median"), "quantiles": ("quantile",), "forecast": ("mean", "median")}
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
-
-@dataclass(frozen=True)
-class HubTable:
-    """The rows of one output type, and the options that read them as a long table whose cutoffs are the rounds."""
-
-    hub: Hub
-    grid: Grid
-    options: TableOptions
-    skipped: dict[str, int]
+OUTPUT_COLUMNS = "output_type", "output_type_id", "value"
+OLDER_NAMES = {"type": "output_type", "quantile": "output_type_id"}  # As hubs had them before the hubverse.
+ROUND_NAMES = "reference_date", "origin_date", "forecast_date", "nowcast_date", "round_id"
+TIME_NAMES = "target_end_date", "target_date"
+OUTCOME_NAMES = "outcome", "observation", "oracle_value"
+TYPES = {"character": "VARCHAR", "double": "DOUBLE", "integer": "INTEGER", "logical": "BOOLEAN", "Date": "DATE"}
+SIMPLE_TYPES = {*TYPES.values(), "BIGINT", "FLOAT"}
 
 
-def is_hub(grid: Grid) -> bool:
-    return all(column_named(grid, name) is not None for name in OUTPUT_COLUMNS)
+def is_folder(path: Path) -> bool:
+    """A workbook is a zip file too, which lists its own contents."""
+    if path.is_dir():
+        return True
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "[Content_Types].xml" not in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
+
+
+def advice_on_model(message: str) -> str:
+    """For a fault that lies in one team's file."""
+    if not (file := re.search(MODEL_FILE.pattern, message)):
+        return ""
+    return f" To leave out {quoted([file[0]])} and that model's other files, list {quoted([file[2]])} in `ignore`."
 
 
 @contextmanager
-def open_hub(grid: Grid, options: TableOptions, task: TaskName | None) -> Iterator[HubTable]:
+def open_folder(db: "DuckDBPyConnection", path: Path, scratch: Path, options: TableOptions) -> Iterator[Grid]:
+    """Every cell is text. A file's model, or its partition such as `target=flu`, makes further columns."""
+    import duckdb
+
+    files = _files(path, scratch, options.round)
+    config = files.pop(next((name for name in files if name.endswith(CONFIG)), ""), None)
+    models = {name: named[2] for name in files if (named := MODEL_FILE.fullmatch(PurePosixPath(name).name))}
+    chosen = _chosen(set(models.values()), options)
+    groups, types = defaultdict(list), defaultdict[str, set[str]](set)
+    for name, file in files.items():
+        if name in models and models[name] not in chosen:
+            continue
+        kinds = _header(db, name, file)
+        if len(kinds) > limits.HUB_COLUMNS or (
+            models and not {*OUTPUT_COLUMNS} <= {OLDER_NAMES.get(c, c) for c, _ in kinds}
+        ):
+            raise InvalidError(
+                f"{quoted([name])} is not a hub's model output, which has a few task ids and the columns "
+                f"{quoted(OUTPUT_COLUMNS)}. It has {quoted([column for column, _ in kinds])}.{advice_on_model(name)}"
+            )
+        for column, kind in kinds:
+            types[column] |= {kind} - {""}
+        parts = {"model_id": models[name]} if models else dict(re.findall(r"([^/=]+)=([^/]*)/", name))
+        # Files that are alike are read together, which is much faster than one at a time.
+        groups[file.suffix, tuple(column for column, _ in kinds), tuple(parts.items())].append(file)
+    if not groups:
+        raise InvalidError(
+            f"None of the hub's models is left to read. They are {quoted(sorted(set(models.values())))}."
+        )
+    names = list(dict.fromkeys(name for _, header, parts in groups for name in (*header, *dict(parts)) if name))
+    reads = " UNION ALL ".join(_read(group, header, dict(parts), names) for (_, header, parts), group in groups.items())
+    db.execute(f"CREATE TEMP VIEW files AS SELECT row_number() OVER () AS line, * FROM ({reads})")
+    db.execute("CREATE TEMP VIEW cells AS SELECT * EXCLUDE file FROM files")
+
+    def place(number: re.Match[str]) -> str:
+        query = "SELECT file, min(line) FROM files GROUP BY file HAVING ? BETWEEN min(line) AND max(line)"
+        [(file, first)] = db.execute(query, [int(number[2])]).fetchall()
+        return f"{number[1]} {int(number[2]) - first + 1 + file.endswith('.csv')} of {Path(file).name}"
+
+    grid = Grid(db, "csv" if any(suffix == ".csv" for suffix, *_ in groups) else "parquet", names)
+    grid.declared = {name: kinds.pop() for name, kinds in types.items() if len(kinds) == 1}
+    grid.declared |= _configured_types(config) if config else {}
+    grid.models = set(models.values())
+    try:
+        yield grid
+    except (InvalidError, duckdb.InvalidInputException) as error:
+        message = str(error).removeprefix("Invalid Input Error: ")
+        if (placed := re.sub(r"(^Rows?|in row|(?<=\d) and) (\d+)(?=[:, .])", place, message)) == message:
+            raise
+        raise InvalidError(placed + advice_on_model(placed)) from error
+
+
+def _chosen(models: set[str], options: TableOptions) -> set[str]:
+    listed, ignored = (set(",".join(names).split(",")) for names in (options.experts, options.ignore))
+    return (models & listed if options.experts else models) - ignored
+
+
+def _files(path: Path, scratch: Path, round_id: str | None) -> dict[str, Path]:
+    """By the names that the user knows. Each is unpacked under its bare name, so that none can lead outside."""
+    if path.is_dir():
+        files = {name: path / name for name in files_in(path, round_id)}
+        check_bytes(sum(file.stat().st_size for file in files.values()))
+        return files
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name: archive.getinfo(name) for name in files_among(archive.namelist(), round_id)}
+            check_bytes(sum(member.file_size for member in members.values()))
+            for name, member in members.items():
+                member.filename = PurePosixPath(name).name
+            return {name: Path(archive.extract(members[name], scratch / str(n))) for n, name in enumerate(members)}
+    except (zipfile.BadZipFile, RuntimeError, NotImplementedError) as error:
+        raise InvalidError(f"The zip file cannot be read. {error!s:.300}") from error
+
+
+def _header(db: "DuckDBPyConnection", name: str, file: Path) -> list[tuple[str, str]]:
+    """The file's columns, each with its type if it has one."""
+    if file.suffix == ".arrow":
+        raise InvalidError(f"{quoted([name])} is an Arrow file. Save it as Parquet or CSV.{advice_on_model(name)}")
+    if file.suffix == ".parquet":
+        table = db.read_parquet(glob.escape(str(file)), hive_partitioning=False)
+        return [(tidy(column).lower(), str(kind)) for column, kind in zip(table.columns, table.types, strict=True)]
+    with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+        return [(tidy(column).lower(), "") for column in next(csv.reader([text.readline(2**16)]), [])]
+
+
+def _read(files: list[Path], header: tuple[str, ...], parts: dict[str, str], names: list[str]) -> str:
+    """SQL for the files' rows, with a column for each of `names`."""
+    paths = ", ".join(literal(glob.escape(str(file.absolute()))) for file in files)
+    own = [f"f{column}" for column in range(len(header))]
+    common = f"[{paths}], filename = 'file', hive_partitioning = false"
+    if files[0].suffix == ".csv":
+        source = f"""read_csv({common}, columns = {dict.fromkeys(own, "VARCHAR")}, header = true, auto_detect = false,
+            delim = ',', quote = '"', escape = '"')"""
+    else:
+        source = f"read_parquet({common}, union_by_name = true) AS _({', '.join(own)})"
+    sources = dict(zip(header, own, strict=True)) | {name: literal(unquote(value)) for name, value in parts.items()}
+    cells = (f"{sources.get(name, 'NULL')}::VARCHAR AS c{column}" for column, name in enumerate(names))
+    return f"SELECT {', '.join(cells)}, file FROM {source}"
+
+
+def _configured_types(config: Path) -> dict[str, str]:
+    """As a hub's validator finds them: for each column, the simplest type that holds all values in its `tasks.json`."""
+
+    def kinds_in(allowed: Any) -> set[str]:
+        values = [*(allowed.get("required") or ()), *(allowed.get("optional") or ())]
+        texts = {
+            "Date" if re.fullmatch(r"\d{4}-\d\d-\d\d", v) else "character"
+            for v in values
+            if isinstance(v, str) and v != "NA"
+        }
+        return texts | {{int: "integer", float: "double", bool: "logical"}.get(type(value), "") for value in values}
+
+    kinds: dict[str, set[str]] = defaultdict(set)
+    try:
+        hub = orjson.loads(config.read_bytes())
+        for task in (task for round in hub["rounds"] for task in round["model_tasks"]):
+            for name, allowed in task["task_ids"].items():
+                kinds[name.lower()] |= kinds_in(allowed)
+            for output in task["output_type"].values():
+                kinds["output_type_id"] |= kinds_in(output.get("output_type_id", {}))
+                kinds["output_type_id"].add(output.get("output_type_id_params", {}).get("type", ""))
+                kinds["value"].add(output["value"]["type"])
+        if hub.get("output_type_id_datatype") in TYPES:
+            kinds["output_type_id"] = {hub["output_type_id_datatype"]}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InvalidError(f"The hub's {CONFIG} cannot be read: {error!r:.200}.") from error
+    return {name: next((TYPES[kind] for kind in TYPES if kind in found), "VARCHAR") for name, found in kinds.items()}
+
+
+def is_hub(grid: Grid) -> bool:
+    names = {name.casefold() for name in grid.names}
+    is_older = {*OLDER_NAMES, "value", "forecast_date", "target"} <= names
+    return is_older or names >= {*OUTPUT_COLUMNS}
+
+
+def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) -> tuple[Hub, TableOptions, int]:
+    """Leaves in the grid the rows of the first of `output_types` that it has. Gives the options that read them as a
+    long table, and the number of other rows."""
+    if column_named(grid, "output_type") is None:
+        grid.names = [OLDER_NAMES.get(name.casefold(), name) for name in grid.names]
     model = _require(grid, [options.expert or "model_id", "model"], "Name the column of models as `expert`.")
-    rounds = _require(grid, list(ROUND_NAMES), "Rename the column of the rounds' dates.")
-    _require(grid, ["target_end_date", "horizon"], "A panel needs to know which time is forecast.")
-    time, horizon, kind, level, value = (
-        column_named(grid, name) for name in ("target_end_date", "horizon", "output_type", "output_type_id", "value")
-    )
+    rounds = _require(grid, ROUND_NAMES, "Rename the column of the rounds' dates.")
+    _require(grid, [*TIME_NAMES, "horizon"], "A panel needs to know which time is forecast.")
+    kind, level, value = (_require(grid, [name], "") for name in OUTPUT_COLUMNS)
+    time, horizon = column_named(grid, *options.time[:1], *TIME_NAMES), column_named(grid, "horizon")
     outcome = column_named(grid, *([options.outcome] if options.outcome else OUTCOME_NAMES))
-    ignored = {column_named(grid, name) for name in options.ignore}
-    cutoff = column_named(grid, options.cutoff or "cutoff")
-    others = {model, kind, level, value, outcome, *ignored}
-    ids = [column for column, name in enumerate(grid.names) if name and column not in others]
-    series = options.series or sorted(
-        grid.names[column] for column in ids if column not in (rounds, time, horizon, cutoff)
-    )
+    ignored = {name: column_named(grid, name) for name in ",".join(options.ignore).split(",") if name}
+    others = {model, kind, level, value, outcome, *ignored.values()}
+    ids = [column for column, name in enumerate(grid.names) if column not in others and name != unnamed(column)]
+    dates = {rounds, time, horizon, column_named(grid, options.cutoff or "cutoff")}
+    series = options.series or sorted(grid.names[column] for column in ids if column not in dates)
 
     dated = " AND ".join(f"NOT {_missing(grid, column)}" for column in (time, horizon) if column is not None)
-    tally = grid.db.execute(f"SELECT c{kind}::VARCHAR, c{model}::VARCHAR, {dated}, count(*) FROM cells GROUP BY ALL")
-    counts = tally.fetchall()
-    models = {name or "" for _, name, _, _ in counts}
-    if unknown := [name for name in options.ignore if name not in models and column_named(grid, name) is None]:
+    numbered = f"bool_and({_missing(grid, level)} OR try_cast(c{level} AS DOUBLE) NOT NULL)"
+    tally = f"c{kind}::VARCHAR, coalesce(c{model}::VARCHAR, ''), {dated}, {numbered}, count(*)"
+    counts = grid.db.execute(f"SELECT {tally} FROM {grid.relation} GROUP BY ALL").fetchall()
+    models = {name for _, name, *_ in counts} | grid.models
+    if unknown := [name for name, column in ignored.items() if name not in models and column is None]:
         raise InvalidError(f"`ignore` names no column or model: {quoted(unknown)}.")
-    chosen = (models & set(options.experts) if options.experts else models) - set(options.ignore)
-    output_type = _choose_type({kind for kind, name, has_time, _ in counts if has_time and name in chosen}, task)
-
-    cells = {column: f"if({_missing(grid, column)}, NULL, c{column}::VARCHAR)" for column in range(len(grid.names))}
-    cells |= {column: f"coalesce(nullif(trim(c{column}::VARCHAR), ''), 'NA')" for column in ids}
-    types = {rounds: "DATE", time: "DATE", horizon: "DOUBLE", value: "DOUBLE"}
-    cells |= {column: _typed(grid, column, kind) for column, kind in types.items() if column is not None}
-    if output_type != "quantile":
-        del cells[level]  # type: ignore[arg-type]
-    wanted = f"c{kind}::VARCHAR = $type AND {dated} AND list_contains($models, coalesce(c{model}::VARCHAR, ''))"
-    wanted += f" AND ($round::VARCHAR IS NULL OR {cells[rounds]}::VARCHAR = $round)"
-    selected = ", ".join(f"{sql} AS c{place}" for place, sql in enumerate(cells.values()))
-
-    # The rows go to a file, since a season of a large hub would take gigabytes as a table in memory.
-    with reading() as (db, folder):
-        staged = str(Path(folder, "hub.parquet"))
-        query = f"COPY (SELECT line, {selected} FROM cells WHERE {wanted} LIMIT {limits.HUB_ROWS + 1}) TO $staged"
-        parameters = {"type": output_type, "models": sorted(chosen), "round": options.round, "staged": staged}
-        [(rows,)] = grid.db.execute(query, parameters).fetchall()
-        if rows > limits.HUB_ROWS:
-            raise TooLargeError(f"The hub has over {limits.HUB_ROWS:,} rows to read. Set `round`, or `experts`.")
-        if not rows:
-            raise InvalidError(f"No row is of the round {quoted([options.round])}. Give `round` like 2027-01-02.")
-        db.execute(f"CREATE TEMP VIEW cells AS FROM read_parquet({literal(staged)})")
-        names = [grid.names[column] or f"column {column + 1}" for column in cells]
-        roles = {
-            "expert": grid.names[model],
-            "prediction": "value",
-            "quantile": "output_type_id" if output_type == "quantile" else None,
-            "outcome": None if outcome is None else grid.names[outcome],
-            "cutoff": grid.names[rounds],
-            "time": ["horizon" if time is None else "target_end_date"],
-            "series": series,
-            "ignore": [name for name in options.ignore if name not in models],
-        }
-        known = {grid.names[column].casefold() for column in (rounds, time, horizon) if column is not None}
-        columns = [grid.names[c] for c in ids if grid.names[c].casefold() in known | set(map(str.casefold, series))]
-        left_out = sum(count for *_, count in counts) - rows
-        yield HubTable(
-            Hub(
-                {
-                    name: "INTEGER" if name == "horizon" else "DATE" if name.casefold() in known else "VARCHAR"
-                    for name in columns
-                }
-                | {"output_type": "VARCHAR", "output_type_id": "DOUBLE", "value": "DOUBLE"},
-                "target_end_date",
-                grid.names[rounds],
-                output_type,
-            ),
-            Grid(db, grid.format, names, missing=grid.missing),
-            options.model_copy(update=roles),
-            {"of another output type, model or round, or with no time": left_out} if left_out else {},
+    chosen = _chosen(models, options)
+    present = {kind for kind, name, has_time, *_ in counts if has_time and name in chosen}
+    if not (output_type := next((kind for kind in output_types if kind in present), "")):
+        raise InvalidError(
+            f"No row of the chosen models has a time and an `output_type` among {quoted(output_types)}. "
+            f"Their output types are: {quoted(sorted(map(str, present))) or 'none'}."
         )
 
+    names, has_levels = grid.names, output_type == "quantile"
+    series_columns = {column_named(grid, name) for name in series}
+    usual = {rounds: "DATE", time: "DATE", horizon: "INTEGER", value: "DOUBLE"}
+    usual[level] = "DOUBLE" if any(c[0] == "quantile" for c in counts) and all(c[3] for c in counts) else "VARCHAR"
+    written = [*(column for column in ids if column in {rounds, time, horizon, *series_columns}), kind, level, value]
+    own = dict(zip(map(str.lower, names), grid.types, strict=True)) if grid.format == "parquet" else {}
+    declared = {name: kind for name, kind in (grid.declared if grid.models else own).items() if kind in SIMPLE_TYPES}
+    types = {names[c]: declared.get(names[c].lower()) or usual.get(c, "VARCHAR") for c in written}
 
-def hub_period(calendar: Calendar, series: Ints, rounds: Ints, times: Ints | None, horizons: Ints | None) -> Calendar:
-    """The period that the hub's horizons count from its rounds, or else the one that its times show."""
-    if times is None:
-        raise InvalidError(f"With no column 'target_end_date', nothing shows how long a period is. {SET_PERIOD}")
-    if horizons is not None and horizons.any():
-        for period in ("1d", "1w", "1mo", "1q", "1y"):
-            counts, whole = (trial := calendar.model_copy(update={"period": period})).count(rounds, times)
-            if (whole & (counts == horizons)).all():
-                return trial
-    return infer_period(calendar, series, None, times)
-
-
-def _choose_type(present: set[str], task: TaskName | None) -> str:
-    usable = OUTPUT_TYPES.get(task, ())
-    if chosen := next((kind for kind in usable if kind in present), None):
-        return chosen
-    raise InvalidError(
-        f"No row of the chosen models has a time and an `output_type` among {quoted(usable)}. "
-        f"Their output types are: {quoted(sorted(map(str, present))) or 'none'}."
+    cells = {column: f"if({_missing(grid, column)}, NULL, c{column}::VARCHAR)" for column in range(len(names))}
+    cells |= {column: f"coalesce(nullif(trim(c{column}::VARCHAR), ''), 'NA')" for column in ids}
+    parsed = {rounds: "DATE", time: "DATE", horizon: "DOUBLE", value: "DOUBLE"}
+    cells |= {column: _typed(grid, column, kind) for column, kind in parsed.items() if column is not None}
+    if horizon is None and (target := column_named(grid, "target")) is not None:  # Such as `2 wk ahead inc death`.
+        cells[target] = rf"regexp_replace({cells[target]}, '^\d+ \w+ ahead ', '')"
+    columns = [(names[column], sql) for column, sql in cells.items() if has_levels or column != level]
+    wanted = f"c{kind}::VARCHAR = {literal(output_type)} AND {dated}"
+    wanted += f" AND coalesce(c{model}::VARCHAR, '') IN ({', '.join(map(literal, sorted(chosen)))})"
+    wanted += f" AND {cells[rounds]}::VARCHAR = {literal(options.round)}" if options.round else ""
+    grid.redefine(
+        columns + [(TIME_NAMES[0], cells[rounds])] * (time is None), f"WHERE {wanted} LIMIT {limits.HUB_ROWS + 1}"
     )
+    # The rows go to a file, since a season of a large hub would take gigabytes as a table in memory.
+    staged = literal(str(grid.scratch / "hub.parquet"))
+    [(rows,)] = grid.db.execute(f"COPY {grid.relation} TO ?", [str(grid.scratch / "hub.parquet")]).fetchall()
+    grid.relation = f"read_parquet({staged})"
+    if rows > limits.HUB_ROWS:
+        raise TooLargeError(f"The hub has over {limits.HUB_ROWS:,} rows to read. Set `round`, or `experts`.")
+    if not rows:
+        raise InvalidError(f"No row is of the round {quoted([options.round])}. Give `round` like 2027-01-02.")
+    roles = {
+        "expert": names[model],
+        "prediction": "value",
+        "quantile": "output_type_id" if has_levels else None,
+        "outcome": None if outcome is None else names[outcome],
+        "time": [TIME_NAMES[0] if time is None else names[time]],
+        "series": series,
+        "ignore": [name for name, column in ignored.items() if column is not None],
+    }
+    hub = Hub(types, "" if time is None else names[time], names[rounds], output_type)
+    return hub, options.model_copy(update=roles), sum(count for *_, count in counts) - rows
 
 
-def _require(grid: Grid, names: list[str], advice: str) -> int:
+def _require(grid: Grid, names: Sequence[str], advice: str) -> int:
     column = column_named(grid, *names)
     if column is None:
         raise InvalidError(f"The table is in a hub's layout, but has no column among {quoted(names)}. {advice}")

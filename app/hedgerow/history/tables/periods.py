@@ -1,7 +1,9 @@
-"""Group rows into periods, and name the periods."""
+"""Group rows into the periods that become rounds, name those, and refuse a table whose periods would look ahead."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,51 +11,48 @@ from numpy.typing import NDArray
 
 from hedgerow.contract.tables import BLOCK_PATTERN, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.spellings import ANY_CLOCK
-from hedgerow.history.tables.table import Ints, Mask, changes
-from hedgerow.history.tables.times import DAY, HOUR, MINUTE, SECOND, Times
-from hedgerow.history.tables.zones import shows_twice, zone_named
+from hedgerow.history.tables.calendar import LENGTHS, MONTHS
+from hedgerow.history.tables.columns import USUAL_NAMES, Roles, counts_windows
+from hedgerow.history.tables.grid import Grid, quoted
+from hedgerow.history.tables.names import HORIZON, ISSUE, listed
+from hedgerow.history.tables.rows import RowKeys, Rows
+from hedgerow.history.tables.table import Floats, Ints, changes, count_within, is_whole, number_keys
+from hedgerow.history.tables.times import ANY_CLOCK, DAY, HOUR, SECOND, Times, holds_dates, read_times
+from hedgerow.history.tables.values import MOST_INSPECTED
 
-LENGTHS = {"s": SECOND, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-MONTHS = {"mo": 1, "q": 3, "y": 12}
 FIRST_MONDAY = 4 * DAY
-
-# Between them, these repeat the same local hours as nearly every zone that has daylight saving.
-USUAL_ZONES = [
-    "America/New_York",
-    "Australia/Sydney",
-    "Europe/Berlin",
-    "Europe/Helsinki",
-    "Europe/London",
-    "Pacific/Auckland",
-]
+SHORT_HORIZON = re.compile(r"h|fh|lead|steps?", re.IGNORECASE)
+OTHERWISE = " If the column means something else, remove it from the file."
 
 
-def unfold(times: Times, streams: Ints, lines: Ints, timezone: str | None) -> Times:
-    """Put the second pass through a local hour, on the night that clocks go back, after the first.
+@dataclass(frozen=True)
+class Evidence:
+    """When some of the arranged rows were forecast, and when their outcomes came, on any one scale."""
 
-    A stream is the rows that should each have a time of their own: a series, or one expert's part of it.
-    """
-    if times.kind != "datetime" or times.absolute:
-        return times
-    order = np.lexsort((times.clock, streams))
-    second = order[~changes(streams[order], times.clock[order])]
-    hours = np.unique(times.clock[second] // HOUR * HOUR)
-    if not len(hours) or (hours % DAY == 0).all():
-        return times
-    zones = map(zone_named, [timezone] if timezone else USUAL_ZONES)
-    if not any(all(shows_twice(hour, zone) for hour in hours.tolist()) for zone in zones):
-        return times
+    rows: Ints
+    made: Floats | Ints
+    observed: Floats | Ints
+    message: str  # It ends where the safe delay is put.
+    ending: str = ""
 
-    unfolded = times.clock + HOUR * np.searchsorted(hours + HOUR, times.clock, side="right")
-    unfolded[second] += HOUR
-    in_file = np.argsort(streams, kind="stable")
-    if (np.diff(unfolded[in_file]) < 0)[~changes(streams[in_file])[1:]].any():
-        raise InvalidError(
-            f"Row {lines[second.min()]} repeats an hour as clocks go back, and the rows are out of order, so "
-            "which came first is unknown. Sort the rows, or write the times with their offsets from UTC."
-        )
-    return replace(times, order=unfolded)
+
+def periods_of(grid: Grid, roles: Roles, keys: RowKeys, rows: Rows, options: TableOptions) -> tuple[Ints, list[str]]:
+    """Each period's first row and its id. Windows that follow one another are a period each."""
+    times, windows = rows.times, np.full(len(grid.lines), -1)
+    if keys.windows is not None and roles.outcome is not None:
+        windows[keys.rows] = keys.windows
+        own = np.zeros(len(rows.lines), np.int64)
+        own[rows.places[rows.places >= 0]] = windows[rows.places >= 0]
+        opens = changes(rows.series, own)
+        if options.block is None and opens.sum() == len(number_keys(rows.series, own)[0]):
+            times = times.take(np.flatnonzero(opens)[np.cumsum(opens) - 1])
+    starts, ids = split_periods(times, rows.series, options)
+    periods = np.searchsorted(starts, np.arange(len(rows.lines)), side="right") - 1
+    for evidence in _evidence(grid, roles, rows, periods, windows, options):
+        delay = _safe_delay(evidence, periods, rows.series[starts])
+        if delay > (options.delay or 0):
+            raise InvalidError(f"{evidence.message} set `delay` to {delay}.{evidence.ending}")
+    return starts, ids
 
 
 def split_periods(times: Times, series: Ints, options: TableOptions) -> tuple[Ints, list[str]]:
@@ -149,7 +148,107 @@ def _number_repeats(ids: list[str], stamps: NDArray[Any], series: Ints) -> None:
         ids[period] += f"@{rank}"
 
 
-def count_within(first: Mask) -> Ints:
-    """1, 2, 3 and so on, starting again at each row that is `first`."""
-    rows = np.arange(len(first))
-    return rows - np.maximum.accumulate(np.where(first, rows, 0)) + 1
+def _safe_delay(evidence: Evidence, periods: Ints, series: Ints) -> int:
+    """The most periods that were forecast after some period, yet before all of its outcomes were in."""
+    made, observed = np.full(len(series), np.inf), np.full(len(series), -np.inf)
+    np.minimum.at(made, periods[evidence.rows], evidence.made)
+    np.maximum.at(observed, periods[evidence.rows], evidence.observed)
+    delay = 0
+    for first, last in pairwise([*np.flatnonzero(changes(series)), len(series)]):
+        earliest_from = np.minimum.accumulate(made[first:last][::-1])[::-1]
+        made_before = np.searchsorted(earliest_from, observed[first:last])
+        delay = max(delay, int((made_before - np.arange(last - first)).max()) - 1)
+    return delay
+
+
+def _evidence(
+    grid: Grid, roles: Roles, rows: Rows, periods: Ints, windows: Ints, options: TableOptions
+) -> Iterator[Evidence]:
+    times = rows.times
+    if times.lengths is not None:
+        message = "The intervals overlap, so each starts before earlier ones have their outcomes. To wait for them,"
+        yield Evidence(np.arange(len(periods)), times.order, times.order + times.lengths, message)
+    sources = np.flatnonzero(rows.places >= 0)
+    if windows.max() >= 0:
+        yield _windows(rows, sources, windows, "Some rows")
+    ignored = set(listed(options.ignore, grid.names, "ignore"))
+    taken = {*rows.columns, *roles.named()} - {*roles.series, roles.horizon}
+    spare = [column for column in range(len(grid.names)) if column not in taken and not grid.recorded]
+    inspected = set([column for column in spare if column not in ignored][:MOST_INSPECTED])
+    for column in spare:
+        name = grid.names[column]
+        if name.casefold() in USUAL_NAMES["window"] and None not in (roles.time, roles.outcome):
+            if counts_windows(grid, column) and np.ptp(windows := grid.words([column])[0][0]):
+                yield replace(_windows(rows, sources, windows, f"The rows of each {quoted([name])}"), ending=OTHERWISE)
+        elif HORIZON.fullmatch(name) or SHORT_HORIZON.fullmatch(name):
+            yield from _horizons(grid, column, rows, sources, periods)
+        elif roles.time is not None and (ISSUE.fullmatch(name) or (column in inspected and holds_dates(grid, column))):
+            yield from _other_times(grid, column, grid.names[roles.time], rows, sources, options)
+
+
+def _windows(rows: Rows, sources: Ints, windows: Ints, which: str) -> Evidence:
+    places = rows.places[sources]
+    steps: Ints = np.cumsum(changes(rows.series, rows.times.order), dtype=np.int64)[places]
+    firsts, groups = number_keys(rows.series[places], windows[sources])
+    starts = steps[firsts]
+    np.minimum.at(starts, groups, steps)
+    message = (
+        f"{which} were forecast together, before any of them had its outcome. A panel reads them so, if their column "
+        "is its `window`. To learn them as rounds,"
+    )
+    return Evidence(places, starts[groups] - 1, steps, message)
+
+
+def _horizons(grid: Grid, column: int, rows: Rows, sources: Ints, periods: Ints) -> Iterator[Evidence]:
+    number = r"coalesce(try_cast(regexp_extract(cell, '-?\d+(\.\d+)?(e[+-]?\d+)?') AS DOUBLE), 'nan')"
+    horizons = grid.select([column], number)[0, sources]
+    horizons, places = horizons[np.isfinite(horizons)], rows.places[sources[np.isfinite(horizons)]]
+    name = grid.names[column]
+    if not is_whole(horizons) or (SHORT_HORIZON.fullmatch(name) and len(np.unique(horizons)) == len(horizons)):
+        return
+    steps: Ints = np.cumsum(changes(rows.series, rows.times.order), dtype=np.int64)
+    # A horizon that is constant within blocks, and shorter than they are, counts blocks.
+    is_constant = len(np.unique(np.stack([periods[places], horizons]), axis=1)[0]) == len(np.unique(periods[places]))
+    if is_constant and horizons.max() < steps[-1] / (periods[-1] + 1) - 1:
+        steps = periods
+    ahead = horizons + max(1 - horizons.min(), 0)  # Some count from 0.
+    message = (
+        f"The column {quoted([name])} shows that rows were forecast before earlier rows had their outcomes. Add a "
+        "column 'cutoff', with the latest time whose outcome was known, which makes the table a panel. Or, if "
+        "horizons count the table's own steps,"
+    )
+    yield Evidence(places, steps[places] - ahead, steps[places], message, OTHERWISE)
+
+
+def _other_times(
+    grid: Grid, column: int, time: str, rows: Rows, sources: Ints, options: TableOptions
+) -> Iterator[Evidence]:
+    """Of a row's two times, the earlier may be when it was forecast and the later when its outcome came."""
+    name = grid.names[column]
+    sources = sources[grid.select([column], "cell != ''")[0, sources] > 0]
+    if not len(sources) or rows.times.kind == "text":
+        return
+    try:
+        other = read_times(grid, column, sources, options)
+    except InvalidError:
+        if holds_dates(grid, column):
+            raise
+        return  # Such as an `origin` that is a place.
+    places = rows.places[sources]
+    own = rows.times.take(places)
+    if other.dated != own.dated:
+        return
+    lead = own.order - other.order if own.absolute and other.absolute else own.clock - other.clock
+    if own.dated and not (other.clock % DAY).any() and (own.clock % DAY).any():
+        # Beside finer times, an earlier date stands for its whole day. The row's own date says nothing new.
+        same_day = lead * bool(ISSUE.fullmatch(name))
+        lead = np.where(lead >= DAY, lead - DAY + 1, np.where(lead >= 0, same_day, lead))
+    if (lead <= 0).all() and np.ptp(other.order) == 0:  # Such as the day on which the file was saved.
+        return
+    is_later = np.median(lead) < 0
+    advice = f"it as `time` and {quoted([time])} as `cutoff`" if is_later else "it as `cutoff`"
+    message = (
+        f"The column {quoted([name])} shows that rows were forecast before earlier rows had their outcomes. "
+        f"Name {advice}, which makes the table a panel. Or"
+    )
+    yield Evidence(places, own.order - np.maximum(lead, 0), own.order - np.minimum(lead, 0), message, OTHERWISE)

@@ -1,5 +1,6 @@
-"""Sort a file's rows into time order, and pivot the long form."""
+"""Read each row's keys, and bring together the rows that share them. Rounds and panels both start here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +11,42 @@ from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import LEVEL_NAMES, Roles
 from hedgerow.history.tables.grid import Grid, check_cells, check_names, quoted
 from hedgerow.history.tables.labels import as_label
-from hedgerow.history.tables.names import HORIZON, ISSUE
-from hedgerow.history.tables.periods import count_within, unfold
-from hedgerow.history.tables.spellings import BARE_CLOCK, holds_dates
-from hedgerow.history.tables.table import Floats, Ints, Mask, changes
-from hedgerow.history.tables.times import Times, read_times
+from hedgerow.history.tables.names import HORIZON, ISSUE, series_name
+from hedgerow.history.tables.table import Floats, Ints, Mask, changes, count_within, number_keys
+from hedgerow.history.tables.times import (
+    BARE_CLOCK,
+    DAY,
+    EPOCH,
+    HOUR,
+    MICROSECOND,
+    Times,
+    holds_dates,
+    read_times,
+    zone_named,
+)
 from hedgerow.history.tables.values import MOST_INSPECTED, Values, split_times
+
+# Between them, these repeat the same local hours as nearly every zone that has daylight saving.
+USUAL_ZONES = [
+    "America/New_York",
+    "Australia/Sydney",
+    "Europe/Berlin",
+    "Europe/Helsinki",
+    "Europe/London",
+    "Pacific/Auckland",
+]
+
+
+@dataclass(frozen=True)
+class RowKeys:
+    """The keys of the grid's `rows`, in the file's order."""
+
+    rows: Ints
+    series: Ints
+    series_names: list[str] | None
+    times: Times
+    cutoffs: Times | None
+    windows: Ints | None  # Equal for the rows that were forecast together.
 
 
 @dataclass(frozen=True)
@@ -49,164 +80,215 @@ class Rows:
         )
 
 
-def arrange(grid: Grid, roles: Roles, values: Values, options: TableOptions) -> Rows:
-    filled = np.asarray(~np.isnan(values.cells).all(axis=0))
-    if not filled.any():
+def read_keys(grid: Grid, roles: Roles, values: Values, options: TableOptions, every_row: bool) -> RowKeys:
+    """Unless `every_row` is wanted, those with neither a prediction nor an outcome may have any keys."""
+    if not (used := values.filled()).any():
         raise InvalidError("No expert has a value in any row.")
-    experts, depth, slots = layout(values)
-
-    # In the long form, a time's outcome may stand in a row that has no prediction.
-    outcome_only = values.codes is not None and values.outcomes is not None and ~np.isnan(values.outcomes)
-    rows = np.flatnonzero(filled | outcome_only)
-    series, series_names = read_series(grid, roles.series, rows)
+    if values.outcomes is not None:
+        used |= ~np.isnan(values.outcomes)
+    rows = np.flatnonzero(used | every_row)
+    series, names = read_series(grid, roles.series, rows)
+    cutoffs = None if roles.cutoff is None else read_times(grid, roles.cutoff, rows, options)
+    windows = None if roles.window is None else read_names(grid, roles.window, rows, "window")[0]
     if roles.time is None:
-        times = Times("number", rows, rows)
-    else:
-        streams = series
-        if values.codes is not None:
-            streams = series * (len(values.names) + 1) + np.where(filled[rows], values.codes[rows] + 1, 0)
-        times = read_times(grid, roles.time, rows, options, roles.clock)
-        times = unfold(times, streams, grid.lines[rows], options.timezone)
+        return RowKeys(rows, series, names, Times("number", rows, rows), cutoffs, windows)
 
-    order = np.lexsort((times.order, series))
-    rows, series, times = rows[order], series[order], times.take(order)
-    resorted = bool((np.diff(rows) < 0)[~changes(series)[1:]].any())
-    if roles.time is None:
-        numbers = count_within(changes(series))
-        times = Times("number", numbers, numbers)
-
-    places = np.full(len(grid.lines), -1)
-    if values.codes is None:
-        predictions = gather(values, rows, slots, depth * len(experts))
-        outcomes = None if values.outcomes is None else values.outcomes[rows]
-        used, places[rows] = len(rows), np.arange(len(rows))
-    else:
-        # Each time of a series is a group. Those in which some expert has a value become rows.
-        groups = np.cumsum(changes(series, times.order)) - 1
-        given = np.flatnonzero(filled[rows])
-        opens = changes(groups[given])
-        predictions = pivot(grid, roles, values, rows[given], opens, slots, depth * len(experts))
-        firsts, places[rows[given]] = given[opens], np.cumsum(opens) - 1
-        outcomes = agreed_outcomes(grid, roles, values, rows, groups)
-        outcomes = None if outcomes is None else outcomes[groups[firsts]]
-        used = int(np.bincount(groups)[groups[firsts]].sum())
-        rows, series, times = rows[firsts], series[firsts], times.take(firsts)
-
-    return Rows(
-        experts=experts,
-        series_names=series_names,
-        series=series,
-        times=times,
-        predictions=predictions.reshape(len(rows), depth, len(experts)),
-        outcomes=(np.full(len(rows), np.nan) if outcomes is None else outcomes)[:, None],
-        lines=grid.lines[rows],
-        places=places,
-        columns=values.columns,
-        skipped={"no expert has a value": len(grid.lines) - used, **values.skipped},
-        resorted=resorted,
-    )
-
-
-def layout(values: Values) -> tuple[list[str], int, Ints]:
-    """The experts, how many numbers each gives, and each name's place in a flat row of predictions."""
-    experts = sorted({expert for expert, _ in values.slots})
-    if len(experts) > limits.EXPERTS:
-        raise TooLargeError(f"The table has {len(experts):,} experts; the limit is {limits.EXPERTS:,}.")
-    check_names(experts, "expert")
-    index = {expert: column for column, expert in enumerate(experts)}
-    slots = np.array([level * len(experts) + index[expert] for expert, level in values.slots])
-    return experts, values.depth, slots
+    if grid.recorded and grid.names[roles.time] == "round":
+        options = options.model_copy(update={"time_format": "text"})
+    times = read_times(grid, roles.time, rows, options, roles.clock)
+    # A stream is the rows that should each have a time of their own.
+    streams = [series] if values.codes is None else [series, values.codes[rows]]
+    streams += [key for key in (cutoffs.order if cutoffs else None, windows) if key is not None]
+    times = unfold(times, streams, grid.lines[rows], options.timezone)
+    if cutoffs is None and windows is None and roles.horizon is None:
+        windows = _stacked_windows(times, streams, values, rows, options.block is not None)
+    return RowKeys(rows, series, names, times, cutoffs, windows)
 
 
 def read_series(grid: Grid, columns: list[int], rows: Ints) -> tuple[Ints, list[str] | None]:
     """Each row's index among the sorted names. Several columns make one name, such as `oslo/bread`."""
     if not columns:
         return np.zeros(len(rows), dtype=np.int64), None
-    series, names = _read_names(grid, columns[0], rows)
-    if len(columns) > 1:
-        names = list(map(_escaped, names))
-    for column in columns[1:]:
-        codes, words = _read_names(grid, column, rows)
-        pairs, series = np.unique(series * len(words) + codes, return_inverse=True)
-        names = [f"{names[pair // len(words)]}/{_escaped(words[pair % len(words)])}" for pair in pairs.tolist()]
-        order = sorted(range(len(names)), key=names.__getitem__)
-        series, names = np.argsort(order)[series], [names[place] for place in order]
+    parts = [read_names(grid, column, rows, "series") for column in columns]
+    series, names = parts[0]
+    if len(parts) > 1 or not np.bincount(series, minlength=len(names)).all():
+        firsts, series = number_keys(*(codes for codes, _ in parts))
+        joined = zip(*([words[code] for code in codes[firsts].tolist()] for codes, words in parts), strict=True)
+        series, names = sort_names(series, list(map(series_name, joined)))
     check_names(names, "series")
     return series, names
 
 
-def _read_names(grid: Grid, column: int, rows: Ints) -> tuple[Ints, list[str]]:
+def sort_names(codes: Ints, names: list[str]) -> tuple[Ints, list[str]]:
+    order = sorted(range(len(names)), key=names.__getitem__)
+    return np.argsort(order)[codes], [names[place] for place in order]
+
+
+def read_names(grid: Grid, column: int, rows: Ints, noun: str) -> tuple[Ints, list[str]]:
     codes, names = grid.words([column])
-    series = codes[0, rows]
-    if names[series.min()] == "":
-        raise grid.fault(rows[series.argmin()], column, "names no series.")
+    used = codes[0, rows]
+    if names[used.min()] == "":
+        raise grid.fault(rows[used.argmin()], column, f"names no {noun}.")
     grid.refuse_respellings([column], codes, names)
-    return series, names
+    return used, names
 
 
-def _escaped(part: str) -> str:
-    return part.replace("\\", "\\\\").replace("/", "\\/")
+def unfold(times: Times, streams: list[Ints], lines: Ints, timezone: str | None) -> Times:
+    """Put the second pass through a local hour, on the night that clocks go back, after the first."""
+    if times.kind != "datetime" or times.absolute or not (times.clock % DAY).any():
+        return times
+    order = np.lexsort((times.clock, *streams))
+    second = order[~changes(*(key[order] for key in (times.clock, *streams)))]
+    hours = np.unique(times.clock[second] // HOUR * HOUR)
+    zones = [timezone] if timezone else USUAL_ZONES
+    if not len(hours) or not any(all(_comes_twice(hour, zone) for hour in hours.tolist()) for zone in zones):
+        return times
+
+    repeated = np.isin(np.arange(len(lines)), second)
+    unfolded = times.clock + HOUR * (np.searchsorted(hours + HOUR, times.clock, side="right") + repeated)
+    in_file = np.lexsort(streams)
+    if (np.diff(unfolded[in_file]) < 0)[~changes(*(key[in_file] for key in streams))[1:]].any():
+        raise InvalidError(
+            f"Row {lines[second.min()]} repeats an hour as clocks go back, and the rows are out of order, so "
+            "which came first is unknown. Sort the rows, or write the times with their offsets from UTC."
+        )
+    return replace(times, order=unfolded, repeated=repeated)
 
 
-def gather(values: Values, rows: Ints, slots: Ints, width: int) -> Floats:
-    check_cells(len(rows), width)
-    predictions = np.full((len(rows), width), np.nan)
-    for start in range(0, len(rows), 2**12):  # In pieces, so that no third copy of the table is made.
-        piece = slice(start, start + 2**12)
-        predictions[piece, slots] = values.cells[:, rows[piece]].T
-    return predictions
+def _comes_twice(clock: int, zone: str) -> bool:
+    first = (EPOCH + clock * MICROSECOND).replace(tzinfo=zone_named(zone))
+    return first.timestamp() < first.replace(fold=1).timestamp()
 
 
-def pivot(grid: Grid, roles: Roles, values: Values, rows: Ints, opens: Mask, slots: Ints, width: int) -> Floats:
-    """The long form's `rows` as wide ones. `opens` marks the first row of each time."""
-    assert values.codes is not None
-    assert roles.expert is not None
-    check_cells(int(opens.sum()), width)
-    predictions = np.full((opens.sum(), width), np.nan)
-    places = (np.cumsum(opens) - 1) * width + slots[values.codes[rows]]
-    predictions.ravel()[places] = values.cells[0, rows]
-    if np.count_nonzero(~np.isnan(predictions)) < len(rows):
-        order = np.argsort(places, kind="stable")
-        repeat = changes(places[order]).argmin()
-        raise _repeated(grid, roles, rows[order[repeat - 1]], rows[order[repeat]])
-    return predictions
+def _stacked_windows(times: Times, streams: list[Ints], values: Values, rows: Ints, has_block: bool) -> Ints | None:
+    """Where times step back and come again with the same outcomes, a window starts. Each is known by its first time."""
+    in_file = np.lexsort(streams)
+    is_first, steps = changes(*(key[in_file] for key in streams)), np.diff(times.order[in_file], prepend=0)
+    starts, steps_back = is_first | (steps <= 0), (steps < 0)[~is_first].any()
+    if times.kind == "text" or np.array_equal(starts, is_first):
+        return None
+    by_time = np.lexsort((times.order, *streams))
+    again, earlier, later = ~(changes(times.order[by_time]) | is_first)[1:], rows[by_time[:-1]], rows[by_time[1:]]
+    gaps = np.full(len(again), np.nan) if values.outcomes is None else values.outcomes[earlier] - values.outcomes[later]
+    repeats, others = (gaps[pairs & ~np.isnan(gaps)] == 0 for pairs in (again, ~again))
+    chance = others.mean() if len(others) else 0.0
+    # Rows that share a time but seldom an outcome are a block, and a few rows that come twice are only copies.
+    is_block = 4 * np.sum(~repeats) > (1 - chance) * len(repeats)
+    cells = values.cells[:, earlier[again]], values.cells[:, later[again]]
+    are_copies = 10 * again.sum() < len(again) and np.array_equal(*cells, equal_nan=True)
+    # Windows of two times never step back, so there the outcomes must agree by more than chance.
+    is_shown = steps_back or (not has_block and chance ** repeats.sum() < 0.01)
+    if is_block or are_copies or not (is_shown and again.any()):
+        return None
+    windows = np.empty(len(rows), np.int64)
+    windows[in_file] = number_keys(times.order[in_file][starts])[1][np.cumsum(starts) - 1]
+    return windows
 
 
-def _repeated(grid: Grid, roles: Roles, first: int, second: int) -> InvalidError:
-    """The advice follows from the column in which the rows differ, since `series` would misread some of those."""
-    assert roles.expert is not None
-    advice = "Remove one."
+def arrange(
+    grid: Grid,
+    roles: Roles,
+    values: Values,
+    options: TableOptions,
+    keys: RowKeys | None = None,
+    keeps_empty: bool = False,
+) -> Rows:
+    """As rounds take them. In the wide form, rows may share a time."""
+    keys = keys or read_keys(grid, roles, values, options, keeps_empty)
+    order = np.lexsort((keys.times.order, keys.series))
+    opens = changes(keys.series[order], keys.times.order[order]) | (values.codes is None)
+    groups = np.cumsum(opens) - 1
+    # In the long form, a time's outcome may stand in a row that has no prediction.
+    is_used = np.bincount(groups, values.filled()[keys.rows[order]] | keeps_empty)[groups] > 0
+    order, opens = order[is_used], opens[is_used]
+    rows, groups, firsts = keys.rows[order], np.cumsum(opens) - 1, order[opens]
+
+    def repeat(first: int, second: int) -> InvalidError:
+        advice = advice_on_repeat(grid, roles, keys, rows[first], rows[second])
+        problem = f"already has a value for this time, in row {grid.lines[rows[first]]}. {advice}"
+        return grid.fault(rows[second], roles.expert or 0, problem)
+
+    experts, predictions, outcomes = combine(grid, roles, values, rows, groups, repeat)
+    series, places = keys.series[firsts], np.full(len(grid.lines), -1)
+    places[rows] = groups
+    numbers = count_within(changes(series))
+    return Rows(
+        experts=experts,
+        series_names=keys.series_names,
+        series=series,
+        times=Times("number", numbers, numbers) if roles.time is None else keys.times.take(firsts),
+        predictions=predictions,
+        outcomes=outcomes[:, None],
+        lines=grid.lines[keys.rows[firsts]],
+        places=places,
+        columns=values.columns,
+        skipped={"no expert has a value": len(grid.lines) - len(rows)},
+        resorted=bool((np.diff(rows) < 0)[~changes(keys.series[order])[1:]].any()),
+    )
+
+
+def combine(
+    grid: Grid, roles: Roles, values: Values, rows: Ints, places: Ints, repeat: Callable[[int, int], InvalidError]
+) -> tuple[list[str], Floats, Floats]:
+    """The experts, their predictions and the outcomes, with each of `rows` at its place. Wide rows keep their order.
+
+    `repeat` words the refusal of two rows, by their indexes, that give one expert's value for one place.
+    """
+    experts, count = sorted({expert for expert, _ in values.slots}), int(places.max()) + 1
+    if len(experts) > limits.EXPERTS:
+        raise TooLargeError(f"The table has {len(experts):,} experts; the limit is {limits.EXPERTS:,}.")
+    check_names(experts, "expert")
+    check_cells(count, width := values.depth * len(experts))
+    index = {expert: column for column, expert in enumerate(experts)}
+    slots = np.array([level * len(experts) + index[expert] for expert, level in values.slots])
+
+    predictions = np.full((count, width), np.nan)
+    if values.codes is None:
+        given, cells, distinct = np.arange(len(rows)), places, count
+        for start in range(0, count, 2**12):  # In pieces, so that no third copy of the table is made.
+            predictions[start : start + 2**12, slots] = values.cells[:, rows[start : min(start + 2**12, count)]].T
+    else:
+        given = np.flatnonzero(values.filled()[rows])
+        cells = places[given] * width + slots[values.codes[rows[given]]]
+        predictions.ravel()[cells] = values.cells[0, rows[given]]
+        distinct = int(np.count_nonzero(~np.isnan(predictions)))
+    if distinct < len(given):
+        firsts, numbers = number_keys(cells)
+        second = (firsts[numbers] != np.arange(len(cells))).argmax()
+        raise repeat(given[firsts[numbers[second]]], given[second])
+
+    outcomes = np.full(count, np.nan)
+    if values.outcomes is not None and roles.outcome is not None:
+        known = ~np.isnan(values.outcomes[rows])
+        rows, places = rows[known], places[known]
+        outcomes[places[::-1]] = values.outcomes[rows[::-1]]
+        for clash in np.flatnonzero(outcomes[places] != values.outcomes[rows])[:1]:
+            first = grid.lines[rows[(places == places[clash]).argmax()]]
+            problem = f"differs from the outcome for the same time in row {first}. Correct one."
+            raise grid.fault(rows[clash], roles.outcome, problem)
+    return experts, predictions.reshape(count, values.depth, len(experts)), outcomes
+
+
+def advice_on_repeat(grid: Grid, roles: Roles, keys: RowKeys, first: int, second: int) -> str:
+    """It follows from the column in which the rows differ, since `series` would misread some of those."""
     spare = [column for column in range(len(grid.names)) if column not in {*roles.named(), *roles.values}]
-    for column in reversed(spare[:MOST_INSPECTED]):
+    telling = ""
+    for column in reversed([*spare[:MOST_INSPECTED], *filter(None, [roles.horizon, roles.window])]):
         name, text = grid.names[column], grid.text(second, column)
         if text == grid.text(first, column):
             continue
         number = as_label(text.replace(",", "."))
         if BARE_CLOCK.fullmatch(text) and roles.time is not None:
-            return split_times(grid, roles.time, column)
+            return split_times(grid, roles.time, column).detail
         if (isinstance(number, float) and 0 < number < 1) or (name.casefold() in LEVEL_NAMES and text[:1].isdigit()):
-            advice = f"If {quoted([name])} holds levels between 0 and 1, name it as `quantile`, for the task quantiles."
-        elif HORIZON.fullmatch(name):
-            advice = "Add a column 'cutoff', with the latest time whose outcome was known, to make the table a panel."
-        elif ISSUE.fullmatch(name) or holds_dates(grid, column):
-            advice = "Name the time that is forecast as `time`, and the time when the forecast was made as `cutoff`."
-        else:
-            advice = f"Remove one, or name the columns that tell them apart, such as {quoted([name])}, as `series`."
-            continue
-        break
-    return grid.fault(second, roles.expert, f"already has a value for this time, in row {grid.lines[first]}. {advice}")
-
-
-def agreed_outcomes(grid: Grid, roles: Roles, values: Values, rows: Ints, groups: Ints) -> Floats | None:
-    if values.outcomes is None or roles.outcome is None:
-        return None
-    outcomes = np.full(groups[-1] + 1, np.nan)
-    known = ~np.isnan(values.outcomes[rows])
-    rows, groups = rows[known], groups[known]
-    given = values.outcomes[rows]
-    if (clashes := (np.diff(groups) == 0) & (np.diff(given) != 0)).any():
-        first = clashes.argmax()
-        problem = f"differs from the outcome for the same time in row {grid.lines[rows[first]]}. Correct one."
-        raise grid.fault(rows[first + 1], roles.outcome, problem)
-    outcomes[groups] = given
-    return outcomes
+            return f"If {quoted([name])} holds levels between 0 and 1, name it as `quantile`, for the task quantiles."
+        if HORIZON.fullmatch(name) or column == roles.window:
+            return "Only a panel takes several forecasts of one time. Give it a column 'cutoff', or a window each."
+        if ISSUE.fullmatch(name) or holds_dates(grid, column):
+            return "Name the time that is forecast as `time`, and the time when the forecast was made as `cutoff`."
+        telling = f", such as {quoted([name])},"
+    if keys.windows is not None and roles.window is None and roles.outcome is not None:
+        return f"Name the column that says which rows were forecast together{telling} as `window`, or add a 'cutoff'."
+    if keys.times.repeated is not None:
+        return "Clocks went back in that hour. Set `timezone`."
+    return f"Remove one, or name the columns that tell them apart{telling} as `series`."

@@ -1,4 +1,4 @@
-"""Read the few JSON records that a running job sends, without the 40 ms that it takes to set up a table reader.
+"""Read the few rows that a running job sends, from memory, without the 40 ms that it takes to set up a table reader.
 
 Only what can be read in one way is taken here. For anything else, and for every fault, the answer is None, and the
 general reader decides.
@@ -6,7 +6,6 @@ general reader decides.
 
 import re
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,36 +14,36 @@ import orjson
 from hedgerow import limits
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.keyed import Forecasts, Outcomes
-from hedgerow.history.tables.keys import with_constants
-from hedgerow.history.tables.layout import Layout
-from hedgerow.history.tables.steps import refuse_between_periods
-from hedgerow.history.tables.table import Floats, Ints
+from hedgerow.history.tables.forecasts import SeriesTimes
+from hedgerow.history.tables.keyed import Forecasts, Layout, Outcomes
+from hedgerow.history.tables.table import Floats
 
 MOST_BYTES = 2**16
 PLAIN_NAME = re.compile(rf"[!-~]([ -~]{{0,{limits.NAME_LENGTH - 2}}}[!-~])?")
-PLAIN_TIME = re.compile(r"(19|20)\d\d-\d\d-\d\d(T\d\d:\d\d:\d\d(Z|[+-]\d\d:\d\d)?)?")
+PLAIN_TIME = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(Z|[+-]\d\d:\d\d)?)?")
+TABLE_OPTIONS = frozenset(TableOptions.model_fields)
 
 Records = list[dict[str, Any]]
-
-
-class _NotPlainError(Exception):
-    pass
 
 
 def short_outcomes(body: bytes, options: TableOptions, layout: Layout | None) -> Outcomes | None:
     try:
         records, layout = _records(body, options, layout, ["time"], ["outcome"])
-        (names, series), times = _series(records), _times(records, "time", layout)
+        (names, series), times = _series(records, layout), _times(records, "time", layout)
         values = _numbers(records, ["outcome"])[:, 0]
-        _require(not np.isnan(values).any() and _are_distinct(series, times))
-    except (_NotPlainError, InvalidError):
+        _require(len({*zip(series, times, strict=True)}) == len(records))
+    except (ValueError, InvalidError):
         return None
-    lines = np.arange(1, len(records) + 1)
-    outcomes = Outcomes(
-        layout=layout, series_names=names, series=series, times=times, values=values, as_of=None, lines=lines
+    order = np.lexsort((times, series))
+    return Outcomes(
+        layout=layout,
+        series_names=names,
+        series=np.array(series)[order],
+        times=np.array(times)[order],
+        values=values[order],
+        as_of=None,
+        lines=order + 1,
     )
-    return outcomes.take(np.lexsort((times, series)))
 
 
 def short_forecasts(
@@ -55,112 +54,96 @@ def short_forecasts(
     try:
         columns = {expert + suffix for expert in known for suffix in suffixes}
         records, layout = _records(body, options, layout, ["cutoff", "time"], columns)
-        names, series = _series(records)
+        names, series = _series(records, layout)
         cutoffs, times = _times(records, "cutoff", layout), _times(records, "time", layout)
         given = {name for record in records for name, value in record.items() if value is not None}
         experts = sorted(expert for expert in known if any(expert + suffix in given for suffix in suffixes))
         _require(len(records) * len(suffixes) * len(experts) <= MOST_BYTES)
         predictions = _numbers(records, [expert + suffix for suffix in suffixes for expert in experts])
-        horizons, lines = layout.calendar.horizons(cutoffs, times), np.arange(1, len(records) + 1)
-        _require((times > cutoffs).all() and horizons.max() <= limits.PANEL_HORIZON)
-        _require(not np.isnan(predictions).all(axis=1).any() and _are_distinct(series, cutoffs, times))
-        refuse_between_periods(layout.calendar, times, lines)
-    except (_NotPlainError, InvalidError):
+        _require(len({*zip(series, cutoffs, times, strict=True)}) == len(records))
+        if layout.calendar.runs:
+            layout = layout.model_copy(update={"calendar": layout.calendar.with_steps(times)})
+        own = SeriesTimes(np.array(series), np.array(times))
+        horizons = np.maximum(own.horizons(layout.calendar, np.array(cutoffs)) - layout.horizon_number(0), 1)
+        _require(max(horizons.tolist()) <= limits.PANEL_HORIZON)
+    except (ValueError, InvalidError):
         return None
     reading = Reading(
         format="json",
         form="wide",
         task="quantiles" if levels else "forecast",
-        time="time",
-        outcome=None,
         experts=experts,
-        labels=None,
-        levels=list(levels) if levels else None,
         series=len(names),
-        periods=len(set(cutoffs.tolist())),
+        periods=len(set(cutoffs)),
         rows=len(records),
-        open_periods=0,
-        block=None,
-        delay=0,
-        skipped={},
-        ignored=[name for name in {name: 0 for record in records for name in record} if name not in given],
-        resorted=False,
-        options=options.model_dump(exclude_defaults=True),
-        period=layout.calendar.period,
     )
     return Forecasts(
-        layout=with_constants(layout, names),
+        layout=layout.shared_by(names),
         series_names=names,
-        series=series,
-        cutoffs=cutoffs,
-        times=times,
+        series=own.series,
+        cutoffs=np.array(cutoffs),
+        times=own.times,
         task=reading.task,
         horizons=horizons,
         experts=experts,
-        levels=reading.levels,
+        levels=list(levels) if levels else None,
         predictions=predictions.reshape(len(records), len(suffixes), len(experts)),
         outcomes=None,
-        lines=lines,
+        lines=np.arange(1, len(records) + 1),
         reading=reading,
     )
 
 
-def small_body(table: Path | bytes) -> bytes:
-    """Nothing for a large file or a folder."""
-    if isinstance(table, bytes):
-        return table
-    return table.read_bytes() if table.is_file() and table.stat().st_size <= MOST_BYTES else b""
-
-
 def _require(condition: object) -> None:
     if not condition:
-        raise _NotPlainError
+        raise ValueError
 
 
 def _records(
     body: bytes, options: TableOptions, layout: Layout | None, times: list[str], values: Collection[str]
 ) -> tuple[Records, Layout]:
     """Records that have every key, and nothing else but some of `values`."""
-    if layout is None or layout.calendar.period is None or layout.series_columns not in ((), ("series",)):
-        raise _NotPlainError
-    _require(not options.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True))
-    _require(len(body) <= MOST_BYTES)
-    try:
-        records = orjson.loads(body)
-    except orjson.JSONDecodeError:
-        raise _NotPlainError from None
-    keys = {*layout.series_columns, *times}
-    allowed = keys | set(values)
+    if layout is None or layout.calendar.period is None or len(layout.series_columns) > 1 or len(body) > MOST_BYTES:
+        raise ValueError
+    stated = {name: getattr(options, name) for name in options.model_fields_set & TABLE_OPTIONS}
+    _require(
+        all(
+            value in (None, [], False) or (name, value) == ("period", layout.calendar.period)
+            for name, value in stated.items()
+        )
+    )
+    _require(not (options.period and layout.calendar.runs) and options.first_horizon is None)
+    records, keys = orjson.loads(body), {*layout.series_columns, *times}
+    allowed = keys.union(values)
     _require(isinstance(records, list) and records)
     _require(all(isinstance(record, dict) and keys <= record.keys() <= allowed for record in records))
     return records, layout
 
 
-def _series(records: Records) -> tuple[list[str], Ints]:
-    if "series" not in records[0]:
-        return [""], np.zeros(len(records), np.int64)
-    given = [record.get("series") for record in records]
+def _series(records: Records, layout: Layout) -> tuple[list[str], list[int]]:
+    if not layout.series_columns:
+        return [""], [0] * len(records)
+    given = [record[layout.series_columns[0]] for record in records]
     _require(all(isinstance(name, str) and PLAIN_NAME.fullmatch(name) for name in given))
-    names, series = np.unique(np.array(given), return_inverse=True)
-    _require(len({name.lower().rstrip(".") for name in names}) == len(names))  # Two spellings of one name.
-    return names.tolist(), series
+    places = {name: place for place, name in enumerate(sorted(set(given)))}
+    _require(len({name.lower().rstrip(".") for name in places}) == len(places))  # Two spellings of one name.
+    return list(places), [places[name] for name in given]
 
 
-def _times(records: Records, column: str, layout: Layout) -> Ints:
+def _times(records: Records, column: str, layout: Layout) -> list[int]:
     given, calendar = [record[column] for record in records], layout.calendar
     if calendar.kind == "number":
         _require(all(type(time) is int and abs(time) < 2**53 for time in given))
-        return np.array(given, np.int64)
+        return given
     _require(all(isinstance(time, str) and PLAIN_TIME.fullmatch(time) for time in given))
     parsed = {time: calendar.parse(time) for time in set(given)}
-    return np.array([parsed[time] for time in given], np.int64)
+    return [parsed[time] for time in given]
 
 
 def _numbers(records: Records, columns: list[str]) -> Floats:
-    cells = [record.get(column) for record in records for column in columns]
-    _require(all(cell is None or (type(cell) in (int, float) and abs(cell) <= limits.MAGNITUDE) for cell in cells))
-    return np.array(cells, float).reshape(len(records), len(columns))
-
-
-def _are_distinct(*keys: Ints) -> bool:
-    return len(set(zip(*(key.tolist() for key in keys), strict=True))) == len(keys[0])
+    """Each record has at least one."""
+    rows = [[record.get(column) for column in columns] for record in records]
+    _require(all(row.count(None) < len(row) for row in rows))
+    cells = (cell for row in rows for cell in row if cell is not None)
+    _require(all(type(cell) in (int, float) and abs(cell) <= limits.MAGNITUDE for cell in cells))
+    return np.array(rows, float)

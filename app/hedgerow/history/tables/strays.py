@@ -1,166 +1,98 @@
-"""Columns of numbers that are no forecasts: indexes, years, folds, flags, and quantities of another kind.
-
-Read as an expert, such a column wrecks the mean, and any learner then looks good beside it. A poor expert must still
-pass, so a column is refused only if it is out of place, does not move with the outcome, and is far behind the others.
-"""
+"""Columns of numbers that are no forecasts. Read as an expert, one wrecks the mean that a learner is compared with."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.table import Floats, is_whole
+from hedgerow.history.tables.table import Floats, Mask, changes, is_whole
 
-COUNTER_NAME = re.compile(
-    r"t|time|timestamp|date|round|step|period|year|quarter|month|week|weekday|day|hour|minute|fold|arm|.*[ _]id",
+KEY_NAME = re.compile(
+    r"t|time|timestamp|date|round|step|period|year|quarter|month|week|weekday|day|hour|minute|arm|.*[ _]id",
     re.IGNORECASE,
 )
-FEWEST_ROWS = 5
-FEWEST_ROWS_FOR_CODES = 20
+FEWEST_ROWS = 4
 MOST_ROWS = 20_000  # More would change no verdict.
-FAR_BEHIND = 5
+FAR = 3
+"""How many times its own size, or the outcome's if that is less, a column may lie to one side of the outcome."""
 BEHIND = 1.5
-"""How many times the others' error a column may have: one that is out of place, and one that plainly is."""
+"""A column that lies so far is still an expert if its error is within so many times the least."""
 
 
 def no_forecast(names: Sequence[str], reason: str, cells: Floats | None = None) -> InvalidError:
-    """`cells` are those of the first column."""
+    """`cells` are those of the first column. Folds or horizons must not just be left out, which looks ahead."""
+    advice = "List"
+    if cells is not None and is_whole(cells) and len(np.unique(cells)) < len(cells):
+        if 1 < changes(cells).sum() <= len(cells) / 2:
+            advice = "If it numbers sets of rows that were forecast together, name it as `window`. If not, list"
+        elif np.mean(np.diff(cells) == 1) >= 0.5:
+            advice = "If it counts steps ahead, rename it 'horizon'. If not, list"
     also = f" The same goes for {quoted(names[1:])}." * (len(names) > 1)
-    horizon = " If it counts steps ahead, rename it 'horizon'." if cells is not None and _restarts(cells) else ""
     return InvalidError(
-        f"The column {quoted(names[:1])} {reason}.{also}{horizon} If it is no expert's, list it in `ignore`. "
-        "If it is one, list it with the other experts in `experts`.",
-        column=names[0],
+        f"The column {quoted(names[:1])} {reason}.{also} {advice} the experts in `experts`.", column=names[0]
     )
 
 
-def refuse_counters(columns: Floats, outcomes: Floats | None, names: Sequence[str], is_timed: bool) -> None:
-    """Whole numbers under a name such as `year`, and a count of the rows. They are out of place in every task."""
-    for name, cells in zip(names, columns, strict=True):
-        counts = _counts(cells) and (outcomes is None or not _follows(cells, outcomes))
-        if counts or (COUNTER_NAME.fullmatch(name) and is_whole(cells)):
+def refuse_keys(columns: Floats, names: Sequence[str], judged: Mask, is_timed: bool) -> None:
+    """Whole numbers under a name such as `year` are out of place in every task."""
+    for name, cells, is_judged in zip(names, columns, judged, strict=True):
+        if is_judged and KEY_NAME.fullmatch(name) and is_whole(cells):
             # Sorted by an hour or a month that comes round again, early rows would learn from late ones.
             may_be_time = not is_timed and (np.diff(cells) >= 0).all()
-            options = "`time` or `series`" if may_be_time else "`series`"
-            raise no_forecast([name], f"looks like a time or an id, which {options} may name", cells)
+            raise no_forecast(
+                [name], f"looks like a time or an id{', which `time` may name' * bool(may_be_time)}", cells
+            )
 
 
-def refuse_strangers(predictions: Floats, outcomes: Floats, names: Sequence[str], options: TableOptions) -> None:
-    """Judges point forecasts, given as [rows, experts], against the outcomes and each other."""
-    rows = np.flatnonzero(np.isfinite(outcomes))
-    if options.experts or len(names) < 2 or len(rows) < FEWEST_ROWS:
+def refuse_strays(predictions: Floats, outcomes: Floats | None, names: Sequence[str], judged: Mask) -> None:
+    """Judges point forecasts, as [rows, experts]. Without outcomes, the trusted experts' median stands in."""
+    what = "the known experts' forecasts" if outcomes is None else "the outcomes"
+    rows = np.flatnonzero(
+        np.isfinite(predictions[:, ~judged]).any(axis=1) if outcomes is None else np.isfinite(outcomes)
+    )
+    if len(rows) < FEWEST_ROWS or len(names) < 2:
         return
-    if len(rows) > MOST_ROWS:
-        rows = rows[np.arange(len(rows)) // 500 % (len(rows) // MOST_ROWS + 1) == 0]  # Runs, to keep their order.
-    predictions, outcomes = predictions[rows], outcomes[rows]
+    rows = rows[np.arange(len(rows)) // 500 % (len(rows) // MOST_ROWS + 1) == 0]  # In runs, to keep their order.
     # A column that is mostly empty is an expert that sleeps.
-    dense = np.flatnonzero(np.isfinite(predictions).sum(axis=0) >= max(len(rows) / 2, FEWEST_ROWS)).tolist()
-    margins = {expert: _margin(*_together(predictions[:, expert], outcomes)) for expert in dense}
-    suspects = [expert for expert in dense if margins[expert]]
-    if not suspects:
+    dense = np.flatnonzero(np.isfinite(predictions[rows]).sum(axis=0) >= max(len(rows) / 2, FEWEST_ROWS))
+    if not judged[dense].any():
         return
-    trusted = np.setdiff1d(np.flatnonzero(np.isfinite(predictions).any(axis=0)), suspects).tolist()
-    trusted = trusted or [min(suspects, key=lambda expert: _error(predictions[:, expert], outcomes))]
-    awake = np.isfinite(predictions[:, trusted]).any(axis=1)
-    predictions, outcomes = predictions[awake], outcomes[awake]
-    peers = np.nanmedian(predictions[:, trusted], axis=1)
-    strangers = []
-    for expert in suspects:
-        shared = np.where(np.isfinite(predictions[:, expert]), outcomes, np.nan)
-        if margins[expert] == FAR_BEHIND:
-            # Among dozens of experts, some are always far behind, and one of them barely moves the mean.
-            allowed = max(FAR_BEHIND, len(dense) / 2) * _error(peers, shared)
-        else:  # A bias that the experts share is no excuse for a column of codes.
-            allowed = BEHIND * _error(peers - np.nanmedian(peers - outcomes), shared)
-        if _error(predictions[:, expert], shared) > allowed:
-            strangers.append(expert)
-    if strangers:
-        cells = predictions[:, strangers[0]]
-        reason = f"is no forecast of the outcome: its values lie {_span(cells)}, and the outcomes {_span(outcomes)}"
-        raise no_forecast([names[expert] for expert in strangers], reason, cells)
+    cells = predictions[rows][:, dense]
+    truth = np.nanmedian(predictions[rows][:, ~judged], axis=1) if outcomes is None else outcomes[rows]
+    tests = [(_lie_far(cells, truth), f"is no forecast: its values lie {{}}, and {what} {_span(truth)}")]
+    if outcomes is not None:
+        tests.insert(0, (_give_away(cells, truth), "gives the outcome away, being a copy of it or an expert's error"))
+    for found, reason in tests:
+        if len(strays := dense[found & judged[dense]]):
+            first = predictions[rows, strays[0]]
+            raise no_forecast([names[stray] for stray in strays], reason.format(_span(first)), first)
 
 
-def refuse_flags(probabilities: Floats, outcomes: Floats, names: Sequence[str]) -> None:
-    """Among probabilities, a column of only 0 and 1 is an expert if it tells something of the outcome."""
-    sure = [is_whole(cells) for cells in probabilities.T]
-    for expert in np.flatnonzero(sure).tolist() if not all(sure) else ():
-        cells, known = _together(probabilities[:, expert], outcomes)
-        is_judged = len(cells) >= FEWEST_ROWS_FOR_CODES and np.ptp(cells) > 0 and np.ptp(known) > 0
-        if is_judged and _correlation(cells, known) < 2 / np.sqrt(len(cells)):
-            raise no_forecast([names[expert]], "looks like a flag: it is only 0 or 1, whatever the outcome")
+def _lie_far(cells: Floats, outcomes: Floats) -> Mask:
+    """In three rows of four, so that an expert that goes wild now and then passes."""
+    errors = cells - outcomes[:, None]
+    low, high = np.nanquantile(errors, [0.25, 0.75], axis=0)
+    size = np.minimum(np.nanmedian(np.abs(cells), axis=0), np.abs(outcomes).mean())
+    mean_errors = np.nanmean(np.abs(errors), axis=0)
+    is_zero = np.nanmax(np.abs(cells), axis=0) == 0  # That is a common benchmark.
+    return np.asarray((np.maximum(low, -high) > FAR * size) & ~is_zero & (mean_errors > BEHIND * mean_errors.min()))
 
 
-def _margin(cells: Floats, outcomes: Floats) -> float:
-    """How many times the others' error it may have. It is 0 for a column that is not out of place."""
-    size, usual = _size(cells), _size(outcomes)
-    if np.ptp(outcomes) == 0:
-        return 0
-    if np.ptp(cells) == 0:  # A constant near the outcomes, or zero, is a common benchmark.
-        return FAR_BEHIND * bool(size > 100 * usual or 0 < 100 * size < usual)
-    errors = cells - outcomes
-    is_one_sided = max((errors > 0).mean(), (errors < 0).mean()) >= 0.9
-    is_small = 8 * size < usual
-    if not (is_one_sided or is_small or is_whole(cells)):
-        return 0
-    distance = np.median(np.abs(errors))
-    if _follows(cells, outcomes) and distance < 25 * outcomes.std():
-        return 0
-    if len(cells) >= FEWEST_ROWS_FOR_CODES:
-        is_unrelated = not is_whole(outcomes) and _correlation(cells, outcomes) < 0.5
-        is_code = is_whole(cells) and (is_unrelated or (_ticks(cells) and not _ticks(outcomes)))
-        if is_code or (is_one_sided and 30 * size < usual):
-            return BEHIND
-    is_far = distance >= np.median(np.maximum(np.abs(cells), np.abs(outcomes))) / 2
-    return FAR_BEHIND * bool((is_one_sided and is_far) or is_small)
-
-
-def _size(cells: Floats) -> float:
-    """The upper quartile of the magnitudes, which neither a night of zeros nor a few wild values move."""
-    place = 3 * (len(cells) - 1) // 4
-    return float(np.partition(np.abs(cells), place)[place])
-
-
-def _follows(cells: Floats, outcomes: Floats) -> bool:
-    """Whether it rises and falls with the outcome, by about as much. A biased expert does."""
-    cells, outcomes = _together(cells, outcomes)
-    if len(cells) < 2 or not 0 < outcomes.std() / 4 < cells.std() < 4 * outcomes.std():
-        return False
-    return _correlation(cells, outcomes) > 0.7
-
-
-def _correlation(first: Floats, second: Floats) -> float:
-    return float(np.corrcoef(first, second)[0, 1])
-
-
-def _together(cells: Floats, outcomes: Floats) -> tuple[Floats, Floats]:
-    both = np.isfinite(cells) & np.isfinite(outcomes)
-    return cells[both], outcomes[both]
-
-
-def _error(cells: Floats, outcomes: Floats) -> float:
-    errors = np.abs(np.subtract(*_together(cells, outcomes)))
-    return float(errors.mean()) if len(errors) else np.inf
-
-
-def _counts(cells: Floats) -> bool:
-    return len(cells) >= 10 and is_whole(cells[:2]) and bool(np.isfinite(cells).all() and (np.diff(cells) == 1).all())
-
-
-def _ticks(cells: Floats) -> bool:
-    """Whether it rises by one fixed step and falls only to start again, as a year, a month or a fold does."""
-    steps = np.diff(cells)
-    rises = steps[steps > 0]
-    return bool(len(rises) > 2 and np.ptp(rises) == 0 and (cells[1:][steps < 0] == cells.min()).all())
-
-
-def _restarts(cells: Floats) -> bool:
-    """Whether it holds 1, 2, 3 and so on, several times over."""
-    distinct = np.unique(cells[np.isfinite(cells)])
-    is_run = distinct[0] in (0, 1) and distinct[-1] > 1 and (np.diff(distinct) == 1).all()
-    return bool(is_run and len(distinct) < len(cells))
+def _give_away(cells: Floats, outcomes: Floats) -> Mask:
+    """Whether each column is the outcome itself, or its difference from another column, with or without the sign."""
+    errors = np.abs(cells - outcomes[:, None])
+    mean_errors = np.nanmean(errors, axis=0)
+    found = mean_errors == 0
+    # An error has the same mean size as the column that holds it, which leaves few pairs to compare.
+    sizes = np.nanmean(np.abs(cells), axis=0)
+    for column in range(len(sizes)):
+        is_alike = np.abs(mean_errors - sizes[column]) < sizes[column] / 10
+        for other in np.flatnonzero(is_alike & (mean_errors < mean_errors[column])):
+            rounding = np.abs(np.abs(cells[:, column]) - errors[:, other])
+            found[column] |= np.isfinite(rounding).any() and np.nanmean(rounding) < mean_errors[other] / 50
+    return np.asarray(found & (len(np.unique(outcomes)) > 2 * FEWEST_ROWS))
 
 
 def _span(cells: Floats) -> str:

@@ -75,3 +75,9 @@ def number_keys(*columns: Ints) -> tuple[Ints, Ints]:
         keys, count = keys * len(distinct) + np.searchsorted(distinct, column), count * len(distinct)
     _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
     return firsts, numbers
+
+
+def count_within(first: Mask) -> Ints:
+    """1, 2, 3 and so on, starting again at each row that is `first`."""
+    rows = np.arange(len(first))
+    return rows - np.maximum.accumulate(np.where(first, rows, 0)) + 1

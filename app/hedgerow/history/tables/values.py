@@ -1,6 +1,6 @@
 """Read the experts' cells and the outcomes as numbers, and leave out the columns that hold something else."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,9 +12,9 @@ from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import Roles, chosen_experts
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.names import HORIZON, ISSUE, expert_of
-from hedgerow.history.tables.spellings import ANY_CLOCK, BARE_CLOCK, holds_dates
-from hedgerow.history.tables.strays import refuse_counters
+from hedgerow.history.tables.strays import refuse_keys
 from hedgerow.history.tables.table import Floats, Ints, Mask, is_whole
+from hedgerow.history.tables.times import ANY_CLOCK, BARE_CLOCK, holds_dates
 
 NOT_A_NUMBER = (
     f"is not a number within ±{limits.MAGNITUDE:g}. Correct it or, if it marks a missing value, list it in `missing`."
@@ -39,6 +39,14 @@ class Values:
     slots: list[tuple[str, int]] = field(default_factory=list)  # Each name's expert, and label or level.
     left_out: list[str] = field(default_factory=list)  # The long form's names that were dropped.
     skipped: dict[str, int] = field(default_factory=dict)  # Counts of the long form's dropped rows, by reason.
+    trusted: Collection[str] = ()  # The experts that an option or a session names. They are not judged.
+
+    def judged(self, names: Sequence[str]) -> Mask:
+        return np.array([name not in self.trusted and expert_of(name) not in self.trusted for name in names], bool)
+
+    def filled(self) -> Mask:
+        """Whether each of the file's rows has a prediction."""
+        return np.asarray(~np.isnan(self.cells).all(axis=0))
 
     def keep(self, kept: Mask | list[bool]) -> None:
         """Leave out the other names: columns of a wide table, or rows of a long one."""
@@ -78,16 +86,17 @@ class Values:
         return [name for name, cells in zip(self.names, self.cells, strict=True) if np.isfinite(cells).any()]
 
 
-def read_cells(grid: Grid, roles: Roles, options: TableOptions, unit: str = "") -> Values:
-    """Cells that hold no number are infinite. A number may end in `unit`."""
+def read_cells(grid: Grid, roles: Roles, options: TableOptions, known: Collection[str], unit: str = "") -> Values:
+    """Cells that hold no number are infinite. A number may end in `unit`. `known` are a session's experts."""
     columns = roles.values
     numbers = grid.numbers(columns + ([] if roles.outcome is None else [roles.outcome]), options.decimal, unit=unit)
     cells, outcomes = numbers[: len(columns)], None if roles.outcome is None else numbers[-1].copy()
     if roles.expert is None:
-        values = Values(columns, cells, outcomes, [grid.names[column] for column in columns], None)
-        _drop_times(grid, roles, values, options)
-        if not options.experts:
-            refuse_counters(values.cells, outcomes, values.names, roles.time is not None)
+        names = [grid.names[column] for column in columns]
+        trusted = {*known, *([*names, *map(expert_of, names)] if options.experts or grid.recorded else ())}
+        values = Values(columns, cells, outcomes, names, None, trusted=trusted)
+        _drop_times(grid, roles, values)
+        refuse_keys(values.cells, values.names, values.judged(values.names), roles.time is not None)
         return values
 
     codes, words = grid.words([roles.expert])
@@ -96,7 +105,7 @@ def read_cells(grid: Grid, roles: Roles, options: TableOptions, unit: str = "") 
         raise InvalidError("No expert has a value in any row.")
     grid.refuse(filled & (codes[0] == 0) & (words[0] == ""), [roles.expert], "names no expert.")
     grid.refuse_respellings([roles.expert], codes, words)
-    values = Values(columns, cells, outcomes, words, codes[0])
+    values = Values(columns, cells, outcomes, words, codes[0], trusted={*known, *(words if options.experts else ())})
     kept = np.bincount(codes[0, filled], minlength=len(words)) > 0
     if options.experts:
         kept &= np.isin(range(len(words)), chosen_experts(words, options, "expert"))
@@ -115,15 +124,15 @@ def holds_text(grid: Grid, columns: list[int], cells: Floats) -> Mask:
     return text
 
 
-def require_numbers(grid: Grid, values: Values, options: TableOptions) -> None:
+def require_numbers(grid: Grid, values: Values) -> None:
     """Leave out the columns of remarks and the empty ones, and refuse any other cell that is no number."""
-    if values.codes is None and not options.experts:
-        text = holds_text(grid, values.columns, values.cells)
+    if values.codes is None and (judged := values.judged(values.names)).any():
+        text = holds_text(grid, values.columns, values.cells) & judged
         dropped = [name for name, is_text in zip(values.names, text, strict=True) if is_text]
         values.keep(~text)
         values.drop_empty()
         names_experts = {"expert", "model", "forecaster"} & {name.casefold() for name in dropped}
-        if dropped and (len(values.columns) == 1 or names_experts):
+        if dropped and values.judged(values.names).all() and (len(values.columns) == 1 or names_experts):
             raise InvalidError(
                 f"The table may be in the long form, with experts' names in {quoted(dropped)}. If so, name the "
                 "columns `expert` and `prediction`. If not, list the text columns in `ignore`."
@@ -143,7 +152,7 @@ def _without_numbers(cells: Floats) -> Mask:
     return np.asarray(np.isinf(cells).any(axis=1) & ~np.isfinite(cells).any(axis=1))
 
 
-def _drop_times(grid: Grid, roles: Roles, values: Values, options: TableOptions) -> None:
+def _drop_times(grid: Grid, roles: Roles, values: Values) -> None:
     """A further column of dates, or one of horizons, is no expert. What it says of overlap is checked later."""
     dropped = np.zeros(len(values.names), dtype=bool)
     suspects = np.flatnonzero(_without_numbers(values.cells))[:MOST_INSPECTED].tolist()
@@ -151,10 +160,9 @@ def _drop_times(grid: Grid, roles: Roles, values: Values, options: TableOptions)
         dropped[suspects] = [holds_dates(grid, values.columns[place]) for place in suspects]
         dates = [values.columns[place] for place in np.flatnonzero(dropped)]
         _refuse_unnamed_times(grid, roles, dates, [values.columns[place] for place in suspects])
-    if not options.experts:
-        for place, name in enumerate(values.names):
-            if HORIZON.fullmatch(name) or ISSUE.fullmatch(name):
-                dropped[place] |= place in suspects or is_whole(values.cells[place])
+    for place in np.flatnonzero(values.judged(values.names)):
+        if HORIZON.fullmatch(values.names[place]) or ISSUE.fullmatch(values.names[place]):
+            dropped[place] |= place in suspects or is_whole(values.cells[place])
     values.keep(~dropped)
 
 

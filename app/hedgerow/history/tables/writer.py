@@ -148,7 +148,8 @@ def write_stacked(keys: Keys, by_algorithm: dict[str, Answers], path: Path, form
         {"algorithm": texts([name], format).repeat(len(keys)), **_table(keys, answers, format)}
         for name, answers in by_algorithm.items()
     ]
-    empty = dict.fromkeys(max(tables, key=len), np.full(len(keys), np.nan))
+    widest = max(tables, key=len)
+    empty = dict.fromkeys(widest, np.full(len(keys), np.nan))
     write_table((empty | table for table in tables), path, format)
 
 
@@ -162,7 +163,7 @@ def answer_rows(keys: Keys, answers: Answers, rows: Ints | slice = slice(None)) 
 
     def plain(values: Any) -> Any:
         values = values[rows]
-        return np.where(values != values, None, values).tolist()  # type: ignore[call-overload]
+        return np.where(values != values, np.array(None), values).tolist()
 
     def by_level(values: Floats) -> Any:
         return plain(values if answers.levels else values[..., 0])

@@ -5,27 +5,46 @@ import numpy as np
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import LEVEL_NAMES
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.names import BOUND
+from hedgerow.history.tables.names import BOUND, QUANTILE, expert_of, level_of
 from hedgerow.history.tables.reader import Source, TaskReader
-from hedgerow.history.tables.rows import Rows
-from hedgerow.history.tables.strays import refuse_strangers
+from hedgerow.history.tables.strays import refuse_strays
+from hedgerow.history.tables.table import Floats
 from hedgerow.history.tables.values import Values
 
 
 class ForecastReader(TaskReader):
     name = "forecast"
+    output_types = "mean", "median", "point"
+
+    def claims(self, source: Source) -> bool:
+        outcomes = source.values.outcomes
+        if source.needs_outcomes and not source.is_panel and outcomes is not None and np.isnan(outcomes).all():
+            raise InvalidError("No row has an outcome, so the table does not show its task. Set `task`.")
+        return True
 
     def read_cells(self, source: Source, values: Values) -> None:
         _refuse_levels(source, values)
-        # The bounds of an interval are no point forecasts, unless the user says so.
-        is_point = [not BOUND.fullmatch(name) or name in source.options.experts for name in values.names]
-        if any(is_point):
-            values.keep(is_point)
+        _leave_out_bounds(values, {*source.known, *",".join(source.options.experts).split(",")})
         super().read_cells(source, values)
 
-    def finish(self, source: Source, rows: Rows) -> Rows:
-        refuse_strangers(rows.predictions[:, 0], rows.outcomes[:, 0], rows.experts, source.options)
-        return rows
+    def check_experts(self, source: Source, experts: list[str], predictions: Floats, outcomes: Floats | None) -> None:
+        if (judged := source.values.judged(experts)).any():
+            has_outcomes = outcomes is not None and not np.isnan(outcomes).all()
+            refuse_strays(predictions[:, 0], outcomes if has_outcomes else None, experts, judged)
+
+
+def _leave_out_bounds(values: Values, listed: set[str]) -> None:
+    """Bounds and quantiles are no point forecasts, unless they are listed. A median stands in for a missing one."""
+    marked = {name for name in values.names if QUANTILE.fullmatch(name) or BOUND.fullmatch(name)} - listed
+    models = [expert_of(name) for name in marked]
+    medians = {
+        name: expert_of(name) for name in marked if level_of(name) == 0.5 and expert_of(name) not in values.names
+    }
+    if len(marked) < len(values.names) or medians:
+        values.keep([name not in marked or name in medians for name in values.names])
+    # A lone `pool-median` is a model's own name.
+    renamed = {name: model for name, model in medians.items() if model in listed or models.count(model) > 1}
+    values.names = [renamed.get(name, name) for name in values.names]
 
 
 def _refuse_levels(source: Source, values: Values) -> None:
