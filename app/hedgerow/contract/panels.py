@@ -1,12 +1,11 @@
 """What a panel's routes take and answer."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from hedgerow import limits
-from hedgerow.contract.base import Answer, Id
-from hedgerow.contract.requests import Reason
+from hedgerow.contract.base import Answer, Reason, RequestId
 from hedgerow.contract.tables import TableOptions
 
 AnswerFormat = Literal["json", "csv", "parquet", "hubverse", "hubverse-parquet"]
@@ -14,7 +13,6 @@ Grouping = Literal["horizon", "series", "expert", "cutoff"]
 OnConflict = Literal["refuse", "keep", "amend"]
 RowStatus = Literal["open", "settled", "expired", "void", "replaced"]
 Time = int | str
-RequestId = Annotated[Id | None, Field(description="With one, a late retry never undoes a later call.")]
 
 
 class ForecastsQuery(TableOptions):
