@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import ByName, Id, ListOf, Name, Number, Request
-from hedgerow.contract.requests import NewSession, Predictions, Query, Reason, Settlement
+from hedgerow.contract.base import ByName, Id, ListOf, Name, Number, Reason, Request
+from hedgerow.contract.requests import NewSession, Predictions, Query, Settlement
 
 FORMAT, VERSION = "hedgerow-session", 3
 
