@@ -30,7 +30,7 @@ def newton_step(
 ) -> None:
     """The covariance is the inverse of the curvature so far, which gains one term a label (Sherman and Morrison).
 
-    `chances` are those just predicted, and `work` has two rows as long as `slopes`.
+    `chances` are those just predicted, and `work` has two rows at least as long as `slopes`.
     """
     centre, gain = work[0], work[1]
     fill(centre, 0.0)
@@ -56,9 +56,9 @@ def _find_gain(
 ) -> float:
     """Sets `gain` to the covariance times the label's centred features, and gives the variance of its score."""
     variance = 0.0
-    for j in range(len(gain)):
+    for j in range(len(covariance)):
         gain[j] = first_variances[j] * (features[j, label] - centre[j])
-        for k in range(len(gain)):
+        for k in range(len(covariance)):
             gain[j] += covariance[j, k] * (features[k, label] - centre[k])
         variance += gain[j] * (features[j, label] - centre[j])
     return variance

@@ -72,7 +72,7 @@ def weigh(rule: Rule[State], row: Row) -> None:
 def act(rule: Rule[State], row: Row) -> None:
     """The action is a label, followed by each label's probability."""
     state, scratch, votes, probabilities = rule.state, rule.scratch, row.predictions[0], row.action[1:]
-    pooling.forecast(state.pool, scratch.evidence, scratch.work, probabilities)
+    pooling.forecast(state.pool, scratch.evidence.by_label, scratch.work, probabilities)
     likeliest = guard.first_largest(probabilities)
     label = guard.permitted(state.guard, rule.memo, votes, likeliest, row.work[0], scratch.tally)
     if label != likeliest:
@@ -113,7 +113,7 @@ def _obey_bounds(
     elif has_muted:
         _hear(votes, weights, scratch.heard)
         evidence.gather(state.crowd, prior, scratch.heard, scratch.evidence)
-        pooling.forecast(state.pool, scratch.evidence, scratch.work, probabilities)
+        pooling.forecast(state.pool, scratch.evidence.by_label, scratch.work, probabilities)
     return is_moved or has_muted
 
 
@@ -139,8 +139,8 @@ def update(rule: Rule[State], row: Row) -> None:
     guard.learn(state.guard, rule.memo, row.predictions[0], outcome)
     if _hear(row.predictions[0], rule.prior, scratch.heard):
         evidence.gather(state.crowd, rule.prior, scratch.heard, scratch.evidence)
-        pooling.forecast(state.pool, scratch.evidence, scratch.work, scratch.tally)
-        pooling.learn(state.pool, scratch.evidence, scratch.work, outcome)
+        pooling.forecast(state.pool, scratch.evidence.by_label, scratch.work, scratch.tally)
+        pooling.learn(state.pool, scratch.evidence.by_label, scratch.work, outcome)
         evidence.learn(state.crowd, scratch.heard, outcome, scratch.evidence)
 
 
