@@ -54,8 +54,8 @@ class VoteReader(TaskReader):
             if _column(source, USUAL_NAMES["time"]) and _is_voted_on_again(source, item, found["expert"]):
                 found["series"] = options.series or [item]
             else:
-                found |= {"time": item, "time_format": "text"}
-        return TableOptions.model_validate(options.model_dump(exclude_unset=True) | found)
+                found |= {"time": [item], "time_format": "text"}
+        return options.model_copy(update=found)
 
     def read_cells(self, source: Source, values: Values) -> None:
         grid, columns = source.grid, values.columns + source.outcome
