@@ -30,7 +30,7 @@ async def upload_history(
 @route("DELETE", "/v1/sessions/{session}/history", answers.Pruned)
 async def prune_history(service: Service, session: str, query: PruneQuery) -> Reply:
     """Erases what was settled before a time. The report's totals and the present weights stay."""
-    return await service.apply(Prune(session, None, query))
+    return await service.apply_long(Prune(session, None, query))  # type: ignore[no-any-return]
 
 
 @route("POST", "/v1/sessions/from-table", answers.Uploaded, creates=True)
