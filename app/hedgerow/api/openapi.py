@@ -33,8 +33,8 @@ _PROBLEMS = {
 }
 _INTRODUCTION = """Each example is named after the session that it works on. Create that session first.
 
-- **rain** is a vote: `create_session`, `open_round`, `settle_round`, and then `report`.
-- **cities** is a panel: `create_session`, `combine_forecasts`, `tell_outcomes`, and then `read_forecasts`.
+- **rain** is a vote: Create Session, Open Round, Settle Round, and then Report.
+- **cities** is a panel: Create Session, Combine Forecasts, Tell Outcomes, and then Read Forecasts.
 """
 _SUMMARIES = {"rain": "rain: a vote", "cities": "cities: a panel", "snow": "snow: an export"}
 _PAST = {"time": ["2027-02-01", "2027-02-02"], "ann": [1, 1], "bob": [0, 1], "cy": [0, 0], "outcome": [0, 1]}

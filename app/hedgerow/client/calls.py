@@ -312,7 +312,8 @@ class SessionCalls:
             tables = {}
             for name, each in given.items():
                 folder = Path(stack.enter_context(TemporaryDirectory(prefix="hedgerow-")))
-                tables[name] = yield partial(table_or_hub, each, folder, dict(query).get("round"))
+                file = yield partial(table_or_hub, each, folder, dict(query).get("round"))
+                tables[name] = file.rename(folder / name) if file.parent == folder else file  # Answers name the file.
             return (yield from self._send(Ask(method, path, None, query, tables, long=True, **others)))
 
 

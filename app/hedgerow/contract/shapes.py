@@ -10,6 +10,7 @@ from pydantic.json_schema import JsonSchemaValue
 from typing_extensions import TypedDict
 
 from hedgerow.contract.base import Label
+from hedgerow.contract.panels import Overall, Time
 
 
 class Documented:
@@ -36,7 +37,7 @@ ByExpert = Annotated[dict[str, Any], Documented(_NumbersByName)]
 
 
 class IntervalMetrics(TypedDict, total=False):
-    coverage: float | dict[str, float]
+    coverage: float
     interval_width: float
     interval_score: float
 
@@ -122,6 +123,10 @@ class TaskMetrics(IntervalMetrics, Account, total=False):
     waiting_for: str | None
     arms: list[Arm]
     gains: bool
+    series: int
+    panel: Overall | None
+    latest_cutoff: Time | None
+    oldest_open_time: Time | None
 
 
 Metrics = Annotated[dict[str, Any], Documented(TaskMetrics)]
