@@ -47,9 +47,15 @@ def history():
         rounds = in_turns({"young": young, "old": partial(load, server, "long", 1, 1, "forecast", seconds=1)}, 5)
         yield "A round after 1,000,000, over one after 1,000", f"{rounds['young'].rate / rounds['old'].rate:.2f}"
 
+        newcomer = "time,new\n" + "".join(f"{t},{100 + t % 7 / 10}\n" for t in range(100_000))
+        backfill = partial(server.http.post, "/v1/sessions/tenth0/history?backfill=true", content=newcomer)
+        taken, wait = slowest_round_during(server, partial(seconds, lambda: backfill().raise_for_status()))
+        yield "Backfilling 100,000 rounds; another session's slowest round", f"{taken:.1f} s; {wait:.2f} s"
+
         path = "/v1/sessions/long0"
         for name, call in {
             "Correcting its first round": partial(server.http.put, f"{path}/rounds/0/outcome", json={"outcome": 99}),
+            "Pruning its first half": partial(server.http.delete, f"{path}/history", params={"before": "500000"}),
             "Deleting it": partial(server.http.delete, path),
         }.items():
             taken, wait = slowest_round_during(server, partial(seconds, lambda call=call: call().raise_for_status()))

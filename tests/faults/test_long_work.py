@@ -1,4 +1,4 @@
-"""An upload, an import and a delete take many commits. A kill among them leaves all or none, and no litter."""
+"""Long work takes many commits. A kill among them leaves all or none, and no litter."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,3 +89,24 @@ def test_a_killed_import_leaves_nothing_and_a_killed_delete_is_finished(victim):
     until(lambda: census(victim) == empty)
     assert victim.http.post("/v1/sessions/import", content=export).status_code == 201
     assert losses(victim, "moved") == LOSSES
+
+
+@pytest.mark.slow
+def test_a_killed_backfill_leaves_the_old_log_and_a_killed_pruning_is_finished(victim):
+    create(victim, "kept")
+    upload(victim, "kept")
+    path, before, table = "/v1/sessions/kept", census(victim), "cy\n" + "0\n1\n0\n" * (ROUNDS // 3)
+    weights = victim.http.get(path).json()["weights"]
+    kill_midway(victim, lambda: victim.http.post(f"{path}/history?backfill=true", content=table))
+    assert victim.http.get(path).json()["weights"] == weights
+    until(lambda: census(victim) == before)
+    weights = victim.http.post(f"{path}/history?backfill=true", content=table).json()["weights"]
+    assert (losses(victim, "kept"), count(victim, "rounds")) == (LOSSES | {"cy": ROUNDS // 3}, before[0])
+
+    query = {"before": f"row-{ROUNDS - 9}", "request_id": "once"}
+    kill_midway(victim, lambda: victim.http.delete(f"{path}/history", params=query))
+    assert len(victim.http.get(f"{path}/rounds").json()["rounds"]) == 10
+    assert victim.http.delete(f"{path}/history", params=query).json()["rounds_pruned"] == ROUNDS - 10
+    assert count(victim, "rounds") == before[0] - ROUNDS + 10
+    copy = victim.http.post("/v1/sessions/import?id=copy", content=victim.http.get(f"{path}/export").content)
+    assert copy.json()["weights"] == victim.http.get(path).json()["weights"] == weights

@@ -1,7 +1,9 @@
 """One caller must not stall the rest. `benchmarks/overload.py` times the same overloads at full size."""
 
 import asyncio
+import gzip
 import socket
+import sys
 import threading
 import time
 from contextlib import ExitStack, closing
@@ -18,7 +20,7 @@ from hedgerow.sessions.views import session_view
 from hedgerow.storage import writer
 from hedgerow.storage.database import READERS, connect
 from hedgerow.storage.migrate import migrate
-from tests.servers import Server, fresh_database, tuned
+from tests.servers import Server, fresh_database, tuned, until
 
 SMALL_LIMITS = {"limits.BODY_PAUSE": 0.4, "limits.LONG_JOBS": 2, "limits.BATCH_WEIGHTS": 50_000}
 
@@ -94,6 +96,61 @@ def test_a_body_that_stalls_or_trickles_is_refused_and_frees_its_place(strict, p
             assert answer.startswith(b"HTTP/1.1 408")
             assert b"stopped arriving" in answer
     assert strict.http.get("/v1/sessions/nobody/export").status_code == 404
+
+
+ENDLESS_BACKTESTS = """
+import pathlib, threading, time
+from hedgerow.cli import main
+from hedgerow.history import backtest
+
+def endless(*given, check, **options):
+    (running := pathlib.Path(f"running-{threading.get_ident()}")).touch()
+    try:
+        while True:
+            check()
+            time.sleep(0.01)
+    finally:
+        running.unlink()
+
+backtest.backtest = endless
+main(["serve"])
+"""
+
+
+def test_backtests_hold_up_no_panel_and_stop_when_their_callers_go(tmp_path):
+    table = gzip.compress(b"series,cutoff,time,ets,gbm\noslo,1,2,10.5,12.5\n")  # A packed table is a long job.
+    head = f"POST /v1/backtests HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(table)}\r\n\r\n".encode()
+    with Server(tmp_path, [sys.executable, "-c", ENDLESS_BACKTESTS]) as server:
+        server.http.post("/v1/sessions", json={"id": "p", "task": "forecast", "experts": ["ets", "gbm"], "panel": True})
+        with ExitStack() as stack:
+            for _ in range(3):
+                stack.enter_context(socket.create_connection(("127.0.0.1", server.port))).sendall(head + table)
+            until(lambda: len(list(tmp_path.glob("running-*"))) == 2)
+            assert server.http.post("/v1/sessions/p/forecasts", content=table).json()["rows"]
+            assert len(list(tmp_path.glob("running-*"))) == 2
+        assert server.http.get("/v1/sessions/p/export").is_success  # It has had its turn, after all three.
+        until(lambda: not list(tmp_path.glob("running-*")))
+
+
+def test_a_packed_table_is_a_long_job_however_small(strict):
+    text, path = b"series,cutoff,time,ets,gbm\noslo,1,2,10.5,12.5\n", "/v1/sessions/packed/forecasts"
+    strict.http.post(
+        "/v1/sessions", json={"id": "packed", "task": "forecast", "experts": ["ets", "gbm"], "panel": True}
+    )
+    strict.http.post(path, content=text).raise_for_status()
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999\r\n\r\n".encode()
+    with ExitStack() as stack:
+        senders = [stack.enter_context(socket.create_connection(("127.0.0.1", strict.port))) for _ in range(2)]
+        for sender in senders:
+            sender.sendall(head)
+
+        def answer_to(body):
+            for sender in senders:
+                sender.sendall(b" " * 9_999)  # So that both keep their places.
+            return strict.http.post(path, content=body)
+
+        assert "under way" in until(lambda: (answer := answer_to(gzip.compress(text))).is_error and answer).text
+        assert answer_to(text).is_success
 
 
 def test_a_slow_job_lets_other_sessions_in(serve):
