@@ -103,11 +103,11 @@ import pathlib, threading, time
 from hedgerow.cli import main
 from hedgerow.history import backtest
 
-def endless(*given, check, **options):
+def endless(table, options, progress=None, *others, check=None, **named):
     (running := pathlib.Path(f"running-{threading.get_ident()}")).touch()
     try:
         while True:
-            check()
+            check() if check else progress(0, 1)
             time.sleep(0.01)
     finally:
         running.unlink()

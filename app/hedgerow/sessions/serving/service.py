@@ -195,8 +195,8 @@ class Service:
     ) -> Reply:
         from hedgerow.sessions.uploads.upload import learn_and_publish, upload_for  # Only now is DuckDB loaded.
 
-        setup = await self.view_log(session_id, lambda session: session.spec.setup)
-        upload = await self.compute(partial(upload_for, setup, path, options, outcomes, prices))
+        session = await self.view_log(session_id, lambda session: session)
+        upload = await self.compute(partial(upload_for, session, path, options, outcomes, prices))
         return await self.rework(session_id, partial(learn_and_publish, upload))
 
     async def restore(self, path: Path, session_id: str | None) -> Reply:

@@ -9,17 +9,16 @@ import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from hedgerow.contract.steering import UploadOptions
-from hedgerow.errors import ConflictError, InvalidError
+from hedgerow.contract.tables import Reading
+from hedgerow.errors import ConflictError
 from hedgerow.history.table_rounds import TableRounds, columns_for, locate
-from hedgerow.history.tables import read_tables
+from hedgerow.history.tables import Table
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Served
@@ -37,17 +36,8 @@ _AT_ONCE = 512
 class Backfill:
     """A table of predictions, read and checked for a task. Its outcomes are not used."""
 
-    def __init__(self, path: Path, options: UploadOptions, task: Task) -> None:
-        if task.game.outcome != 1:
-            raise InvalidError(
-                f"backfill: a {task.name} session's outcomes depend on its experts, so it cannot be backfilled. Create "
-                "a session from a table with all the experts."
-            )
-        tables, self._reading = read_tables(path, options, task.name, *map(task.fields.get, ("labels", "levels")))
-        if len(tables) > 1:
-            raise InvalidError(f"The table has {len(tables)} series, and a session learns one. Upload each to its own.")
-        table = self._table = tables[0]
-        self._reason = options.reason
+    def __init__(self, table: Table, reading: Reading, reason: str | None, task: Task) -> None:
+        self._table, self._reading, self._reason = table, reading, reason
         self._is_awake = is_awake = ~np.isnan(table.predictions).all(axis=(1, 2))
         try:  # The check may also tidy them.
             task.check_predictions(given := table.predictions[is_awake])

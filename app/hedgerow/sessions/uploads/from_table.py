@@ -1,6 +1,5 @@
 """Creating a session from a table of past rounds. It appears with all of them, or not at all."""
 
-import asyncio
 from functools import partial
 from pathlib import Path
 
@@ -15,15 +14,14 @@ from hedgerow.sessions.serving.service import Service
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.uploads.upload import learn_and_publish, upload_for
 from hedgerow.tasks import TASKS
-from hedgerow.tasks.setup import Setup
 
 
 async def create_from_table(
     service: Service, path: Path, options: NewFromTable, outcomes: Path | None, prices: Path | None
 ) -> Reply:
-    request = await asyncio.to_thread(_request, path, options, outcomes, prices)
-    upload = await asyncio.to_thread(upload_for, Setup(request), path, options, outcomes, prices)
+    request = await service.compute(partial(_request, path, options, outcomes, prices))
     session = await service.read(lambda store: Session.create(options.id, request, stored.StoredRecord(store)))
+    upload = await service.compute(partial(upload_for, session, path, options, outcomes, prices))
     return await service.build(session, partial(learn_and_publish, upload), upload.digest)
 
 

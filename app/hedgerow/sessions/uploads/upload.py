@@ -17,7 +17,7 @@ from hedgerow.contract.steering import UploadOptions
 from hedgerow.contract.tables import HistoryOptions, Reading
 from hedgerow.errors import ConflictError, InvalidError, TooLargeError
 from hedgerow.history.table_rounds import TableRounds, as_told, columns_for, locate, with_assets, with_cash
-from hedgerow.history.tables import read_tables
+from hedgerow.history.tables import Table, read_tables
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import UPLOADED, Rounds, Served
@@ -36,27 +36,22 @@ from hedgerow.sessions.uploads.backfill import Backfill
 from hedgerow.sessions.uploads.growing import Growth, known_rounds
 from hedgerow.tasks.base import GAINS, RowError, Task
 from hedgerow.tasks.bounds import check_awake
-from hedgerow.tasks.setup import Setup
 from hedgerow.tasks.times import time_of
 
 
 class Upload:
     """A table, read and checked for a task."""
 
-    def __init__(self, path: Path, options: HistoryOptions, task: Task, prices: Path | None = None) -> None:
-        labels, levels = task.fields.get("labels"), task.fields.get("levels")
-        tables, reading = read_tables(path, options, task.name, labels, levels, prices)
-        if len(tables) > 1:
-            raise InvalidError(f"The table has {len(tables)} series, and a session learns one. Upload each to its own.")
+    def __init__(self, table: Table, reading: Reading, options: HistoryOptions, task: Task) -> None:
         if options.gains and not task.gains_field:
             raise InvalidError(f"gains: a {task.name} session is not settled with gains.")
         if task.fields.get("gain_range") and not options.gains:
             raise InvalidError("gains: the session has a gain_range, but the table would be read as losses. Set gains.")
-        task = task.changed(assets=tables[0].assets, of_gains=options.gains)
-        table = as_told(with_cash(tables[0], task.fields.get("cash")), task)
+        task = task.changed(assets=table.assets, of_gains=options.gains)
+        table = as_told(with_cash(table, task.fields.get("cash")), task)
         self.task, self.past = task, TableRounds.of(table, task, options.confirm)
         self.corrects = isinstance(options, UploadOptions) and options.correct
-        self.reading: Reading = reading
+        self.reading = reading
         self.form = self.past.form(task) | GAINS * options.gains
         digest = hashlib.sha256(orjson.dumps([table.experts, table.ids, table.delay, *table.assets]))
         for values in (table.starts, table.predictions, table.outcomes):
@@ -120,17 +115,26 @@ class Upload:
 
 
 def upload_for(
-    setup: Setup, path: Path, options: HistoryOptions, outcomes: Path | None, prices: Path | None
+    session: Session, path: Path, options: HistoryOptions, outcomes: Path | None, prices: Path | None
 ) -> Upload | Backfill | PanelUpload:
-    if setup.design.panel is not None:
+    """Reads the table, which needs nothing of the session that could change meanwhile."""
+    if session.is_panel:
         if prices:
             raise InvalidError("prices: they go with a table of positions, not with a panel.")
         return PanelUpload(path, options, outcomes)
-    if outcomes:
-        raise InvalidError("outcomes: only a panel takes its outcomes apart. Put them in a column of the table.")
-    if isinstance(options, UploadOptions) and options.backfill:
-        return Backfill(path, options, setup.task)
-    return Upload(path, options, setup.task, prices)
+    task, backfills = session.spec.setup.task, isinstance(options, UploadOptions) and options.backfill
+    if backfills and task.game.outcome != 1:
+        raise InvalidError(
+            f"backfill: a {task.name} session's outcomes depend on its experts, so it cannot be backfilled. Create a "
+            "session from a table with all the experts."
+        )
+    given = path, options, task.name, task.fields.get("labels"), task.fields.get("levels"), prices
+    tables, reading = read_tables(*given, experts=session.roster.names, outcomes=outcomes, needs_outcomes=not backfills)
+    if len(tables) > 1:
+        raise InvalidError(f"The table has {len(tables)} series, and a session learns one. Upload each to its own.")
+    if backfills and isinstance(options, UploadOptions):
+        return Backfill(tables[0], reading, options.reason, task)
+    return Upload(tables[0], reading, options, task)
 
 
 def learn_and_publish(upload: Upload | Backfill | PanelUpload, session: Session, lease: Lease) -> Reply:
@@ -144,7 +148,7 @@ def learn_and_publish(upload: Upload | Backfill | PanelUpload, session: Session,
 
 def learn_in_memory(session: Session, *given: Any) -> Reply:
     """Takes the last arguments of `upload_for`. It works on a copy, so that a refusal changes nothing."""
-    upload, record = upload_for(session.spec.setup, *given), session.record
+    upload, record = upload_for(session, *given), session.record
     assert isinstance(record, MemoryRecord)
     assert not isinstance(upload, PanelUpload)
     trial = replace(session, engine=session.engine.copy(), changes=list(session.changes), record=record.copy())
