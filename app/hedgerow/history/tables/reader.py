@@ -1,6 +1,6 @@
 """A table with all that is known of it, and what each task's reader adds to the steps that all share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -168,6 +168,12 @@ class TaskReader:
 
     def check_experts(self, source: Source, experts: list[str], predictions: Floats, outcomes: Floats | None) -> None:
         """Refuse the columns that are no expert's, in rounds and in panels. A live call has no outcomes."""
+
+    def fit(
+        self, tables: list[Table], reading: Reading, fields: Mapping[str, Any], assets: Sequence[str] = ()
+    ) -> tuple[list[Table], Reading]:
+        """What was read, for a learner whose task has these fields and already knows these assets."""
+        return tables, reading
 
     def delisted(self, experts: list[str], outcomes: Floats) -> dict[str, int]:
         """See `Table.delisted`."""
