@@ -34,7 +34,8 @@ class _Rows:
         rounds = history.latest
         sizes = [len(round.actions) for round in rounds]
         self.x, self.axis = timeline([round.number for round in rounds], [round.id for round in rounds], sizes)
-        self.actions = np.concatenate([round.actions for round in rounds])
+        shortest = min(round.actions.shape[1] for round in rounds)  # Only some rules add probabilities to a vote.
+        self.actions = np.concatenate([round.actions[:, :shortest] for round in rounds])
         self.outcomes = np.concatenate([round.outcomes for round in rounds])
         self.span = f"The latest {len(rounds)} rounds" if len(rounds) > 1 else "The latest round"
         if len(self.x) > len(rounds):
