@@ -284,6 +284,10 @@ class Task(ABC):
         """Those that need a session's record."""
         return {}
 
+    def recorded_metrics(self, recorded: Any, names: Sequence[str], metrics: dict[str, Any]) -> dict[str, Any]:
+        """The metrics, with those that need a session's record. `recorded` is a `hindsight.Recorded`."""
+        return metrics
+
     def book_columns(self, engine: Engine, rounds: Rounds) -> dict[str, Array]:
         """What the record shows of each of the rounds that the engine has just booked."""
         return {}
