@@ -36,13 +36,13 @@ T = TypeVar("T")
 class RowError(InvalidError):
     """A fault at one place in an array. Whoever knows the names of its rows and experts words it."""
 
-    def __init__(self, fault: str, row: int, expert: int | None = None) -> None:
-        super().__init__(fault)
+    def __init__(self, fault: str, row: int, expert: int | None = None, kind: str | None = None) -> None:
+        super().__init__(fault, kind=kind)
         self.row, self.expert = row, expert
 
     def worded(self, names: Sequence[str], where: str) -> InvalidError:
         who = "" if self.expert is None else f"expert {names[self.expert]!r} "
-        return InvalidError(f"{where}: {who}{self.detail}.")
+        return InvalidError(f"{where}: {who}{self.detail}.", kind=self.kind)
 
 
 class Booked(NamedTuple):
@@ -189,7 +189,7 @@ class Task(ABC):
         if nobody.any():
             row, place = np.argwhere(nobody)[0]
             level = f" at the level {self.levels[place]:g}" if len(self.levels) > 1 else ""
-            raise RowError(f"nobody is awake{level}. Send at least one expert's prediction", row)
+            raise RowError(f"nobody is awake{level}. Send at least one expert's prediction", row, kind="nobody-awake")
 
     def check_outcomes(self, outcomes: Array, confirmed: bool) -> None:  # noqa: B027 - most take any outcome
         """Refuses outcomes, of a round or of a whole table, that cannot be scored."""
