@@ -17,7 +17,7 @@ from hedgerow.learning.engine import Engine, RangeError
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.game import Game
 from hedgerow.learning.losses import Loss, code_of
-from hedgerow.learning.results import OFFSET, Rounds, Served, Tallies
+from hedgerow.learning.results import OFFSET, Played, Rounds, Served, Tallies
 from hedgerow.learning.tasks.ledger import Account
 from hedgerow.tasks.columns import Columns
 from hedgerow.tasks.roster import Roster
@@ -224,6 +224,18 @@ class Task(ABC):
     def arrange_outcomes(self, outcomes: Array, arrange: Callable[[Array], Array]) -> Array:
         """`arrange` puts a table's experts in a session's order."""
         return outcomes
+
+    def first_told(self, outcomes: Array) -> int:
+        """Where, in a round's stored outcome, the numbers start that a table tells too."""
+        return 0
+
+    def at_stake(self, round: Played) -> Array:
+        """`[row, :]`: 1 for each of those numbers that matters even if the round was settled without it."""
+        return np.zeros((len(round.predictions), 1))
+
+    def differ_in_halts(self, stored: Array, given: Array) -> bool:
+        """Whether two rounds' predictions differ only in what could be traded. Once a round is settled, that stands."""
+        return False
 
     def revealed(self, outcomes: Array, served: Served) -> Array:
         """What a live session would have been told of a table's outcomes."""
