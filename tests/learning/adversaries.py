@@ -31,7 +31,8 @@ LOSSES = {"forecast": ["square", "absolute"], "probability": ["brier", "log"]}
 
 
 def is_built_for_delay(task, algorithm):
-    return algorithm_of(task, algorithm).knows_delay or (task, algorithm) == ("vote", "auto")
+    rule = algorithm_of(task, algorithm)
+    return rule.knows_delay or rule.reconsider is not None
 
 
 def pick(random, options):
