@@ -57,12 +57,15 @@ def parquet(table):
 
 
 def duckdb_seconds(body):
-    """Read the file, take each row's median and write it again, with DuckDB's own number of threads."""
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as db:
-        Path(folder, "in").write_bytes(body)
-        medians = f"SELECT series, cutoff, time, list_median([{', '.join(EXPERTS)}]) FROM read_parquet('{folder}/in')"
-        copy = f"COPY ({medians}) TO '{folder}/out' (FORMAT parquet)"
-        return statistics.median(seconds(lambda: db.execute(copy)) for _ in range(3))
+    """Read the file, add each row's median, and write all of it durably, with DuckDB's own number of threads."""
+
+    def once():
+        with tempfile.TemporaryDirectory() as folder, duckdb.connect(f"{folder}/db") as db:
+            Path(folder, "in").write_bytes(body)
+            rows = f"SELECT *, list_median([{', '.join(EXPERTS)}]) AS median FROM read_parquet('{folder}/in')"
+            return seconds(lambda: db.execute(f"CREATE TABLE cutoff AS {rows}; CHECKPOINT"))
+
+    return statistics.median(once() for _ in range(3))
 
 
 class Panel:
@@ -75,6 +78,11 @@ class Panel:
         path = f"{self.path}/forecasts?format={format}"
         return seconds(lambda: self.http.post(path, content=body, timeout=None).raise_for_status())
 
+    def page(self):
+        return statistics.median(
+            seconds(lambda: self.http.get(f"{self.path}/forecasts").raise_for_status()) for _ in range(9)
+        )
+
     def tell(self, body):
         return seconds(lambda: self.http.put(f"{self.path}/outcomes", content=body, timeout=None).raise_for_status())
 
@@ -85,6 +93,33 @@ class Panel:
         served = [self.serve(part.write_json(), "json") for part in rows.partition_by("series")]
         told = [self.tell(part.head(1).write_json()) for part in truth.partition_by("series")]
         return statistics.median(served), statistics.median(told)
+
+
+def one_row_seconds(server):
+    """The median seconds of an opening and a settlement, and of a panel's two calls with one row each."""
+    panel, predictions, rounds, rows = Panel(server, "single", 1), dict.fromkeys(EXPERTS, 1), [], []
+    create_sessions(server, "rounds", 1, "forecast")
+
+    def call(method, path, body):
+        return seconds(lambda: server.http.request(method, path, json=body).raise_for_status())
+
+    for time in range(10 * SHORT_CALLS):
+        key, path = {"series": "a", "time": time + 1}, "/v1/sessions/rounds0/rounds"
+        opened = call("POST", path, {"id": str(time), "predictions": predictions})
+        rounds.append(opened + call("POST", f"{path}/{time}/outcome", {"outcome": time}))
+        served = call("POST", f"{panel.path}/forecasts", [{**key, "cutoff": time, **predictions}])
+        rows.append(served + call("PUT", f"{panel.path}/outcomes", [{**key, "outcome": time}]))
+    return statistics.median(rounds), statistics.median(rows)
+
+
+def page_seconds(server):
+    """For a page of the record after a month of weekly cutoffs, and after three years."""
+    panel, pages = Panel(server, "kept", 2 * SMALL), []
+    for week in range(156):
+        panel.serve(parquet(forecasts(panel.series, week)))
+        panel.tell(parquet(outcomes(panel.series, week)))
+        pages += [panel.page()] if week in (3, 155) else []
+    return pages
 
 
 def main(series=30_490, cutoffs=50):
@@ -105,6 +140,7 @@ def main(series=30_490, cutoffs=50):
         revising, wait = slowest_round_during(server, lambda: large.tell(revision))
         short = large.short_calls(cutoffs), small.short_calls(cutoffs)
         peak = megabytes(server, "VmHWM")
+        (round_pair, row_pair), (month, years) = one_row_seconds(server), page_seconds(server)
 
     def against(took, other, name):
         return f"{took:.3g} s", f"{took / other:.2f} times {name}"
@@ -116,13 +152,15 @@ def main(series=30_490, cutoffs=50):
     print_table(
         [f"{series:,} series × {HORIZONS} horizons × {len(EXPERTS)} experts", "Measured", "Compared"],
         [
-            ["DuckDB reads a cutoff, takes medians and writes them", f"{floor:.3g} s", ""],
+            ["DuckDB reads a cutoff, adds medians and stores it", f"{floor:.3g} s", ""],
             ["Serve a cutoff", *against(np.median(serving[3:]), floor, "DuckDB")],
             ["Learn a week's outcomes", *against(learning, floor, "DuckDB")],
             ["Revise the last week's outcomes", *against(revising, learning, "learning them")],
             [f"Serve and learn at cutoff {cutoffs}", *against(late, early, "cutoff 5")],
             ["One series' forecasts", *against(short[0][0], short[1][0], f"a panel of {SMALL}")],
             ["One outcome", *against(short[0][1], short[1][1], f"a panel of {SMALL}")],
+            ["A one-row forecast and its outcome", *against(row_pair, round_pair, "a round's")],
+            ["A page of the record of three years", *against(years, month, "a month's")],
             ["Longest wait of another session", f"{max(*waits, wait):.3g} s", ""],
             ["The server's peak memory", f"{peak:,.0f} MB", ""],
         ],

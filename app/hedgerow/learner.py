@@ -101,8 +101,7 @@ class _MemoryService:
         self._session = session
 
     async def apply(self, command: Command) -> Any:
-        with self._all_or_nothing():
-            return command.apply(self._session)
+        return command.apply(self._session)
 
     async def view(self, _: str, work: Callable[[Session], T]) -> T:
         return work(self._session)
@@ -123,20 +122,12 @@ class _MemoryService:
     async def upload(
         self, _: str, table: Path, options: HistoryOptions, outcomes: Path | None, prices: Path | None
     ) -> Any:
-        from hedgerow.sessions.panels.uploading import teach
+        from hedgerow.sessions.panels.uploads import PanelUpload
         from hedgerow.sessions.uploads.upload import learn_in_memory
 
         if not self._session.is_panel:
             return learn_in_memory(self._session, table, options, outcomes, prices)
-        with self._all_or_nothing():
-            return teach(self._session, table, options, outcomes)
-
-    def _all_or_nothing(self) -> Any:
-        if not self._session.is_panel:
-            return nullcontext()
-        from hedgerow.sessions.panels.calls import all_or_nothing
-
-        return all_or_nothing(self._session)
+        return PanelUpload(table, options, outcomes).learn(self._session)
 
 
 def _finish(endpoint: Coroutine[Any, Any, T]) -> T:

@@ -84,7 +84,7 @@ def test_an_upload_counts_once_and_one_that_is_refused_leaves_nothing(client, na
     client.observe(name, {"series": ["s0"], "time": [1], "outcome": [7]})
     before = client.describe(name)
     assert client.upload(name, table.filter(pl.col("cutoff") < 5)) == first
-    with pytest.raises(ConflictError, match="already been told"):
+    with pytest.raises(ConflictError, match="correct=true"):
         client.upload(name, table)
     assert client.describe(name) == before
     assert client.forecasts(name, series="s0", time=1).rows[0].outcome == 7
@@ -122,6 +122,12 @@ def test_a_hub_s_season_and_its_next_week_on_the_command_line(server, name, tmp_
     told = json.loads(run("observe", name, hub / "truth.csv", "--json"))
     assert (told["new"], told["revised"], told["unmatched"]) == (2, 0, 0)
     assert run("scores", name, "--by", "expert", "--sort", "-wis").splitlines()[2].startswith("team-high")
+    assert run("weights", name, "--series", "01/wk inc flu hosp", "--horizon", 0).split()[:2] == ["Horizon", "Level"]
+    assert "Outcomes retracted: 2." in run("retract", name, "--time", FIRST_ROUND + 3 * WEEK, "--reason", "Too early.")
+    assert "Rows voided: 4, of which 0" in run("void-forecasts", name, "--cutoff", FIRST_ROUND + 2 * WEEK)
+    assert "Rows: 4 served." in run(
+        "forecast", name, hub, file, "--round", FIRST_ROUND + 3 * WEEK, "--on-conflict", "keep"
+    )
 
 
 def test_a_hub_and_its_truth_are_backtested_by_the_server_as_in_this_process(server, tmp_path):

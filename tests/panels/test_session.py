@@ -38,6 +38,15 @@ class Panel:
         assert answer.status_code == 200, answer.text
         return answer.json()
 
+    def copy(self):
+        """By export and import."""
+        copy = Panel(self.http)
+        self.http.delete(copy.path).raise_for_status()
+        export = self.http.get(f"{self.path}/export").content
+        imported = self.http.post("/v1/sessions/import", params={"id": copy.path.split("/")[-1]}, content=export)
+        assert imported.status_code == 201, imported.text
+        return copy
+
     def play(self, series, cutoffs, **changed):
         served = []
         for cutoff in cutoffs:
@@ -202,11 +211,7 @@ def test_experts_join_and_a_panel_moves_whole(http, fields):
         panel.tell(outcomes(70, cutoff))
     panel.tell(outcomes(70, 1))
     http.delete(f"{panel.path}/experts", params={"name": "gbm"}).raise_for_status()
-    copy = Panel(http)
-    http.delete(copy.path).raise_for_status()
-    export = http.get(f"{panel.path}/export").content
-    imported = http.post("/v1/sessions/import", params={"id": copy.path.split("/")[-1]}, content=export)
-    assert imported.status_code == 201, imported.text
+    copy = panel.copy()
     assert copy.get("/forecasts", weights=True) == panel.get("/forecasts", weights=True)
     assert copy.tell(outcomes(70, 5)) == panel.tell(outcomes(70, 5))
     rows = forecasts(70, 5, experts=["ets", "new"])

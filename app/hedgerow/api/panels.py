@@ -1,47 +1,81 @@
-"""Routes for panels: forecasts and outcomes by key."""
+"""Routes for panels: forecasts and outcomes by key, their repair, and a series' own weights.
 
+Each imports the panels' code when it is called, so a server without panels never loads the readers of tables.
+"""
+
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hedgerow.api.routes import File, Scratch, route
-from hedgerow.contract.panels import ForecastRows, ForecastsQuery, OutcomesQuery, OutcomesTold, RecordQuery
-from hedgerow.sessions.panels.commands import Forecast, Observe
+from hedgerow.contract import panels
+from hedgerow.contract.panels import ForecastsQuery, OutcomesQuery, RecordQuery, Selection, WeightsQuery
 from hedgerow.sessions.serving.service import Service
 
 
-@route("POST", "/v1/sessions/{session}/forecasts", ForecastRows, formats=("csv", "parquet"))
+@route("POST", "/v1/sessions/{session}/forecasts", panels.ForecastRows, formats=("csv", "parquet"))
 async def combine_forecasts(
     service: Service, session: str, query: ForecastsQuery, table: bytes | Path, scratch: Scratch
 ) -> File:
     """Takes the experts' forecasts by series, cutoff and time, and answers with each row's action."""
-    answer = scratch.file()
-    await service.apply_long(Forecast(session, None, _as_file(table, scratch), query, answer))
-    return File(answer, query.format)
+    from hedgerow.sessions.panels import commands
+
+    if isinstance(table, bytes) and query.format == "json":
+        short: Any = await service.apply(
+            commands.ShortCall(session, None, partial(commands.forecast_briefly, table, query))
+        )
+        if short:
+            return File(short[0], query.format, notes=short[1])
+    work = partial(commands.forecast, table, query, scratch.file)
+    answer, notes = await service.apply_long(commands.LongCall(session, None, work))
+    return File(answer, query.format, notes=notes)
 
 
-@route("PUT", "/v1/sessions/{session}/outcomes", OutcomesTold)
-async def tell_outcomes(
-    service: Service, session: str, query: OutcomesQuery, table: bytes | Path, scratch: Scratch
-) -> Any:
+@route("PUT", "/v1/sessions/{session}/outcomes", panels.OutcomesTold)
+async def tell_outcomes(service: Service, session: str, query: OutcomesQuery, table: bytes | Path) -> Any:
     """Takes outcomes by series and time. Another value for a known one is a revision."""
-    return await service.apply_long(Observe(session, None, _as_file(table, scratch), query))
+    from hedgerow.sessions.panels import commands
+
+    if isinstance(table, bytes):
+        short = commands.ShortCall(session, None, partial(commands.tell_briefly, table, query))
+        if counts := await service.apply(short):
+            return counts
+    return await service.apply_long(commands.LongCall(session, None, partial(commands.tell, table, query)))
 
 
-@route("GET", "/v1/sessions/{session}/forecasts", ForecastRows, formats=("csv", "parquet"))
+@route("GET", "/v1/sessions/{session}/forecasts", panels.ForecastRows, formats=("csv", "parquet"))
 async def read_forecasts(service: Service, session: str, query: RecordQuery, scratch: Scratch) -> dict[str, Any] | File:
     """The record, by series, cutoff and time."""
-    from hedgerow.sessions.panels import calls  # A server without panels never loads the readers of tables.
+    from hedgerow.sessions.panels import commands
 
+    if query.status:  # Which rows are open is known only once the log has been learned.
+        await service.view(session, lambda found: None)
     if query.format == "json":
-        return await service.view_log(session, lambda found: calls.record_page(found, query))
-    path = scratch.file()
+        return await service.view_log(session, lambda found: commands.record_page(found, query))
     async with service.long_job() as turn, turn:
-        await service.view_long(session, lambda found: calls.write_record(found, query, path))
+        path = await service.view_long(session, lambda found: commands.write_record(found, query, scratch.file()))
     return File(path, query.format)
 
 
-def _as_file(table: bytes | Path, scratch: Scratch) -> Path:
-    if isinstance(table, Path):
-        return table
-    (path := scratch.file("table")).write_bytes(table)
-    return path
+@route("DELETE", "/v1/sessions/{session}/forecasts", panels.Voided)
+async def void_forecasts(service: Service, session: str, query: Selection) -> Any:
+    """Voids the rows that pass the filters. The weights become those of a panel that was never sent them."""
+    from hedgerow.sessions.panels import commands, repairs
+
+    return await service.apply_long(commands.LongCall(session, None, partial(repairs.void, query=query)))
+
+
+@route("DELETE", "/v1/sessions/{session}/outcomes", panels.Retracted)
+async def retract_outcomes(service: Service, session: str, query: Selection) -> Any:
+    """Takes back the outcomes that pass the filters. Their rows are open again, and their keys can be forecast."""
+    from hedgerow.sessions.panels import commands, repairs
+
+    return await service.apply_long(commands.LongCall(session, None, partial(repairs.retract, query=query)))
+
+
+@route("GET", "/v1/sessions/{session}/weights", panels.SeriesWeights)
+async def read_series_weights(service: Service, session: str, query: WeightsQuery) -> dict[str, Any]:
+    """One series' own weights, by horizon and by level."""
+    from hedgerow.sessions.panels import reports
+
+    return await service.view(session, lambda found: reports.series_weights(found, query))

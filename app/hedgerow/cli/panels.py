@@ -1,4 +1,4 @@
-"""Commands on a panel: `hedgerow forecast`, `hedgerow observe` and `hedgerow scores`."""
+"""Commands on a panel: `forecast`, `observe`, `void-forecasts`, `retract`, `scores` and `weights`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -7,7 +7,7 @@ import click
 
 from hedgerow.cli.options import FILE, NEW_FILE, TABLE, as_json, options_from, with_client
 from hedgerow.cli.terminal import number, progress, say, say_json, table
-from hedgerow.contract.panels import ForecastsQuery, Group, Grouping, OutcomesQuery
+from hedgerow.contract.panels import ForecastsQuery, Group, Grouping, OutcomesQuery, Selection, WeightsQuery
 
 if TYPE_CHECKING:
     from hedgerow.client import Client
@@ -18,6 +18,7 @@ _MEASURES = {
     "mae": "MAE",
     "rmse": "RMSE",
     "bias": "Bias",
+    "wape": "WAPE",
     "wis": "WIS",
 }
 _NOT_FOR_PANELS = {"block", "delay", "values", "confirm", "rescale"}
@@ -37,9 +38,14 @@ def forecast(client: "Client", session: str, file: Path, answer: Path, **options
     """
     if answer.exists() and answer.samefile(file):
         raise click.UsageError(f"{answer} is the table itself. Name another file.")
+    notes: dict[str, Any] = {}
     with progress("Combining"):
-        client.forecast(session, file, save=answer, **options)
+        client.forecast(session, file, save=answer, on_notes=notes.update, **options)
     say(f"Wrote {answer}.")
+    if counts := {result: count for result, count in notes.get("counts", {}).items() if count}:
+        say(f"Rows: {', '.join(f'{count:,} {result}' for result, count in counts.items())}.")
+    if "left_out" in notes:
+        say(f"Left out, since they are retired: {', '.join(notes['left_out'])}.")
 
 
 @click.command()
@@ -65,15 +71,56 @@ def observe(client: "Client", session: str, file: Path, as_json: bool, **options
         )
 
 
+@click.command("void-forecasts")
+@click.argument("session")
+@options_from(Selection)
+@with_client
+def void_forecasts(client: "Client", session: str, **selection: Any) -> None:
+    """Void some of the panel SESSION's rows, as if they had never been sent."""
+    done = client.void_forecasts(session, **selection)
+    say(f"Rows voided: {done.voided:,}, of which {done.settled:,} had been learned.")
+
+
+@click.command()
+@click.argument("session")
+@options_from(Selection)
+@with_client
+def retract(client: "Client", session: str, **selection: Any) -> None:
+    """Take back some of the panel SESSION's outcomes, as if they had never been told."""
+    done = client.retract_outcomes(session, **selection)
+    say(f"Outcomes retracted: {done.retracted:,}. Rows that are open again: {done.reopened:,}.")
+
+
+@click.command()
+@click.argument("session")
+@options_from(WeightsQuery)
+@as_json
+@with_client
+def weights(client: "Client", session: str, as_json: bool, **query: Any) -> None:
+    """Show the weights of one of the panel SESSION's series, by horizon and by level."""
+    own = client.series_weights(session, **query)
+    if as_json:
+        say_json(own.model_dump(mode="json"))
+    elif own.groups:
+        keys = ["horizon"] if own.groups[0].level is None else ["horizon", "level"]
+        headings = [*map(str.capitalize, keys), *own.groups[0].weights]
+        rows = [[*(str(getattr(one, key)) for key in keys), *map(number, one.weights.values())] for one in own.groups]
+        table(headings, rows, numeric=range(len(headings)))
+
+
 @click.command()
 @click.argument("session")
 @click.option("--by", type=click.Choice(get_args(Grouping)), default="horizon", help="Default: horizon.")
 @click.option("--sort", help="A measure, such as rmse. With - before it, the largest come first.")
+@click.option("--since", help="The first cutoff to count.")
+@click.option("--until", help="The last cutoff to count.")
+@click.option("--last", type=int, help="Count only so many of the latest cutoffs that have an outcome.")
+@click.option("--search", help="Text that a name must hold.")
 @click.option("--limit", type=int, default=30, help="How many lines to show. Default: 30.")
 @as_json
 @with_client
 def scores(client: "Client", session: str, by: Grouping, as_json: bool, **query: Any) -> None:
-    """Show the panel SESSION's scores by horizon, series or expert."""
+    """Show the panel SESSION's scores by horizon, series, expert or cutoff."""
     page = client.breakdown(session, by, **query)
     if as_json:
         say_json(page.model_dump(mode="json"))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import ByName, Id, ListOf, Name, Number, Reason, Request
+from hedgerow.contract.base import ByName, Id, ListOf, Name, Reason, Request
 from hedgerow.contract.requests import NewSession, Predictions, Query, Settlement
 
 FORMAT, VERSION = "hedgerow-session", 3
@@ -71,43 +71,6 @@ class BackfillSummary(Request):
     rows: ByName[Count]
 
 
-Time = Annotated[int, Field(gt=-(2**63), lt=2**63)]
-"""A whole number, or microseconds since 1970."""
-
-
-class ExportedPanel(Request):
-    layout: dict[str, Any] | None = None
-    first_cutoff: Time | None = None
-    open: Count = 0
-    waiting: dict[Annotated[str, Field(pattern=r"^\d{1,10}$")], int] = Field({}, fail_fast=True)
-
-
-class _PanelEntry(Request):
-    position: Count
-    at: Moment
-    series: ListOf[str] = Field(min_length=1)
-
-
-class ExportedForecasts(_PanelEntry):
-    time: Time
-    cutoff: Time
-    horizon: int = Field(ge=1, le=limits.PANEL_HORIZON)
-    cutoff_number: int = Field(ge=0, lt=2**31)
-    uploaded: bool
-    offset: bool
-    predictions: ListOf[Number | None]
-    actions: ListOf[Finite]
-    weights: ListOf[Finite]
-    intervals: ListOf[Finite]
-
-
-class ExportedOutcomes(_PanelEntry):
-    times: ListOf[Time]
-    outcomes: ListOf[Number]
-    as_of: ListOf[Time | None]
-    roles: ListOf[Literal["teaches", "revises", "unmatched"]]
-
-
 class ExportedCut(Request):
     """Where a pruned session's history starts, and how its engine stood there. The last four fields are base64."""
 
@@ -133,7 +96,7 @@ class ExportedSession(Request):
     position: Count = 0
     corrections: Count = 0
     cut: ExportedCut | None = None
-    panel: ExportedPanel = ExportedPanel()
+    panel: dict[str, Any] = Field({})
     uploads: dict[Annotated[str, Field(pattern="^[0-9a-f]{64}$")], dict[str, Any]] = Field({}, fail_fast=True)
 
 

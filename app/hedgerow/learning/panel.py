@@ -22,6 +22,9 @@ class Errors(Fields):
     """The forecast less the outcome."""
     absolute_error: float = number()
     squared_error: float = number()
+    absolute_outcome: float = number()
+    steps: float = number()
+    """The periods from each row's cutoff to its time, less one."""
     below: float = number()
     """Rows whose outcome was below the forecast."""
     at_or_below: float = number()
@@ -51,16 +54,17 @@ def count(row: Row, intervals: Array, usual_error: Mean, series: Errors, horizon
     absorb(usual_error, error_of(middle, outcome), _UNIT_MEMORY)
     loss = loss_of(row, row.action[0], outcome)
     for errors in (series, horizon):
-        _add(errors, row.action[0], outcome, loss, mean_loss, median_loss)
+        _add(errors, row, row.action[0], loss, mean_loss, median_loss)
         for coverage in range(len(intervals)):
             errors.covered[coverage] += intervals[coverage, 0] <= outcome <= intervals[coverage, 1]
     for i in range(len(forecasts)):
         if awake(forecasts[i]):
-            _add(experts[i], forecasts[i], outcome, row.losses[i], mean_loss, median_loss)
+            _add(experts[i], row, forecasts[i], row.losses[i], mean_loss, median_loss)
 
 
 @inline
-def _add(errors: Errors, forecast: float, outcome: float, loss: float, mean_loss: float, median_loss: float) -> None:
+def _add(errors: Errors, row: Row, forecast: float, loss: float, mean_loss: float, median_loss: float) -> None:
+    outcome = row.outcome[0]
     errors.rows += 1
     errors.loss += loss
     errors.mean_loss += mean_loss
@@ -68,5 +72,7 @@ def _add(errors: Errors, forecast: float, outcome: float, loss: float, mean_loss
     errors.error += forecast - outcome
     errors.absolute_error += abs(forecast - outcome)
     errors.squared_error += (forecast - outcome) ** 2
+    errors.absolute_outcome += abs(outcome)
+    errors.steps += row.period - row.number
     errors.below += outcome < forecast
     errors.at_or_below += outcome <= forecast

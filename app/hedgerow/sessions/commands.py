@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from hedgerow.contract import requests
 from hedgerow.contract.export import PruneQuery
 from hedgerow.contract.steering import Steering
-from hedgerow.errors import HedgerowError, InvalidError
+from hedgerow.errors import HedgerowError
 from hedgerow.learning.schedule import SETTLED
 from hedgerow.sessions import amending, correcting, cuts, opening, settling, steering
 from hedgerow.sessions.session import Reply, Session
@@ -173,7 +173,10 @@ class Prune(Command):
 
     def apply(self, session: Session) -> Reply:
         if session.is_panel:
-            raise InvalidError("A panel cannot be pruned.")
+            from hedgerow.sessions.panels import log, repairs  # They bring in the readers of tables.
+
+            with log.all_or_nothing(session) as panel:
+                return Reply(repairs.prune(panel, self.query))
         return cuts.prune(session, self.query)
 
     def is_long(self, session: Session) -> bool:

@@ -169,13 +169,9 @@ class Replay:
 def rebuild(session: Session, position: int = 0) -> None:
     """Learns the log again from `position` on."""
     if session.is_panel:
-        from hedgerow.sessions.panels.log import Log
-        from hedgerow.sessions.panels.player import OutOfRangeError, Player
+        from hedgerow.sessions.panels import replay as panels
 
-        try:
-            Player.replayed(Log(session), 0 if session.is_stale else position).finish()
-        except OutOfRangeError as error:
-            raise error.cause from None
+        panels.rebuild(session)
         return
     replay = Replay.before(session, 0 if session.is_stale else position)
     while replay.position <= session.position:

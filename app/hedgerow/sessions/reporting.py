@@ -29,7 +29,7 @@ Pages = Callable[[], Iterator[list[Round]]]
 def weigh(session: Session) -> None:
     """Brings `session.weights` up to date, where a panel keeps them by series."""
     if session.is_panel:
-        from hedgerow.sessions.panels.reading import weigh_all_series
+        from hedgerow.sessions.panels.reports import weigh_all_series
 
         weigh_all_series(session)
 
@@ -41,7 +41,7 @@ def describe(session: Session) -> dict[str, Any]:
 
 def answer_report(session: Session, query: ReportQuery) -> dict[str, Any]:
     if session.is_panel:
-        from hedgerow.sessions.panels.reading import panel_report
+        from hedgerow.sessions.panels.reports import panel_report
 
         return panel_report(session, query)
     if query.by or query.sort:

@@ -65,7 +65,7 @@ class StoredRecord:
 
     @cached_property
     def pieces(self) -> StoredPieces:
-        return StoredPieces(self.store, self.key, self.published_pieces, self.spend)
+        return StoredPieces(self, self.published_pieces)
 
     @cached_property
     def uploads(self) -> dict[str, bytes]:
@@ -269,6 +269,8 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
                 new.append(codec.round_row(record.key, round))
         if record.checkpoints:
             checkpoints += [_checkpoint_row(record.key, checkpoint) for checkpoint in record.checkpoints.values()]
+        if "pieces" in vars(record) and record.pieces.has_changed:
+            record.pieces.write(store)
         if len(session.changes) != record.saved_changes:
             store.change_session(record.key, changes=codec.write_changes(session.changes), spec=session.spec.text)
     store.advance_sessions(progress)
@@ -306,7 +308,7 @@ def _progress(session: Session, version: int, filing: bytes, key: int) -> Sessio
 
 def has_changed(session: Session) -> bool:
     record = record_of(session)
-    has_new_pieces = "pieces" in vars(record) and record.pieces.count != record.published_pieces
+    has_new_pieces = "pieces" in vars(record) and record.pieces.has_changed
     return bool(record.changed) or len(session.changes) != record.saved_changes or has_new_pieces
 
 

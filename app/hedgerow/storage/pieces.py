@@ -1,70 +1,101 @@
 """The queries on panels' pieces. Each sees a session's first `count` pieces, and none that are staged beyond them."""
 
-from collections.abc import Collection, Iterator, Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import ClauseElement, bindparam, case, func, literal_column, select
 
 from hedgerow.storage.store import Store
-from hedgerow.storage.tables import SPAN, Piece, pieces
+from hedgerow.storage.tables import SPAN, Piece, pieces, sessions
 
-_AT_ONCE = 500
+Axis = Literal["time", "cutoff", "position"]
+"""Each has an index. Those of the time and the cutoff start with the group of series."""
+
+_AT_ONCE = 512
+_SMALL: Any = literal_column("4096")
+"""The bytes of a piece that comes with its heading, which spares a small call a second query."""
 _c = pieces.c
 # The key is hidden in a sum, or its own index might be used, which would read all of the session's pieces.
-_number = _c.key - _c.session * SPAN
-_VISIBLE = select(_number, _c.kind, _c.series_group, _c.time, _c.cutoff, _c.position, _c.data).where(
-    _c.session == bindparam("session"), _c.kind == bindparam("kind"), _number < bindparam("count")
-)
-_AT_PLACE = _VISIBLE.where(_c.series_group == bindparam("group"), _c.time == bindparam("time"))
-_LATEST = _AT_PLACE.where(_c.position < bindparam("before")).order_by(_c.position.desc(), _c.key.desc()).limit(1)
-_SINCE = _AT_PLACE.where(_c.position >= bindparam("first")).order_by(_c.position).limit(bindparam("most"))
-_REPLACED = pieces.delete().where(
-    *(
-        _c[name] == bindparam(f"its_{name}")
-        for name in ("session", "kind", "series_group", "time", "cutoff", "position")
-    ),
-    _number < bindparam("its_key"),
-)
+_number = _c.key - _c.session * literal_column(str(SPAN))
+
+
+def find(
+    store: Store, session: int, count: int, kind: int, axis: Axis, groups: Sequence[int], limits: tuple[int, int, int]
+) -> Iterator[Piece]:
+    """`limits` are the least and the greatest value on the axis, and the greatest first time."""
+    for some in [()] if axis == "position" else _padded(groups):
+        yield from map(Piece._make, store.fetch(_find, (axis, len(some)), (session, kind, *some, *limits, count)))
+
+
+def value_after(store: Store, session: int, kind: int, axis: Axis, group: int, low: int, skipped: int) -> int | None:
+    """The value on the axis that lies so many pieces past `low`, if there are that many."""
+    groups = () if axis == "position" else (group,)
+    for (value,) in store.fetch(_value_after, (axis, len(groups), skipped), (session, kind, *groups, low)):
+        return int(value)
+    return None
+
+
+def cutoffs(store: Store, session: int, kind: int) -> set[int]:
+    """Those of staged pieces too."""
+    query = select(_c.cutoff).where(_c.session == session, _c.kind == kind).distinct()
+    return set(store.connection.scalars(query))
+
+
+def data_of(store: Store, session: int, keys: Sequence[int]) -> dict[int, bytes]:
+    found = (store.fetch(_data, (len(some),), tuple(some)) for some in _padded([session * SPAN + key for key in keys]))
+    return {key % SPAN: data for rows in found for key, data in rows}
 
 
 def add(store: Store, session: int, added: Sequence[Piece]) -> None:
-    store.add_pieces([(session * SPAN + piece.key, session, *piece[1:]) for piece in added])
+    store.add_pieces([(session * SPAN + piece.key, session, *piece[1:-2], piece.data) for piece in added])
 
 
-def drop_replaced(store: Store, session: int, replacing: Sequence[Piece]) -> None:
-    names = [f"its_{name}" for name in ("session", "key", "kind", "series_group", "time", "cutoff", "position")]
-    if replacing:
-        store.connection.execute(
-            _REPLACED, [dict(zip(names, (session, *piece[:6]), strict=True)) for piece in replacing]
-        )
+def remove(store: Store, session: int, keys: Sequence[int]) -> None:
+    store.run_each(_remove, [(session * SPAN + key,) for key in keys])
 
 
-def matching(
-    store: Store,
-    session: int,
-    count: int,
-    kind: int,
-    groups: Collection[int],
-    times: Collection[int] | None,
-    cutoffs: Collection[int] | None,
-) -> Iterator[Piece]:
-    wanted = {_c.series_group: groups, _c.time: times, _c.cutoff: cutoffs}
-    conditions = [map(column.in_, _parts(values)) for column, values in wanted.items() if values is not None]
-    for some in product(*conditions):
-        found = store.connection.execute(_VISIBLE.where(*some), {"session": session, "kind": int(kind), "count": count})
-        yield from map(Piece._make, found)
+def publish(store: Store, session: int, count: int) -> None:
+    store.run_each(_publish, [(count, session)])
 
 
-def latest(store: Store, session: int, count: int, kind: int, group: int, time: int, before: int) -> list[Piece]:
-    given = {"session": session, "kind": int(kind), "count": count, "group": group, "time": time, "before": before}
-    return list(map(Piece._make, store.connection.execute(_LATEST, given)))
+def _padded(values: Sequence[int]) -> Iterator[list[int]]:
+    """Parts whose lengths are powers of two, so that few statements are ever compiled."""
+    for start in range(0, len(values), _AT_ONCE):
+        some = list(values[start : start + _AT_ONCE])
+        yield some + some[:1] * ((1 << (len(some) - 1).bit_length()) - len(some))
 
 
-def since(store: Store, session: int, count: int, kind: int, first: int, most: int) -> list[Piece]:
-    given = {"session": session, "kind": int(kind), "count": count, "group": 0, "time": 0, "first": first, "most": most}
-    return list(map(Piece._make, store.connection.execute(_SINCE, given)))
+def _slots(size: int) -> list[Any]:
+    return [bindparam(f"slot{place}", type_=_c.key.type) for place in range(size)]
 
 
-def _parts(values: Collection[int]) -> Iterator[list[int]]:
-    ordered = sorted(values)
-    return (ordered[start : start + _AT_ONCE] for start in range(0, len(ordered), _AT_ONCE))
+def _of_kind(groups: int) -> list[Any]:
+    among_groups = [_c.series_group.in_(_slots(groups))] if groups else []
+    return [_c.session == bindparam("session"), _c.kind == bindparam("kind"), *among_groups]
+
+
+def _find(axis: Axis, groups: int) -> ClauseElement:
+    size = func.length(_c.data)
+    return select(_number, *list(_c)[2:-1], size, case((size <= _SMALL, _c.data))).where(
+        *_of_kind(groups),
+        _c[axis].between(bindparam("low"), bindparam("high")),
+        _c.first_time <= bindparam("first"),
+        _number < bindparam("count"),
+    )
+
+
+def _value_after(axis: Axis, groups: int, skipped: int) -> ClauseElement:
+    later = select(_c[axis]).where(*_of_kind(groups), _c[axis] >= bindparam("low")).order_by(_c[axis])
+    return later.limit(literal_column("1")).offset(literal_column(str(skipped)))
+
+
+def _data(size: int) -> ClauseElement:
+    return select(_c.key, _c.data).where(_c.key.in_(_slots(size)))
+
+
+def _remove() -> ClauseElement:
+    return pieces.delete().where(_c.key == bindparam("wanted"))
+
+
+def _publish() -> ClauseElement:
+    return sessions.update().values(pieces=bindparam("count")).where(sessions.c.key == bindparam("wanted"))

@@ -146,7 +146,7 @@ class Store:
     def rounds(self, session: int, first: int, stop: int, opened_before: int = SPAN) -> Iterator[RoundRow]:
         """Those numbered from `first` up to `stop`, in order."""
         given = session * SPAN + first, session * SPAN + stop, min(opened_before, SPAN)
-        return map(RoundRow._make, self._fetch(_rounds_between, (), given))
+        return map(RoundRow._make, self.fetch(_rounds_between, (), given))
 
     def headings(self, session: int, first: int, stop: int, cut: int = 0) -> list[tuple[int, str, float, int]]:
         """The number, the id, the time of opening and the status of the rounds from `first` up to `stop`."""
@@ -174,7 +174,7 @@ class Store:
 
     def rounds_closed(self, session: int, start: int, stop: int, opened_before: int) -> Iterator[RoundRow]:
         """Those closed at the log positions from `start` up to `stop`."""
-        return map(RoundRow._make, self._fetch(_rounds_closed, (), (session, start, stop, opened_before)))
+        return map(RoundRow._make, self.fetch(_rounds_closed, (), (session, start, stop, opened_before)))
 
     def latest_closings(self, session: int, status: int, before: int, limit: int, cut: int = 0) -> Sequence[int]:
         closed = rounds.c.session == session, rounds.c.closing.between(cut, before - 1), rounds.c.status == status
@@ -284,9 +284,9 @@ class Store:
             # Padded to a power of two, so that few statements are ever compiled.
             size = 1 << (len(some) - 1).bit_length()
             parameters = [value for item in some for value in item] + [None] * (len(some[0]) * (size - len(some)))
-            yield from self._fetch(build, (size,), tuple(parameters))
+            yield from self.fetch(build, (size,), tuple(parameters))
 
-    def _fetch(self, build: Callable[..., ClauseElement], shape: tuple[Any, ...], given: Values) -> Sequence[Values]:
+    def fetch(self, build: Callable[..., ClauseElement], shape: tuple[Any, ...], given: Values) -> Sequence[Values]:
         run: Any = self._driver.execute if self._driver else self.connection.exec_driver_sql
         return run(_compiled(self.connection.dialect, build, *shape), given).fetchall()  # type: ignore[no-any-return]
 

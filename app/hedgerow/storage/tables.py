@@ -100,11 +100,17 @@ pieces = Table(
     Column("session", BigInteger, nullable=False),
     Column("kind", SmallInteger, nullable=False),
     Column("series_group", Integer, nullable=False),
+    Column("first_time", BigInteger, nullable=False),
     Column("time", BigInteger, nullable=False),
     Column("cutoff", BigInteger, nullable=False),
     Column("position", BigInteger, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("experts", Integer, nullable=False),
+    Column("at", Double, nullable=False),
     Column("data", LargeBinary, nullable=False),
-    Index("pieces_by_place", "session", "kind", "series_group", "time", "position"),
+    Index("pieces_by_time", "session", "kind", "series_group", "time"),
+    Index("pieces_by_cutoff", "session", "kind", "series_group", "cutoff"),
+    Index("pieces_by_position", "session", "kind", "position"),
 )
 
 uploads = Table(
@@ -228,14 +234,18 @@ class Piece(NamedTuple):
     """Its number within its session."""
     kind: int
     group: int
+    first_time: int
     time: int
+    """The last of its rows' times."""
     cutoff: int
     position: int
-    data: bytes
-
-    @property
-    def place(self) -> tuple[int, int, int, int]:
-        return self.group, self.time, self.cutoff, self.position
+    number: int
+    """The periods from the panel's first cutoff to its own."""
+    experts: int
+    at: float
+    size: int
+    data: bytes | None
+    """None for a large one that has been found and not yet read."""
 
 
 class CheckpointRow(NamedTuple):

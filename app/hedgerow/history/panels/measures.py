@@ -1,6 +1,7 @@
 """The field's measures, from the sums of errors that a panel's engine keeps."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,45 @@ from hedgerow.tasks.blocks import Blocks
 
 
 def overall(engine: Engine, task: Blocks) -> dict[str, Any] | None:
-    """In the shape of `Measures`. None until some row has an outcome."""
+    """In the shape of `Overall`. None until some row has an outcome."""
     by_horizon = engine.errors("horizon")
     found = _measures(Errors(by_horizon.data.sum(axis=0, keepdims=True), by_horizon.sizes), task, task.coverages)
-    return found.get(0)
+    return found.get(0) and found[0] | {"over_series": _over_series(engine.errors("series"), task)}
 
 
-def groups(engine: Engine, task: Blocks, by: Grouping, names: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """In the shape of `Group`, for those that have an outcome. `names` are the engine's series or experts."""
-    # Only the learner has intervals of its own.
-    found = _measures(engine.errors(by), task, () if by == "expert" else task.coverages)
-    return [{by: place + 1 if by == "horizon" else names[place], **measures} for place, measures in found.items()]
+def groups(engine: Engine, task: Blocks, by: Grouping, names: Sequence[Any] = ()) -> list[dict[str, Any]]:
+    """In the shape of `Group`, for those that have an outcome.
+
+    `names` are the engine's series or experts, or the cutoffs that it was given in place of horizons.
+    """
+    errors = engine.errors("horizon" if by == "cutoff" else by)
+    found = _measures(errors, task, () if by == "expert" else task.coverages)  # Only the learner has intervals.
+    if by != "horizon":
+        return [{by: names[place], **measures} for place, measures in found.items()]
+    # The engine numbers the horizons as they come, so each is told by the periods that its rows looked ahead.
+    horizons = 1 + _ratio(errors.steps[:, 0, 0], errors.rows[:, 0, 0])
+    return sorted(({by: round(horizons[place]), **its} for place, its in found.items()), key=itemgetter(by))
+
+
+def _over_series(errors: Any, task: Blocks) -> dict[str, Any] | None:
+    """In the shape of `OverSeries`. A series in which either loss is 0 has no ratio, and is left out of that mean."""
+    errors, levels = errors[np.flatnonzero(errors.rows[:, 0, 0])], [round_level(level) for level in task.keys] or [0.5]
+    loss, mean, median = (sums.sum(axis=(1, 2)) for sums in (errors.loss, errors.mean_loss, errors.median_loss))
+    if not len(loss):
+        return None
+
+    def geometric_mean(ratios: Array) -> float | None:
+        return float(np.exp(np.log(ratios[ratios > 0]).mean())) if (ratios > 0).any() else None
+
+    middle = errors[:, levels.index(0.5)] if 0.5 in levels else errors[:0, 0]
+    wapes = _ratio(middle.absolute_error[:, 0], middle.absolute_outcome[:, 0])
+    return {
+        "series": len(loss),
+        "relative_to_mean": geometric_mean(_ratio(loss, mean)),
+        "relative_to_median": geometric_mean(_ratio(loss, median)),
+        "wape": float(np.median(wapes[wapes >= 0])) if (wapes >= 0).any() else None,
+        "ahead_of_median": float((loss < median).mean()),
+    }
 
 
 def _measures(errors: Any, task: Blocks, coverages: Sequence[float]) -> dict[int, dict[str, Any]]:
@@ -50,6 +79,7 @@ def _measures(errors: Any, task: Blocks, coverages: Sequence[float]) -> dict[int
         "mae": of_point(errors.absolute_error),
         "rmse": np.sqrt(of_point(errors.squared_error)),
         "bias": of_point(errors.error),
+        "wape": _ratio(of_point(errors.absolute_error), of_point(errors.absolute_outcome)),
         "wis": 2 * mean_loss if levels else absent,
     }
     shares = {str(coverage): _ratio(errors.covered[:, 0, at], rows[:, 0]) for at, coverage in enumerate(coverages)}

@@ -82,9 +82,14 @@ def play(forecasts: Forecasts, turns: list[Turn], setup: Setup) -> tuple[Engine,
 def _engine_keys(forecasts: Forecasts) -> Keys:
     cutoffs, places, counts = np.unique(forecasts.cutoffs, return_inverse=True, return_counts=True)
     keys = np.zeros(len(forecasts), KEYS)
-    keys["series"], keys["horizon"], keys["cutoff_rows"] = forecasts.series, forecasts.horizons - 1, counts[places]
+    keys["series"], keys["cutoff_rows"] = forecasts.series, counts[places]
     keys["cutoff"] = cutoff_numbers(forecasts.calendar, cutoffs[0], forecasts.cutoffs)
-    keys["period"] = keys["cutoff"] + keys["horizon"]
+    keys["period"] = keys["cutoff"] + forecasts.horizons - 1
+    # The horizons are numbered as a live panel would meet them, so that a far one costs no more than a near one.
+    horizons, which = np.unique(forecasts.horizons, return_inverse=True)
+    first_met = np.full(len(horizons), len(cutoffs))
+    np.minimum.at(first_met, which, places)
+    keys["horizon"] = np.argsort(np.argsort(first_met, kind="stable"))[which]
     return keys
 
 

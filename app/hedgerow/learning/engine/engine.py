@@ -284,11 +284,9 @@ class Engine:
     def horizons(self) -> int:
         return len(self._memory.by_horizon)
 
-    def read_memos(self, memos: bytes, experts: int) -> Array:
+    def fit_memos(self, memos: Array, experts: int) -> Array:
         """Those of rows that were served to so many experts, for `Rounds.memos`."""
-        sizes = self.design.sizes(experts)
-        values = np.frombuffer(memos).reshape(-1, sizes.levels, self.design.layout.memo.length(sizes))
-        return reshaping.fit_memos(self.design, values, sizes, self.sizes)
+        return reshaping.fit_memos(self.design, memos, self.design.sizes(experts), self.sizes)
 
     def series_blocks(self, count: int) -> list[bytes]:
         return reshaping.series_blocks(self.design, self._memory, count)

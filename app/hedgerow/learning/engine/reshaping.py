@@ -95,25 +95,31 @@ def unpack(design: Design, totals: bytes, snapshot: bytes) -> tuple[Sizes, Memor
 
 
 def series_blocks(design: Design, memory: Memory, count: int) -> list[bytes]:
-    has_states = bool(design.panel and design.panel.series)
+    """The series' state, so many to a block. Each starts with that count."""
+    with_states = bool(design.panel and design.panel.series)
+    parts = (memory.by_series, memory.states) if with_states else (memory.by_series,)
     return [
-        memory.by_series[first : first + count].tobytes() + memory.states[first : first + count * has_states].tobytes()
+        b"".join([np.float64(count), *[values[first : first + count] for values in parts]])  # type: ignore[list-item]
         for first in range(0, len(memory.by_series), count)
     ]
 
 
 def with_series(design: Design, sizes: Sizes, memory: Memory, blocks: Sequence[bytes | None], count: int) -> Memory:
-    _, (state, slots), (series, stack), _ = _stacks(design, sizes, count * len(blocks), len(memory.by_horizon))
-    has_states = bool(design.panel and design.panel.series)
-    by_series, states = series.new(sizes, *stack).data, state.new(sizes, *slots).data if has_states else memory.states
-    for place, block in enumerate(blocks):
+    """A block may be from before some of its series came, and some of the horizons."""
+    new, total = _first_memory(design, sizes), count * len(blocks)
+    by_series, states = new.by_series.repeat(total, axis=0), memory.states
+    if with_states := bool(design.panel and design.panel.series):
+        states = np.tile(new.states, (total, states.shape[1], 1, 1))
+    for first, block in zip(range(0, total, count), blocks, strict=True):
         if block is not None:
-            values, some = np.frombuffer(block), slice(place * count, (place + 1) * count)
-            by_series[some].ravel()[:] = values[: by_series[some].size]
-            if has_states:  # The block may be from before the longest horizon came.
-                stored = values[by_series[some].size :].reshape(count, -1, *states.shape[2:])
+            values = np.frombuffer(block)
+            some = slice(first, first + int(values[0]))
+            stop = 1 + by_series[some].size
+            by_series[some].ravel()[:] = values[1:stop]
+            if with_states:
+                stored = values[stop:].reshape(int(values[0]), -1, *states.shape[2:])
                 states[some, : stored.shape[1]] = stored
-    return memory._replace(states=states, by_series=by_series)
+    return Memory(memory.totals, memory.session, states, by_series, memory.by_horizon)
 
 
 # Rounds

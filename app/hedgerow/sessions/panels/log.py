@@ -1,78 +1,115 @@
-"""A panel's facts: its calls in order, with the forecasts and the outcomes that each brought."""
+"""A panel's facts: the forecasts and the outcomes that each call brought, at the call's position."""
 
+import hashlib
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import groupby, pairwise
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
 from hedgerow import limits
-from hedgerow.errors import TooLargeError
-from hedgerow.history.tables import Layout
-from hedgerow.history.tables.table import Ints, Mask, changes
+from hedgerow.errors import ConflictError, InvalidError, TooLargeError
+from hedgerow.history.tables import Calendar, Layout
+from hedgerow.history.tables.table import Floats, Ints, Mask, lasts
 from hedgerow.learning.fields import Sizes
 from hedgerow.learning.results import Served
-from hedgerow.sessions.panels.pieces import Kind
+from hedgerow.sessions.panels.keys import GROUP, Run, groups_of, look_up, runs_of, spans, starts_of
+from hedgerow.sessions.panels.pieces import FIRST, Kind
+from hedgerow.sessions.panels.progress import Progress
 from hedgerow.sessions.session import Session
 from hedgerow.storage.tables import Piece
 
-GROUP = 128
-"""Series are numbered as they come, and stored so many together."""
-NO_VINTAGE = -(2**63)
-OUTCOME = np.dtype(
-    [("series", "<i4"), ("rank", "<i4"), ("time", "<i8"), ("as_of", "<i8"), ("value", "<f8"), ("role", "<i8")]
-)
-"""`rank` orders a call's series by name."""
-TEACHES, REVISES, UNMATCHED = range(3)
+NO_VINTAGE = FIRST
+VOID, REPLACED, AMENDS, BACKFILLED = 1, 2, 4, 8
+"""A row's marks. An amendment is a new row, which AMENDS one that is REPLACED. In a row that is BACKFILLED, the
+experts whose predictions came later have the weight NaN."""
+TEACHES, REVISES, UNMATCHED, RETRACTED = range(4)
 """An outcome's role. A key's first value teaches its forecasts, if it has any, and later ones revise it."""
+OUTCOME = np.dtype([("member", "u1"), ("role", "u1"), ("value", "<f8")])
+"""An outcome as it is stored. `member` is the place of its series within its group."""
 Records = NDArray[np.void]
 _NAME_HASHES = 256
-_FEWEST_BETWEEN_CHECKPOINTS = 64
 
 
-def forecast_type(sizes: Sizes) -> np.dtype[np.void]:
-    """A row as it is stored. `number` counts its cutoff from the panel's first, and `flags` are those of a round."""
+@lru_cache(64)
+def row_type(sizes: Sizes) -> np.dtype[np.void]:
+    """A row as it is stored. Its `flags` are those of a round, and its `horizon` counts from 0."""
     by_expert = sizes.levels, sizes.experts
-    return np.dtype(
-        [
-            *((name, "<i4") for name in ("series", "horizon", "number", "flags")),
-            ("predictions", "<f8", by_expert),
-            ("actions", "<f8", (sizes.levels, 1)),
-            ("weights", "<f8", by_expert),
-            ("intervals", "<f8", (sizes.coverages, 2)),
-        ]
-    )
+    keys = [("member", "u1"), ("flags", "u1"), ("marks", "u1"), ("horizon", "<u2"), ("time", "<i8")]
+    served = [("actions", "<f8", (sizes.levels, 1)), ("weights", "<f8", by_expert)]
+    return np.dtype([*keys, ("predictions", "<f8", by_expert), *served, ("intervals", "<f8", (sizes.coverages, 2))])
 
 
 class Rows(NamedTuple):
-    """Forecasts, as wide as the session was when the call that asks for them was made."""
+    """Forecasts, by column."""
 
-    records: Records
+    series: Ints
     times: Ints
     cutoffs: Ints
+    numbers: Ints
+    """The periods from the panel's first cutoff to the row's."""
+    positions: Ints
+    owners: Ints
+    """The places of the pieces that they were read from."""
+    records: Records
+
+    @property
+    def key(self) -> tuple[Ints, Ints, Ints]:
+        return self.series, self.times, self.cutoffs
 
     @property
     def served(self) -> Served:
-        return Served(*(np.ascontiguousarray(self.records[name]) for name in Served._fields))
+        served = Served(*(self.records[name].copy() for name in Served._fields))
+        if self.marked(BACKFILLED).any():
+            np.nan_to_num(served.weights, copy=False)
+        return served
 
-    def take(self, which: Ints | Mask) -> "Rows":
-        return Rows(self.records[which], self.times[which], self.cutoffs[which])
+    def marked(self, marks: int) -> Mask:
+        return np.asarray(self.records["marks"] & marks != 0)
+
+    def runs(self) -> list[Run]:
+        return runs_of(self.series, self.cutoffs, self.times, self.records["horizon"], self.numbers)
+
+    def take(self, which: Ints | Mask | slice) -> "Rows":
+        return Rows._make([column[which] for column in self])
 
 
-class Call(NamedTuple):
-    position: int
-    kind: Literal["forecasts", "outcomes"]
-    at: float
-    groups: list[int]
-    times: list[int]
-    cutoffs: list[int]
-    experts: int
-    has_checkpoint: bool
-    """Whether the engine's state was kept after it."""
+class Told(NamedTuple):
+    """Outcomes, by column."""
+
+    series: Ints
+    times: Ints
+    vintages: Ints
+    values: Floats
+    roles: Ints
+    positions: Ints
+    owners: Ints
+
+    @property
+    def key(self) -> tuple[Ints, Ints]:
+        return self.series, self.times
+
+    def take(self, which: Ints | Mask) -> "Told":
+        return Told._make([column[which] for column in self])
+
+    def in_force(self) -> "Told":
+        """For each key, the value of the newest vintage, or of those the one that was told last."""
+        if not len(self.series):
+            return self
+        order = np.lexsort((self.vintages, self.times, self.series))
+        order = order[self.roles[order] != RETRACTED]
+        return self.take(order[lasts(self.series[order], self.times[order])])
+
+    def at(self, column: str, key: tuple[Ints, Ints], absent: float) -> Any:
+        """A column's value for each of some keys."""
+        return np.append(getattr(self, column), absent)[look_up(key, self.key)]
 
 
 @dataclass
@@ -82,152 +119,238 @@ class Head:
     layout: dict[str, Any] | None = None
     series: int = 0
     first_cutoff: int | None = None
-    latest_number: int = 0
-    """That of the latest cutoff."""
-    checkpoint: int = 0
-    """The position of the latest one."""
-    taught_since: int = 0
-    """The outcomes learned since then."""
-    waiting: dict[str, int] = field(default_factory=dict)
-    """With `expire_after`, how many rows still wait for their outcome, by the period that they forecast."""
+    origin: int = 0
+    """The number of the cutoff from which the engine counts periods."""
+    span: int = 0
+    """The most by which the times within one piece differ."""
+    cut: int = 0
+    """The position before which the settled rows have been pruned."""
+    cut_changes: int = 0
+    """How many changes had been made by then."""
+    pruned: int = 0
+    """The settled rows that are gone."""
+    erased: int = 0
+    """The void rows that went with them."""
+    pruned_before: int = FIRST
+    is_relearned: bool = False
+    """Whether the weights have been learned anew since pruning, from the rows that are left."""
+    learned_by: str = ""
+    """The rule and the layout of the caches."""
+    progress: Progress = field(default_factory=Progress)
+    checkpoints: list[list[int]] = field(default_factory=list)
+    """For each its position, its key, and the bytes that it takes with the caches that are kept for it."""
+
+    def widen(self, times: tuple[int, int]) -> None:
+        """For a new piece with this first and last time."""
+        self.span = max(self.span, times[1] - times[0])
+
+    def kept(self, session: Session) -> int:
+        """The rows that are on record."""
+        return session.opened - self.pruned - self.erased
 
 
 class Log:
     def __init__(self, session: Session) -> None:
+        if not session.is_panel:
+            raise InvalidError(
+                f"Session {session.id!r} is no panel, so it takes rounds and not rows by key. Create a panel with "
+                '"panel": true.'
+            )
         self.session, self.pieces = session, session.record.pieces
-        stored = self.pieces.latest(Kind.HEAD)
-        self.head = Head(**orjson.loads(stored.data)) if stored else Head()
+        self._stored_head = self.pieces.find(Kind.HEAD)
+        stored: dict[str, Any] = next(map(orjson.loads, self.pieces.load(self._stored_head)), {"progress": {}})
+        self.head = Head(**stored | {"progress": Progress(**stored["progress"])})
+        self.layout = None if self.head.layout is None else _read_layout(orjson.dumps(self.head.layout))
 
     @property
-    def layout(self) -> Layout | None:
-        return None if self.head.layout is None else Layout.model_validate(self.head.layout)
+    def calendar(self) -> Calendar:
+        return self.layout.calendar if self.layout else Calendar(kind="number")
+
+    def horizon_number(self, horizon: int) -> int:
+        """As its users count it. A hub's first may be 0."""
+        return self.layout.horizon_number(horizon) if self.layout else horizon
+
+    @property
+    def rule(self) -> str:
+        return f"{self.session.spec.setup.design.tag} {self.session.spec.rule}"
+
+    def keep_layout(self, layout: Layout) -> None:
+        if layout is not self.layout:
+            self.layout, self.head.layout = layout, layout.model_dump(mode="json")
 
     def save_head(self) -> None:
-        self.pieces.add(Kind.HEAD, orjson.dumps(asdict(self.head)))
+        self.pieces.drop(piece.key for piece in self._stored_head)
+        self._stored_head = [self.pieces.add(Kind.HEAD, orjson.dumps(self.head))]
+        self.session.pending = self.head.progress.open_rows(self.session.spec.expire_after)
+
+    def refuse_before_cut(self, what: str) -> ConflictError:
+        before = self.calendar.spell_one(self.head.pruned_before)
+        detail = f"{what}, but the history before {before} has been pruned. Leave out what is earlier."
+        return ConflictError(detail, kind="pruned")
 
     # Series
 
     def numbers_of(self, names: Sequence[str], adds: bool) -> Ints:
         """A series that is new is given the next number or, unless it `adds`, -1."""
         hashes = [zlib.crc32(name.encode()) % _NAME_HASHES for name in names]
-        known = {piece.group: orjson.loads(piece.data) for piece in self.pieces.find(Kind.NAMES, set(hashes), [0])}
-        numbers = np.array([known.setdefault(key, {}).get(name, -1) for name, key in zip(names, hashes, strict=True)])
-        new = np.flatnonzero(numbers < 0).tolist() if adds else []
-        if self.head.series + len(new) > limits.PANEL_SERIES:
-            raise TooLargeError(f"A panel has at most {limits.PANEL_SERIES:,} series. Use a second session for more.")
-        for number, place in enumerate(new, self.head.series):
-            known[hashes[place]][names[place]] = numbers[place] = number
-        self.head.series += len(new)
-        for key in {hashes[place] for place in new}:
-            self.pieces.add(Kind.NAMES, orjson.dumps(known[key]), key)
-        return numbers.astype(np.int64)
+        pieces = self.pieces.find(Kind.NAMES, "time", groups=sorted(set(hashes)))
+        known = {piece.group: orjson.loads(data) for piece, data in zip(pieces, self.pieces.load(pieces), strict=True)}
+        numbers = [known.setdefault(key, {}).get(name, -1) for name, key in zip(names, hashes, strict=True)]
+        if adds and (new := [place for place, number in enumerate(numbers) if number < 0]):
+            if self.head.series + len(new) > limits.PANEL_SERIES:
+                raise TooLargeError(f"A panel has at most {limits.PANEL_SERIES:,} series. Use a second session too.")
+            for number, place in enumerate(new, self.head.series):
+                known[hashes[place]][names[place]] = numbers[place] = number
+            self.head.series += len(new)
+            changed = {hashes[place] for place in new}
+            self.pieces.drop(piece.key for piece in pieces if piece.group in changed)
+            for key in changed:
+                self.pieces.add(Kind.NAMES, orjson.dumps(known[key]), key)
+        return np.array(numbers, np.int64)
 
     def names(self) -> list[str]:
         """By number."""
-        pieces = self.pieces.find(Kind.NAMES, range(_NAME_HASHES), [0])
-        numbers = {name: number for piece in pieces for name, number in orjson.loads(piece.data).items()}
+        pieces = self.pieces.load(self.pieces.find(Kind.NAMES))
+        numbers = {name: number for piece in pieces for name, number in orjson.loads(piece).items()}
         return sorted(numbers, key=numbers.__getitem__)
+
+    @property
+    def groups(self) -> list[int]:
+        return list(range(-(-self.head.series // GROUP)))
 
     # Reading
 
-    def calls(self, first: int = 0) -> Iterator[Call]:
-        while page := self.pieces.since(Kind.CALL, first, 256):
-            yield from (Call(**orjson.loads(piece.data)) for piece in page)
-            first = page[-1].position + 1
+    def calls(self, kind: Kind, first: int = 0) -> Iterator[tuple[int, list[Piece]]]:
+        """The position and the pieces of each call of one kind."""
+        for low, high in self.pieces.ranges(kind, "position", first):
+            for position, same in groupby(self.pieces.find(kind, "position", low, high), attrgetter("position")):
+                yield position, list(same)
 
-    def forecast_pieces(self, call: Call, groups: Collection[int] | None = None) -> list[Piece]:
-        found = self.pieces.find(Kind.FORECASTS, groups or call.groups, call.times, call.cutoffs)
-        return [piece for piece in found if piece.position == call.position]
-
-    def rows_in(self, pieces: Sequence[Piece], sizes: Sizes) -> Rows:
-        """Those who joined after a row was served are asleep in it."""
-        kind, parts, counts = forecast_type(sizes), [], list[int]()
-        for experts, same in groupby(pieces, experts_in):
-            stored, data = (
-                forecast_type(sizes._replace(experts=experts)),
-                [memoryview(piece.data)[8:] for piece in same],
-            )
-            counts += (len(piece) // stored.itemsize for piece in data)
-            parts.append(_widened(np.frombuffer(b"".join(data), stored), kind))
+    def rows_in(self, pieces: Sequence[Piece], sizes: Sizes | None = None, series: Ints | None = None) -> Rows:
+        """As wide as `sizes` or the session: whoever joined later is asleep. `series` picks some."""
+        sizes, data = sizes or self.session.engine.sizes, iter(self.pieces.load(pieces))
+        kind, parts, counts = row_type(sizes), [], list[int]()
+        for experts, same in groupby(pieces, attrgetter("experts")):
+            stored = row_type(sizes._replace(experts=experts))
+            lengths = [piece.size // stored.itemsize for piece in same]
+            parts.append(_fitted(np.frombuffer(bytearray().join([next(data) for _ in lengths]), stored), kind))
+            counts += lengths
         records = parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, kind), *parts])
-        times, cutoffs = np.array([(piece.time, piece.cutoff) for piece in pieces], np.int64).reshape(-1, 2).T
-        return Rows(records, times.repeat(counts), cutoffs.repeat(counts))
+        headings = [(piece.group * GROUP, piece.cutoff, piece.number, piece.position) for piece in pieces]
+        owners, (firsts, *others) = np.arange(len(pieces)).repeat(counts), np.array(headings, int).reshape(-1, 4).T
+        numbers = firsts[owners] + records["member"]
+        if series is not None:
+            wanted = np.flatnonzero(np.isin(numbers, series, kind="table"))
+            numbers, owners, records = numbers[wanted], owners[wanted], records[wanted]
+        cutoffs, periods, positions = (column[owners] for column in others)
+        return Rows(numbers, records["time"].copy(), cutoffs, periods, positions, owners, records)
 
-    def outcomes(self, groups: Collection[int], times: Collection[int] | None) -> tuple[Records, Ints]:
-        """Every value that was told, in order, and the position of the call that told it."""
-        pieces = self.pieces.find(Kind.OUTCOMES, groups, times)
-        counts = [len(piece.data) // OUTCOME.itemsize for piece in pieces]
-        positions = np.array([piece.position for piece in pieces], np.int64).repeat(counts)
-        return np.frombuffer(b"".join(piece.data for piece in pieces), OUTCOME), positions
+    def told_in(self, pieces: Sequence[Piece]) -> Told:
+        if not pieces:
+            return _NOTHING_TOLD
+        records = np.frombuffer(b"".join(self.pieces.load(pieces)), OUTCOME)
+        headings = [(piece.group * GROUP, piece.time, piece.cutoff, piece.position) for piece in pieces]
+        owners = np.arange(len(pieces)).repeat([piece.size // OUTCOME.itemsize for piece in pieces])
+        firsts, times, vintages, positions = (column[owners] for column in np.array(headings).T)
+        values, roles = records["value"].copy(), records["role"].astype(np.int64)
+        return Told(firsts + records["member"], times, vintages, values, roles, positions, owners)
 
-    def rows_of_cutoff(self, cutoff: int, position: int) -> int:
-        """With those of the call at that position."""
-        found = self.pieces.latest(Kind.CUTOFF, time=cutoff, before=position + 1)
-        return int(found.data) if found else 0
+    def told(self, series: Ints, times: Ints) -> Told:
+        """Every value of these series at these times that has not been retracted, in the order told."""
+        told = self.told_in(self.pieces.at_times(Kind.OUTCOMES, groups_of(series), set(np.unique(times).tolist())))
+        if not len(told.series):
+            return told
+        return told.take((told.roles != RETRACTED) & np.isin(told.series, series, kind="table"))
 
     # Writing
 
-    def add_forecasts(self, rows: Rows) -> None:
-        """They are sorted by `piece_order`, and belong to the call that is under way."""
-        position, header = self.session.position, np.int64(rows.records["predictions"].shape[2]).tobytes()
-        for group, time, cutoff, span in spans(rows.records["series"], rows.times, rows.cutoffs):
-            self.pieces.add(Kind.FORECASTS, header + rows.records[span].tobytes(), group, time, cutoff, position)
+    def add_rows(self, rows: Rows, runs: list[Run], at: float) -> None:
+        """They are in the order of `piece_order`, and belong to the call that is under way."""
+        records, position = rows.records, self.session.position
+        records["member"], records["time"], experts = rows.series % GROUP, rows.times, records["weights"].shape[2]
+        for run, times, span in spans(runs):
+            data = records[span].tobytes()
+            self.pieces.add(Kind.FORECASTS, data, run.group, times, run.cutoff, position, run.number, experts, at)
+            self.head.widen(times)
 
-    def count_cutoffs(self, cutoffs: Ints) -> None:
-        """`cutoffs` are those of the rows of the call that is under way."""
-        position, (distinct, counts) = self.session.position, np.unique(cutoffs, return_counts=True)
-        for cutoff, count in zip(distinct.tolist(), counts.tolist(), strict=True):
-            total = self.rows_of_cutoff(cutoff, position) + count
-            self.pieces.add(Kind.CUTOFF, b"%d" % total, time=cutoff, position=position)
+    def add_told(self, told: Told, at: float) -> None:
+        if len(told.series) > 1:
+            told = told.take(np.lexsort((told.vintages, told.times, told.series // GROUP)))
+        records, starts = _outcome_records(told), starts_of(told.series // GROUP, told.times, told.vintages)
+        columns = (column[starts].tolist() for column in (told.series // GROUP, told.times, told.vintages))
+        for start, stop, group, time, vintage in zip(starts, [*starts[1:], len(records)], *columns, strict=False):
+            data = records[start:stop].tobytes()
+            self.pieces.add(Kind.OUTCOMES, data, group, (time, time), vintage, self.session.position, at=at)
 
-    def add_outcomes(self, outcomes: Records) -> None:
-        outcomes = outcomes[np.lexsort((outcomes["time"], outcomes["series"] // GROUP))]
-        for group, time, _, span in spans(outcomes["series"], outcomes["time"], np.zeros(len(outcomes), np.int64)):
-            self.pieces.add(Kind.OUTCOMES, outcomes[span].tobytes(), group, time, position=self.session.position)
-        self.head.taught_since += int((outcomes["role"] == TEACHES).sum())
+    def rewrite(self, pieces: Sequence[Piece], read: Rows | Told, changed: Mask, kept: Mask | None = None) -> None:
+        """Stores again the pieces in which a row has changed. `read` holds all of their rows, edited."""
+        records = read.records if isinstance(read, Rows) else _outcome_records(read)
+        experts = records["weights"].shape[2] if isinstance(read, Rows) else 0
+        starts = np.searchsorted(read.owners, np.arange(len(pieces) + 1)).tolist()
+        for place in np.unique(read.owners[changed]).tolist():
+            span = slice(starts[place], starts[place + 1])
+            self.pieces.drop([pieces[place].key])
+            if len(left := records[span] if kept is None else records[span][kept[span]]):
+                self.pieces.add_like(pieces[place], left.tobytes(), experts)
 
-    def end_call(
-        self, kind: Literal["forecasts", "outcomes"], at: float, series: Ints, times: Ints, cutoffs: Ints, experts: int
-    ) -> Call:
-        """Checkpoints are about one period of outcomes apart, so they take room in step with the facts."""
-        session, head = self.session, self.head
-        has_checkpoint = head.taught_since >= max(head.series // 2, _FEWEST_BETWEEN_CHECKPOINTS)
-        distinct_times, distinct_cutoffs = np.unique(times).tolist(), np.unique(cutoffs).tolist()
-        call = Call(
-            session.position, kind, at, groups_of(series), distinct_times, distinct_cutoffs, experts, has_checkpoint
-        )
-        self.pieces.add(Kind.CALL, orjson.dumps(call._asdict()), position=call.position)
-        session.position, session.updated_at = call.position + 1, at
-        if has_checkpoint:
-            head.checkpoint, head.taught_since = session.position, 0
-        return call
+    # Retries
 
+    def receipt(self, request_id: str | None, digest: str) -> Any:
+        """What the request did, if this is its retry. An id that was used for another request is refused."""
+        if request_id is None:
+            return None
+        key = _receipt_key(request_id)
+        for first, result in map(orjson.loads, self.pieces.load(self.pieces.find(Kind.RECEIPT, "time", key, key))):
+            if first != digest:
+                raise ConflictError(
+                    f"The id {request_id!r} is that of another call. Send the same one to retry, or use a new id."
+                )
+            return result
+        return None
 
-def experts_in(piece: Piece) -> int:
-    return int.from_bytes(piece.data[:8], "little")
-
-
-def groups_of(series: Ints) -> list[int]:
-    return np.flatnonzero(np.bincount(series // GROUP)).tolist()
-
-
-def piece_order(series: Ints, times: Ints, cutoffs: Ints) -> Ints:
-    return np.lexsort((series, cutoffs, times, series // GROUP))
-
-
-def spans(series: Ints, times: Ints, cutoffs: Ints) -> Iterator[tuple[int, int, int, slice]]:
-    """The group, the time, the cutoff and the rows of each piece."""
-    if len(series):
-        starts = np.flatnonzero(changes(series // GROUP, times, cutoffs))
-        keys = (values.tolist() for values in (series[starts] // GROUP, times[starts], cutoffs[starts]))
-        yield from zip(*keys, (slice(*span) for span in pairwise([*starts.tolist(), len(series)])), strict=True)
+    def keep_receipt(self, request_id: str | None, digest: str, result: Any) -> None:
+        if request_id is not None:
+            key, data = _receipt_key(request_id), orjson.dumps([digest, result])
+            self.pieces.add(Kind.RECEIPT, data, times=(key, key), position=self.session.position)
 
 
-def _widened(records: Records, kind: np.dtype[np.void]) -> Records:
+@contextmanager
+def all_or_nothing(session: Session) -> Iterator[Log]:
+    """For one call, which leaves the session as it was if it fails. It must not change the engine in place."""
+    before, changes = _state_of(session), list(session.changes)
+    try:
+        with session.record.pieces.all_or_nothing():
+            yield Log(session)
+    except BaseException:
+        for name, value in zip(_STATE, before, strict=True):
+            setattr(session, name, value)
+        session.changes = changes
+        raise
+
+
+_STATE = [field.name for field in fields(Session)]
+_state_of = attrgetter(*_STATE)
+_NOTHING_TOLD = Told(*(np.zeros(0, float if name == "values" else int) for name in Told._fields))
+_read_layout = lru_cache(64)(Layout.model_validate_json)
+
+
+def _receipt_key(request_id: str) -> int:
+    return int.from_bytes(hashlib.sha256(request_id.encode()).digest()[:8]) >> 1
+
+
+def _outcome_records(told: Told) -> Records:
+    records = np.empty(len(told.series), OUTCOME)
+    records["member"], records["role"], records["value"] = told.series % GROUP, told.roles, told.values
+    return records
+
+
+def _fitted(records: Records, kind: np.dtype[np.void]) -> Records:
     if records.dtype == kind:
         return records
-    widened, experts = np.zeros(len(records), kind), records["predictions"].shape[2]
-    widened["predictions"] = np.nan
+    fitted = np.zeros(len(records), kind)
+    fitted["predictions"] = np.nan
+    experts = min(fitted["weights"].shape[2], records["weights"].shape[2])
     for name in kind.names or ():
-        widened[name][..., : experts if name in ("predictions", "weights") else None] = records[name]
-    return widened
+        common = np.s_[..., :experts] if name in ("predictions", "weights") else np.s_[...]
+        fitted[name][common] = records[name][common]
+    return fitted

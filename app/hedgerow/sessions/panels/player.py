@@ -1,26 +1,32 @@
-"""Plays a panel's calls on its engine, which holds only the series in play."""
+"""Plays a panel's rows on its engine, which holds only the series in play."""
 
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
+import orjson
 
 from hedgerow.history.panels.order import learning_order
 from hedgerow.history.tables.table import Ints, Mask
 from hedgerow.learning.engine import Engine, RangeError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import KEYS, Rounds, Served
-from hedgerow.learning.schedule import LEARN, RECALL, SERVE, each
-from hedgerow.sessions.changes import apply_change, roster_after
-from hedgerow.sessions.panels.log import GROUP, TEACHES, Call, Log, Records, Rows, experts_in, groups_of, spans
-from hedgerow.sessions.panels.matching import in_force, key_of, look_up
-from hedgerow.sessions.panels.pieces import Kind
-from hedgerow.storage.tables import SPAN, Piece
+from hedgerow.learning.schedule import LEARN, each
+from hedgerow.sessions.changes import OF_EXPERTS, apply_change, roster_after
+from hedgerow.sessions.panels.checkpoints import Checkpoints
+from hedgerow.sessions.panels.keys import GROUP, Run, groups_of, look_up, spans
+from hedgerow.sessions.panels.log import REPLACED, VOID, Log, Records, Rows, Told, row_type
+from hedgerow.sessions.panels.pieces import Kind, Pieces
+from hedgerow.storage.tables import Piece
 
 _ROWS_AT_ONCE = 250_000
 """Outcomes are learned a few times at a time, so that about this many rows and levels are in memory."""
-_TOTALS_BYTES = 80
+_FEWEST_BETWEEN_CHECKPOINTS = 64
+_ROWS_A_CHECKPOINT_BYTE = 16
+"""Checkpoints may take one part in so many of the bytes of the rows that they save replaying."""
+_NO_OUTCOME = np.full((1, 1), np.nan)
 
 
 class OutOfRangeError(Exception):
@@ -31,176 +37,237 @@ class OutOfRangeError(Exception):
 
 
 class Player:
-    def __init__(self, log: Log, engine: Engine, checkpoint: int, changes_made: int, stored_before: int = SPAN) -> None:
-        """`checkpoint` is the latest that the engine has passed. Series' state is read from before `stored_before`."""
-        self.log, self.engine, self._checkpoint, self._changes_made = log, engine, checkpoint, changes_made
-        self._stored_before = stored_before
-        self._blocks: dict[int, bytes | None] = {}
-        """Each group's state, after the number of changes that it has had."""
-        self._unsaved: set[int] = set()
+    def __init__(self, log: Log, engine: Engine, changes_made: int, caches: Pieces | None = None) -> None:
+        """The caches are kept with the log, unless another place is given."""
+        self.log, self.engine, self.changes_made = log, engine, changes_made
+        self.checkpoints = Checkpoints(caches or log.pieces, log.head.checkpoints)
+        self._caches = self.checkpoints.pieces
+        self._loaded: list[int] = []
+        """The groups whose series the engine holds."""
+        self._has_learned = False
+        """Whether it has changed them since they were loaded."""
+        self._unsaved: dict[int, bytes] = {}
 
     @classmethod
     def now(cls, log: Log) -> "Player":
-        return cls(log, log.session.engine.copy(), log.head.checkpoint, len(log.session.changes))
+        return cls(log, log.session.engine.copy(), len(log.session.changes))
 
-    @classmethod
-    def replayed(cls, log: Log, position: int) -> "Player":
-        """Plays the log again, with the outcomes now in force, from the last checkpoint that is not past `position`."""
-        session, setup = log.session, log.session.spec.setup
-        found = log.pieces.latest(Kind.CHECKPOINT, before=position + 1)
-        start, engine = 0, setup.start(session.engine.seed)
-        if found:
-            totals, state = found.data[:_TOTALS_BYTES], found.data[_TOTALS_BYTES:]
-            start, engine = found.position, Engine.restore(setup.design, engine.seed, totals, state)
-        player = cls(log, engine, start, bisect_left(session.changes, start, key=lambda change: change.position), start)
-        for call in log.calls(start):
-            player._make_changes(call.position)
-            player._play_again(call)
-            player.end(call)
-        player._make_changes(session.position)
-        return player
+    def open(self, kind: int, rows: Rows, runs: list[Run], position: int) -> Served:
+        """Serves or recalls rows that the progress has counted. No row depends on another, or changes its series."""
+        keys, starts = self.keys(rows.series, runs), np.arange(len(rows.series) + 1)
+        rounds = self.engine.new_rounds(starts, rows.records["predictions"].copy(), _NO_OUTCOME, keys=keys)
+        self.engine.play_fitting(each(kind, starts[:-1]), rounds)
+        memos = self._memos_of(rounds)
+        records = np.empty(len(keys), self.memo_type(memos.shape[1:]))
+        records["member"], records["time"], records["memo"] = rows.series % GROUP, rows.times, memos
+        experts = self.engine.sizes.experts
+        for run, times, span in spans(runs):
+            self._caches.add(Kind.MEMOS, records[span].tobytes(), run.group, times, run.cutoff, position, 0, experts)
+            self.log.head.widen(times)
+        return rounds.served
 
-    def serve(self, rows: Rows) -> Served:
-        """The rows are in the order of their pieces, and belong to the call that is under way."""
-        return self._open(SERVE, self.log.session.position, rows)
+    def learn(self, told: Told, ranks: Ints, position: int) -> Mask:
+        """Gives which outcomes had forecasts. `ranks` sort them by the names of their series."""
+        head, is_matched = self.log.head, np.zeros(len(ranks), bool)
+        if head.progress.taught >= max(head.series // 2, _FEWEST_BETWEEN_CHECKPOINTS):
+            self.take_checkpoint(position)
+        for some in self._by_time(told):
+            key = told.series[some], told.times[some]
+            groups, times = groups_of(key[0]), set(key[1].tolist())
+            pieces = [
+                piece
+                for piece in self.log.pieces.at_times(Kind.FORECASTS, groups, times, head.span)
+                if piece.position < position
+            ]
+            rows = self.log.rows_in(pieces, self.engine.sizes)
+            matches = look_up((rows.series, rows.times), key)
+            if not (is_due := (matches >= 0) & ~rows.marked(VOID | REPLACED)).all():
+                rows, matches = rows.take(is_due), matches[is_due]
+            if len(matches):
+                is_matched[taught := some[matches]] = True
+                memos, runs = self._take_memos(rows, groups, times), rows.runs()
+                self._learn_rows(rows, runs, memos, told.values[taught], ranks[taught])
+                head.progress.learn(runs, int(np.count_nonzero(is_matched[some])))
+        rows_kept = self.engine.totals["rounds"].sum() - head.pruned
+        budget = rows_kept * row_type(self.engine.sizes).itemsize // _ROWS_A_CHECKPOINT_BYTE
+        self.checkpoints.thin(budget, position, head.cut)
+        return is_matched
 
-    def learn(self, outcomes: Records, position: int) -> tuple[Mask, Ints]:
-        """Gives which outcomes had forecasts, and for each row that was learned the period that it forecast."""
-        is_matched, periods = np.zeros(len(outcomes), bool), [np.zeros(0, np.int64)]
-        for some in self._by_time(outcomes):
-            told, groups, times = (
-                outcomes[some],
-                groups_of(outcomes["series"][some]),
-                np.unique(outcomes["time"][some]).tolist(),
-            )
-            pieces = self.log.pieces.find(Kind.FORECASTS, groups, times)
-            rows = self.log.rows_in(
-                pieces := [piece for piece in pieces if piece.position < position], self.engine.sizes
-            )
-            matches = look_up((rows.records["series"], rows.times), key_of(told))
-            due = np.flatnonzero(matches >= 0)
-            if len(due):
-                due = due[learning_order(rows.times[due], rows.cutoffs[due], told["rank"][matches[due]])]
-                self._learn_rows(rows, self._memos(pieces, groups, times), told["value"][matches], due, position)
-                is_matched[some[matches[due]]] = True
-                periods.append((rows.records["number"] + rows.records["horizon"])[due].astype(np.int64))
-        return is_matched, np.concatenate(periods)
+    def make_changes(self, position: int, most: int | None = None) -> None:
+        """Those that come before the event at a position, but no more than so many in all."""
+        session = self.log.session
+        for change in session.changes[self.changes_made : most]:
+            if change.position > position:
+                return
+            self.load([])
+            roster = roster_after(session.spec.roster, session.changes[: self.changes_made])
+            apply_change(session.spec.setup, self.engine, roster, change, session.changes)
+            self.changes_made += 1
 
-    def end(self, call: Call) -> None:
-        if call.has_checkpoint:
-            self._save_series()
-            self._checkpoint = call.position + 1
-            state = self.engine.totals.tobytes() + self.engine.snapshot()
-            self.log.pieces.add(Kind.CHECKPOINT, state, position=self._checkpoint)
+    def take_checkpoint(self, position: int) -> None:
+        self._save_series()
+        progress, self.log.head.learned_by = self.log.head.progress, self.log.rule
+        progress.taught = 0
+        heading = orjson.dumps([self.changes_made, progress, self.engine.totals.tobytes().hex()])
+        self.checkpoints.take(position, heading + b"\n" + self.engine.snapshot())
 
     def finish(self) -> None:
         """Leaves the session as the calls have made it."""
-        session, design = self.log.session, self.engine.design
+        session = self.log.session
         self._save_series()
-        if not (design.panel and design.panel.series):  # The pooled weights must not depend on which series are loaded.
-            self.engine.load_series([None], 1)
+        if not learns_by_series(self.engine):  # The pooled weights must not depend on which series are loaded.
+            self.load([])
         session.engine, session.weights, session.is_stale = self.engine, self.engine.weights(), False
         self.log.save_head()
 
-    def load_all(self) -> Engine:
-        self._load(range(-(-max(self.log.head.series, 1) // GROUP)))
-        self.engine.keep_series(max(self.log.head.series, 1))
-        return self.engine
-
-    def _play_again(self, call: Call) -> None:
-        if call.kind == "outcomes":
-            told, positions = self.log.outcomes(call.groups, call.times)
-            first, latest = told[(positions == call.position) & (told["role"] == TEACHES)], in_force(told)
-            first["value"] = latest["value"][look_up(key_of(first), key_of(latest))]
-            self.learn(first, call.position)
-            return
-        self._open(RECALL, call.position, self.log.rows_in(self.log.forecast_pieces(call), self.engine.sizes))
-
-    def _open(self, kind: int, position: int, rows: Rows) -> Served:
-        """Serving changes no series' state, and no row depends on another."""
-        keys, predictions = self._keys(rows.records, rows.cutoffs, position), rows.records["predictions"].copy()
-        starts, no_outcome = np.arange(len(keys) + 1), np.full((1, 1), np.nan)
-        rounds = self.engine.new_rounds(starts, predictions, no_outcome, keys=keys)
-        self.engine.play(each(kind, starts[:-1]), rounds)
-        for group, time, cutoff, span in spans(rows.records["series"], rows.times, rows.cutoffs):
-            self.log.pieces.add(Kind.MEMOS, rounds.memos[span].tobytes(), group, time, cutoff, position)
-        return rounds.served
-
-    def _learn_rows(self, rows: Rows, memos: Array, values: Array, due: Ints, position: int) -> None:
-        records, count = rows.records[due], len(due)
-        keys = self._keys(records, rows.cutoffs[due], position)
-        predictions, served = np.ascontiguousarray(records["predictions"]), Rows(records, due, due).served
-        flags, starts = records["flags"].astype(np.int64), np.arange(count + 1)
-        scores = self.engine.totals[:0]
-        rounds = Rounds(starts, starts[:-1], flags, predictions, values[due, None], served, memos[due], keys, scores)
-        try:
-            self.engine.play(each(LEARN, starts[:-1]), rounds)
-        except RangeError as error:
-            raise OutOfRangeError(error, int(records["series"][error.row]), int(rows.times[due[error.row]])) from None
-        groups, changes_made = groups_of(records["series"]), np.int64(self._changes_made).tobytes()
-        self._blocks.update(
-            zip(groups, (changes_made + block for block in self.engine.series_blocks(GROUP)), strict=True)
-        )
-        self._unsaved.update(groups)
-
-    def _keys(self, records: Records, cutoffs: Ints, position: int) -> Records:
+    def keys(self, series: Ints, runs: list[Run]) -> Records:
         """Loads the rows' series into the engine, where they are numbered by their places."""
-        series, distinct = records["series"], np.unique(cutoffs)
-        groups = groups_of(series)
-        self._load(groups)
-        keys = np.zeros(len(series), KEYS)
-        keys["series"] = np.searchsorted(groups, series // GROUP) * GROUP + series % GROUP
-        keys["horizon"], keys["cutoff"] = records["horizon"], records["number"]
-        keys["period"] = keys["cutoff"] + keys["horizon"]
-        counts = np.array([self.log.rows_of_cutoff(cutoff, position) for cutoff in distinct.tolist()])
+        head, places = self.log.head, {group: place for place, group in enumerate(sorted({run.group for run in runs}))}
+        self.load(list(places))
+        slots, cutoffs = {horizon: slot for slot, horizon in enumerate(head.progress.horizons)}, head.progress.cutoffs
         # A cutoff's earlier calls count too, so that sending it in parts does not change how fast a rule forgets.
-        keys["cutoff_rows"] = counts[np.searchsorted(distinct, cutoffs)]
+        of_runs = [
+            (places[run.group] * GROUP, slots[run.horizon], number, number + run.horizon, cutoffs[str(run.cutoff)][0])
+            for run in runs
+            for number in [max(run.number - head.origin, 0)]
+        ]
+        keys = np.array(of_runs, KEYS).repeat([run.rows for run in runs])
+        keys["series"] += series % GROUP
         return keys
 
-    def _memos(self, pieces: Sequence[Piece], groups: list[int], times: list[int]) -> Array:
-        stored = {piece.place: piece.data for piece in self.log.pieces.find(Kind.MEMOS, groups, times)}
-        runs = ((experts, [stored[piece.place] for piece in same]) for experts, same in groupby(pieces, experts_in))
-        return np.concatenate([self.engine.read_memos(b"".join(memos), experts) for experts, memos in runs])
+    def _learn_rows(self, rows: Rows, runs: list[Run], memos: Array, values: Array, ranks: Ints) -> None:
+        keys, starts = self.keys(rows.series, runs), np.arange(len(values) + 1)
+        flags, predictions = rows.records["flags"].astype(np.int64), rows.records["predictions"].copy()
+        scores = self.engine.totals[:0]
+        rounds = Rounds(starts, starts[:-1], flags, predictions, values[:, None], rows.served, memos, keys, scores)
+        try:
+            self._settle(learning_order(rows.times, rows.cutoffs, ranks), rounds)
+        except RangeError as error:
+            raise OutOfRangeError(error, int(rows.series[error.row]), int(rows.times[error.row])) from None
+        self._has_learned = True
 
-    def _by_time(self, outcomes: Records) -> Iterator[Ints]:
-        if len(outcomes):
-            _, places = np.unique(outcomes["time"], return_inverse=True)
-            series = min(len(groups_of(outcomes["series"])) * GROUP, self.log.head.series)
-            batches = places // max(_ROWS_AT_ONCE // (series * self.engine.horizons * self.engine.sizes.levels), 1)
-            order = np.argsort(batches, kind="stable")
-            yield from np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
+    def _settle(self, order: Ints, rounds: Rounds) -> None:
+        self.engine.play_fitting(each(LEARN, order), rounds)
+
+    def _by_time(self, told: Told) -> Iterator[Ints]:
+        head, count = self.log.head, len(told.times)
+        series = min(len(groups_of(told.series)) * GROUP, head.series)
+        rows_a_time = max(series * len(head.progress.horizons) * self.engine.sizes.levels, 1)
+        if count * rows_a_time <= _ROWS_AT_ONCE:
+            yield from [np.arange(count)][:count]
+            return
+        batches = np.unique(told.times, return_inverse=True)[1] // max(_ROWS_AT_ONCE // rows_a_time, 1)
+        order = np.argsort(batches, kind="stable")
+        yield from np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
+
+    # The memos
+
+    @staticmethod
+    @lru_cache(64)
+    def memo_type(shape: tuple[int, ...]) -> np.dtype[np.void]:
+        return np.dtype([("member", "u1"), ("time", "<i8"), ("memo", "<f8", shape)])
+
+    def _memos_of(self, rounds: Rounds) -> Array:
+        return rounds.memos
+
+    def _read_memos(self, data: bytes, experts: int) -> tuple[Records, Array]:
+        """The records, and their memos at the engine's present width."""
+        sizes = self.engine.design.sizes(experts)
+        records = np.frombuffer(data, self.memo_type((sizes.levels, self.engine.design.layout.memo.length(sizes))))
+        return records, self.engine.fit_memos(records["memo"].copy(), experts)
+
+    def _take_memos(self, rows: Rows, groups: list[int], times: set[int]) -> Array:
+        """Gives those of the rows, and leaves only those of other outcomes."""
+        found = self._caches.at_times(Kind.MEMOS, groups, times, self.log.head.span)
+        # An earlier version of a piece may still be there for a checkpoint.
+        pieces = list({(piece.group, piece.time, piece.cutoff, piece.position): piece for piece in found}.values())
+        data, parts, counts = iter(self._caches.load(pieces)), [], list[int]()
+        for experts, run in groupby(pieces, attrgetter("experts")):
+            same = list(run)
+            records, memos = self._read_memos(b"".join([next(data) for _ in same]), experts)
+            counts += [piece.size // records.itemsize for piece in same]
+            parts.append((records["member"], records["time"], memos))
+        members, their_times, memos = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        firsts, cutoffs = np.array([(piece.group * GROUP, piece.cutoff) for piece in pieces]).repeat(counts, axis=0).T
+        key = firsts + members, their_times, cutoffs
+        if len(memos) == len(rows.times) and all((mine == its).all() for mine, its in zip(key, rows.key, strict=True)):
+            self.checkpoints.release(pieces)
+            return memos
+        is_left, stop = look_up(key[:2], rows.key[:2]) < 0, 0
+        left = np.empty(len(memos), self.memo_type(memos.shape[1:]))
+        left["member"], left["time"], left["memo"] = members, their_times, memos
+        used = []
+        for piece, count in zip(pieces, counts, strict=True):
+            span = slice(stop, stop := stop + count)
+            if (remaining := np.count_nonzero(is_left[span])) < count:
+                used.append(piece)
+            if 0 < remaining < count:
+                self._caches.add_like(piece, left[span][is_left[span]].tobytes(), self.engine.sizes.experts)
+        self.checkpoints.release(used)
+        if (places := look_up(rows.key, key)).min() < 0:
+            raise LookupError("An open row has no memo.")
+        return memos[places]
 
     # The series' state
 
-    def _load(self, groups: Sequence[int]) -> None:
+    def load(self, groups: list[int]) -> None:
+        """Puts these groups' series in the engine, in place of those that it holds."""
+        self.engine.reach(1, len(self.log.head.progress.horizons))
+        if groups == self._loaded:
+            return
+        self._put_away()
+        absent = [group for group in groups if group not in self._unsaved]
+        stored = list({piece.group: piece for piece in self._stored_series(absent)}.values())
+        blocks = dict(zip([piece.group for piece in stored], self._caches.load(stored), strict=True)) | self._unsaved
+        wanted = [block and self._up_to_date(block) for block in map(blocks.get, groups)]
+        self.engine.load_series(wanted or [None], self._group_size if groups else 1)
+        self._loaded = groups
+
+    def load_all(self, to_change: bool = False) -> Engine:
+        self.load(self.log.groups)
+        self._has_learned |= to_change
+        return self.engine
+
+    def summary(self) -> Engine:
+        """The engine with every series and no more, for a report. The player is of no further use."""
+        self.load_all().keep_series(max(self.log.head.series, 1))
+        return self.engine
+
+    @property
+    def _group_size(self) -> int:
+        return min(GROUP, self.log.head.series)
+
+    def _stored_series(self, groups: Sequence[int]) -> list[Piece]:
+        return self._caches.find(Kind.SERIES, "time", groups=groups) if groups else []
+
+    def _put_away(self) -> None:
+        """Each block starts with the number of changes that it has had."""
+        if self._has_learned:
+            made = self.changes_made.to_bytes(8, "little")
+            blocks = self.engine.series_blocks(self._group_size)
+            self._unsaved.update(zip(self._loaded, [made + block for block in blocks], strict=True))
+            self._has_learned = False
+
+    def _save_series(self) -> None:
+        self._put_away()
+        groups = sorted(self._unsaved)
+        self.checkpoints.release(list({piece.group: piece for piece in self._stored_series(groups)}.values()))
         for group in groups:
-            if group not in self._blocks:
-                found = self.log.pieces.latest(Kind.SERIES, group, before=self._stored_before)
-                self._blocks[group] = found and found.data
-        self.engine.load_series([block and self._up_to_date(block) for block in map(self._blocks.get, groups)], GROUP)
+            self._caches.add(Kind.SERIES, self._unsaved.pop(group), group)
 
     def _up_to_date(self, block: bytes) -> bytes:
         """Series hear of a change of experts when they are next used, so that the change itself costs little."""
         session, made = self.log.session, int.from_bytes(block[:8], "little")
-        if made == self._changes_made:
+        if not any(change.kind in OF_EXPERTS for change in session.changes[made : self.changes_made]):
             return block[8:]
         engine, roster = session.spec.setup.start(), session.spec.roster
-        for number, change in enumerate(session.changes[: self._changes_made]):
+        for number, change in enumerate(session.changes[: self.changes_made]):
             if number == made:
                 engine.reach(1, self.engine.horizons)
-                engine.load_series([block[8:]], GROUP)
-            roster = apply_change(session.spec.setup, engine, roster, change)
-        return engine.series_blocks(GROUP)[0]
+                engine.load_series([block[8:]], self._group_size)
+            roster = apply_change(session.spec.setup, engine, roster, change, session.changes)
+        return engine.series_blocks(self._group_size)[0]
 
-    def _save_series(self) -> None:
-        for group in sorted(self._unsaved):
-            self.log.pieces.add(Kind.SERIES, self._blocks[group] or b"", group, position=self._checkpoint)
-        self._unsaved.clear()
 
-    def _make_changes(self, position: int) -> None:
-        session = self.log.session
-        while self._changes_made < len(session.changes) and session.changes[self._changes_made].position <= position:
-            roster = roster_after(session.spec.roster, session.changes[: self._changes_made])
-            self.engine.load_series([None], 1)
-            apply_change(session.spec.setup, self.engine, roster, session.changes[self._changes_made])
-            self._changes_made += 1
+def learns_by_series(engine: Engine) -> bool:
+    return bool(engine.design.panel and engine.design.panel.series)

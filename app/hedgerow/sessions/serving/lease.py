@@ -11,15 +11,14 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 from hedgerow.errors import UnavailableError
 from hedgerow.sessions import stored
 from hedgerow.sessions.session import Session
-from hedgerow.storage import marks, pieces, tables
+from hedgerow.storage import marks, tables
 from hedgerow.storage.store import Store, Values
-from hedgerow.storage.tables import SPAN, CheckpointRow, Piece
+from hedgerow.storage.tables import SPAN, CheckpointRow
 from hedgerow.storage.writer import GROUP_WEIGHT, Chore, Writer
 
 TERM = 6.0
@@ -141,10 +140,9 @@ class Lease:
         if self.session_id:
             self.published_position, self._published_cut = session.position, session.cut
 
-        def stage(some: list[Piece]) -> Future[None]:
+        def stage(work: Callable[[Store], None]) -> Future[None]:
             self._has_staged = True
-            add = self._mine(partial(pieces.add, session=self.key, added=some), GROUP_WEIGHT)
-            return asyncio.run_coroutine_threadsafe(add, self._loop)
+            return asyncio.run_coroutine_threadsafe(self._mine(work, GROUP_WEIGHT), self._loop)
 
         if session.is_panel:
             stored.record_of(session).pieces.stage = stage
@@ -154,8 +152,8 @@ class Lease:
         lease = record.lease or self
         lease.finish_staging()
         has_leftovers = lease is not self or session.cut != self._published_cut
-        last_pieces = record.pieces.unwritten() if session.is_panel else []
-        replacing = record.pieces.replacing if session.is_panel else []
+        if session.is_panel:
+            record.pieces.prepare()
 
         def finish(store: Store) -> None:
             if self.session_id is None and any(store.lock_sessions([session.id])):
@@ -167,10 +165,6 @@ class Lease:
             store.replace_memos(lease.key, record.memos)
             record.filing = None  # An attempt that was rolled back may have moved it on.
             stored.save(store, [session])
-            if session.is_panel:
-                pieces.add(store, self.key, last_pieces)
-                pieces.drop_replaced(store, self.key, replacing[:_PIECES_AT_ONCE])
-                store.change_session(self.key, pieces=record.pieces.count)
             store.add_uploads(lease.key, record.new_uploads() | (uploads or {}))
             store.change_session(lease.key, id=session.id, state_tag=session.engine.design.tag, cut=session.cut)
             if release:
@@ -180,12 +174,9 @@ class Lease:
         release &= not has_leftovers or lease is not self  # Pruned rows are erased first, as the lease ends.
         self._wait(self._mine(finish))
         lease._is_ours = not release
-        with suppress(UnavailableError):  # No one reads a piece that is replaced, so one that is left does no harm.
-            for start in range(_PIECES_AT_ONCE, len(replacing), _PIECES_AT_ONCE):
-                drop = partial(
-                    pieces.drop_replaced, session=self.key, replacing=replacing[start : start + _PIECES_AT_ONCE]
-                )
-                self._wait(self._chore(drop, GROUP_WEIGHT))
+        with suppress(UnavailableError):  # No one reads a piece that is dropped, so one that is left does no harm.
+            for work in record.pieces.tidying() if session.is_panel else ():
+                self._wait(self._chore(work, GROUP_WEIGHT))
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

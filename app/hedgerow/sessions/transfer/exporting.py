@@ -48,9 +48,9 @@ def _lines(session: Session) -> Iterator[bytes]:
     if session.cut and not session.is_panel:
         header["cut"] = cut_of(session).model_dump()
     if session.is_panel:
-        from hedgerow.sessions.panels import transfer
+        from hedgerow.sessions.panels import export
 
-        header["panel"], entries = transfer.exported_head(session), transfer.exported_entries(session)
+        header["panel"], entries = export.exported_head(session), export.exported_entries(session)
     yield orjson.dumps({"format": FORMAT, "version": VERSION, "session": header})[:-1] + b',"rounds":['
     for count, entry in enumerate(entries):
         yield b",\n" if count else b"\n"

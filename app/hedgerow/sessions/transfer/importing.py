@@ -28,9 +28,7 @@ from hedgerow.contract.export import (
     VERSION,
     BackfillSummary,
     ExportedCut,
-    ExportedForecasts,
     ExportedOpening,
-    ExportedOutcomes,
     ExportedPatch,
     ExportedRevision,
     ExportedRound,
@@ -129,18 +127,11 @@ class Import:
         _require(fits and self._open_at_cut == set(map(int, cut.memos)), "the state at its cut does not fit its rounds")
 
     def _learn_panel(self) -> None:
-        from hedgerow.sessions.panels import transfer
+        from hedgerow.sessions.panels import export
 
-        session, header = self.session, self.header
-        entries = (
-            _parse(ExportedOutcomes, entry, f"rounds.{place}")
-            if type(entry) is dict and "outcomes" in entry
-            else _parse(ExportedForecasts, entry, f"rounds.{place}")
-            for place, entry in enumerate(self._entries)
-        )
         try:
-            transfer.restore(session, header, entries)
-        except transfer.DamageError as error:
+            export.restore(self.session, self.header, self._entries)
+        except export.DamageError as error:
             raise _damaged(str(error)) from None
 
     def _parts(self) -> Iterator[Round | Batch]:

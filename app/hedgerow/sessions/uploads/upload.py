@@ -26,7 +26,7 @@ from hedgerow.sessions import stored, views
 from hedgerow.sessions.batch import MOST_ROUNDS, Batch
 from hedgerow.sessions.changes import DELISTED, Change, before_cut, latest, was_pruned
 from hedgerow.sessions.opening import without_retired
-from hedgerow.sessions.panels.uploading import PanelUpload
+from hedgerow.sessions.panels.uploads import PanelUpload
 from hedgerow.sessions.record import MemoryRecord
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import needs_memo
@@ -138,8 +138,6 @@ def upload_for(
 
 
 def learn_and_publish(upload: Upload | Backfill | PanelUpload, session: Session, lease: Lease) -> Reply:
-    if isinstance(upload, PanelUpload):
-        return upload.learn(session, lease)
     reply = upload.learn(session)
     if stored.has_changed(session) or stored.record_of(session).new_uploads():
         lease.publish(session)

@@ -1,0 +1,185 @@
+"""Playing a panel's log again: after a repair, for an import or an upgrade, and under another rule for a what-if."""
+
+import io
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from heapq import merge
+
+import numpy as np
+import orjson
+
+from hedgerow.history.tables.table import Ints
+from hedgerow.learning.engine import Engine
+from hedgerow.learning.fields import Array
+from hedgerow.learning.results import TOTALS, Rounds, Served, Totals, pad
+from hedgerow.learning.schedule import RECALL, SERVE
+from hedgerow.sessions.panels.checkpoints import Checkpoints
+from hedgerow.sessions.panels.log import AMENDS, TEACHES, VOID, Log, Records, all_or_nothing
+from hedgerow.sessions.panels.pieces import Kind, Pieces, batches
+from hedgerow.sessions.panels.player import OutOfRangeError, Player
+from hedgerow.sessions.panels.progress import Progress
+from hedgerow.sessions.session import Session, Spec
+from hedgerow.storage.tables import Piece
+
+_BYTES_AT_ONCE = 8 * 2**20
+
+
+class Replay(Player):
+    """A player on its way through the log, with the facts that are now in force."""
+
+    position = 0
+    opens = RECALL
+
+    @classmethod
+    def before(cls, log: Log, position: int, anew: bool = False) -> "Replay":
+        """Stands at the last checkpoint that is not past `position`. With `anew`, or a new rule, it uses none."""
+        session, head = log.session, log.head
+        log.pieces.expect_long_work()
+        anew, head.learned_by = anew or head.learned_by != log.rule, log.rule
+        found = Checkpoints(log.pieces, head.checkpoints).rewind(-1 if anew else max(position, head.cut))
+        if found:
+            heading, _, state = log.pieces.load([found])[0].partition(b"\n")
+            changes_made, progress, totals = orjson.loads(heading)
+            engine = Engine.restore(session.spec.setup.design, session.engine.seed, bytes.fromhex(totals), state)
+            head.progress, replay = Progress(**progress), cls(log, engine, changes_made)
+            replay.position = found.position
+        else:
+            head.progress, replay = Progress(), cls(log, session.spec.setup.start(session.engine.seed), 0)
+            if head.cut:
+                replay._start_at_cut()
+        if head.cut and replay.position == head.cut:
+            replay._forget_void_before_cut()
+        return replay
+
+    def run_to(self, stop: int | None = None, check: Callable[[], None] = lambda: None) -> "Replay":
+        """Up to the event at a position, or to the present."""
+        stop = self.log.session.position if stop is None else stop
+        calls = (self.log.calls(kind, self.position) for kind in (Kind.FORECASTS, Kind.OUTCOMES))
+        with self.log.pieces.gathering():
+            for position, pieces in merge(*calls, key=lambda call: call[0]):
+                if position >= stop:
+                    break
+                check()
+                self.make_changes(position)
+                (self._open_again if pieces[0].kind == Kind.FORECASTS else self._learn_again)(pieces, position)
+            self.make_changes(stop)
+        self.position = stop
+        return self
+
+    def keep_sums(self) -> None:
+        """Stores what the report has counted, by name, so that it outlives both the rows and the rule."""
+        engine, file = self.load_all(), io.BytesIO()
+        sums = {name: np.array(values) for name, values in engine.sums().items()} | _scores(engine)
+        np.savez(file, horizons=self.log.head.progress.horizons, **sums)  # type: ignore[arg-type]
+        self.log.pieces.drop([piece.key for piece in self.log.pieces.find(Kind.PRUNED)])
+        self.log.pieces.add(Kind.PRUNED, file.getvalue())
+
+    def _start_at_cut(self) -> None:
+        """For a pruned log whose state at the cut is another rule's. The scores stay, and the weights start afresh."""
+        head = self.log.head
+        sums = dict(np.load(io.BytesIO(self.log.pieces.load(self.log.pieces.find(Kind.PRUNED))[0])))
+        head.progress.horizons, head.is_relearned = sums.pop("horizons").tolist(), True
+        for position, pieces in self.log.calls(Kind.FORECASTS):
+            if position >= head.cut:
+                break
+            self.make_changes(position)
+            self._open_again(pieces, position, left_out=0)
+        self.make_changes(head.cut, head.cut_changes)
+        engine = self.load_all(to_change=True)
+        engine.take_sums(sums)
+        for name, values in _scores(engine).items():
+            if name in sums:
+                common = tuple(slice(min(lengths)) for lengths in zip(values.shape, sums[name].shape, strict=True))
+                values[common] = sums[name][common]
+        self.take_checkpoint(head.cut)
+        self.position = head.cut
+
+    def _forget_void_before_cut(self) -> None:
+        """Rows that were open at the cut are part of its state, even if they have been voided since."""
+        for pieces in batches(self.log.pieces.find(Kind.FORECASTS, high=self.log.head.cut - 1)):
+            rows = self.log.rows_in(pieces)
+            self.log.head.progress.withdraw(rows.take(rows.marked(VOID) & ~rows.marked(AMENDS)).runs())
+
+    def _open_again(self, pieces: list[Piece], position: int, left_out: int = VOID) -> None:
+        parts = [self.log.rows_in(some, self.engine.sizes) for some in batches(pieces, _BYTES_AT_ONCE)]
+        parts = [rows.take(~out) if (out := rows.marked(left_out)).any() else rows for rows in parts]
+        counted = (rows.take(~amends) if (amends := rows.marked(AMENDS)).any() else rows for rows in parts)
+        self.log.head.progress.open([run for rows in counted for run in rows.runs()])
+        for rows in parts:
+            if len(rows.series):
+                self.open(self.opens, rows, rows.runs(), position)
+
+    def _learn_again(self, pieces: list[Piece], position: int) -> None:
+        told = self.log.told_in(pieces)
+        if len((first := told.take(told.roles == TEACHES)).series):
+            values = self.log.told(*first.key).in_force().at("values", first.key, np.nan)
+            self.learn(first._replace(values=values), self._ranks[first.series], position)
+
+    @cached_property
+    def _ranks(self) -> Ints:
+        return np.argsort(np.argsort(np.array(self.log.names(), object)))
+
+
+class _Rehearsal(Replay):
+    """Keeps each row's scores. Under another rule, it serves the rows itself and keeps the answers with the memos."""
+
+    scores: list[tuple[Totals, Ints]]
+
+    def _memos_of(self, rounds: Rounds) -> Array:
+        actions, weights, intervals = rounds.served
+        ends = intervals.reshape(len(intervals), 1, -1).repeat(actions.shape[1], axis=1)
+        return np.concatenate([rounds.memos, actions, ends, weights], axis=2)
+
+    def _read_memos(self, data: bytes, experts: int) -> tuple[Records, Array]:
+        sizes, now = self.engine.design.sizes(experts), self.engine.sizes
+        length = self.engine.design.layout.memo.length(sizes)
+        records = np.frombuffer(data, self.memo_type((sizes.levels, length + 1 + 2 * sizes.coverages + experts)))
+        memos, served = np.split(records["memo"], [length], axis=2)
+        served = pad(served, 1 + 2 * now.coverages + now.experts, 0)
+        return records, np.concatenate([self.engine.fit_memos(memos, experts), served], axis=2)
+
+    def _settle(self, order: Ints, rounds: Rounds) -> None:
+        sizes, served = self.engine.sizes, rounds.served
+        splits = np.cumsum([self.engine.design.layout.memo.length(sizes), 1, 2 * sizes.coverages])
+        memos, actions, ends, weights = (part.copy() for part in np.split(rounds.memos, splits, axis=2))
+        if self.opens == SERVE:
+            served = Served(actions, weights, ends[:, 0].reshape(served.intervals.shape).copy())
+        scores = np.zeros(len(order), TOTALS)
+        super()._settle(order, rounds._replace(served=served, memos=memos, scores=scores))
+        self.scores.append((scores[order], rounds.keys["cutoff"][order]))
+
+    def take_checkpoint(self, position: int) -> None:
+        """It is never played again."""
+
+
+def rebuild(session: Session) -> None:
+    """Learns the whole log under the session's rule, which may be new. Raises a `RangeError` if that refuses it."""
+    with all_or_nothing(session) as log:
+        try:
+            Replay.before(log, 0).run_to().finish()
+        except OutOfRangeError as error:
+            raise error.cause from None
+
+
+def rehearse(session: Session, spec: Spec | None, check: Callable[[], None]) -> tuple[Totals, Ints, Engine]:
+    """Plays the log under another rule, or with None scores what was served. Nothing is stored.
+
+    Gives each learned row's scores and the number of its cutoff, in the order of learning, and the engine at the end.
+    """
+    log = Log(replace(session, spec=spec or session.spec))
+    log.head.progress, log.head.checkpoints = Progress(), []
+    rehearsal = _Rehearsal(log, log.session.spec.setup.start(session.engine.seed), 0, Pieces())
+    rehearsal.opens, rehearsal.scores = SERVE if spec else RECALL, [(np.zeros(0, TOTALS), np.zeros(0, np.int64))]
+    try:
+        rehearsal.run_to(check=check)
+    except OutOfRangeError as error:
+        raise error.cause from None
+    scores, cutoffs = map(np.concatenate, zip(*rehearsal.scores, strict=True))
+    return scores, cutoffs, rehearsal.summary()
+
+
+def _scores(engine: Engine) -> dict[str, Array]:
+    """Views of the sums that `Engine.sums` leaves out."""
+    errors = {f"by_{by}.{name}": values for by in ("series", "horizon") for name, values in engine.errors(by).by_name()}
+    return errors | {f"totals.{name}": engine.totals[name] for name in TOTALS.names or ()}
