@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from benchmarks.votes import TABLES, cast, error_rates, majority, play, real, simulated
-from hedgerow import Client, Learner
+from hedgerow import Client, Learner, backtest
 from hedgerow.dashboard.notebook import learner_figures, session_figures
 from hedgerow.learning.algorithms.auto_vote import guard
 from hedgerow.learning.fields import Sizes
@@ -239,3 +239,56 @@ def test_newcomers_may_outgrow_the_room_for_confusions():
     for outcome in range(30):
         learner.settle(learner.open({"v0": outcome, "v1": 299}).id, outcome)
     assert learner.open({"v0": 100, "v1": 299, "v2": 299}).action == 100
+
+
+# Long tables
+
+
+@pytest.mark.parametrize(
+    ("names", "item"),
+    [
+        (("item", "voter", "vote", "outcome"), "img {}.jpg"),
+        (("Question", "Worker", "Answer", "Truth"), "{}"),
+        (("task_id", "model", "answer", "label"), "q{}"),
+    ],
+)
+def test_a_long_table_goes_in_as_it_is(server, tmp_path, names, item):
+    """Its items are in no order, their rows lie apart, and only the first of them has the outcome."""
+    rng = np.random.default_rng(0)
+    outcomes, items = rng.integers(4, size=40), [item.format(number) for number in rng.permutation(40)]
+    votes = np.where(rng.random((40, 3)) < [0, 0.3, 0.3], np.nan, cast(rng, outcomes, [0.5, 0.8, 0.6], 4))
+    rows = [
+        (items[row], f"v{voter}", int(votes[row, voter]), None if voter else int(outcomes[row]))
+        for voter, row in np.argwhere(~np.isnan(votes.T)).tolist()
+    ]
+    pl.DataFrame(rows, names, orient="row").write_csv(table := tmp_path / "votes.csv")
+    learner, answers = taught(votes, outcomes, 4)
+    with Client(server.url) as client:
+        session = client.create_from_table(names[0], table).id
+        assert client.describe(session).weights == pytest.approx(learner.weights)
+        assert [served.action for served in client.rounds(session).rounds] == [answer.action for answer in answers]
+        assert client.backtest(table, algorithm="auto").results[0].score == learner.report().score
+        pl.DataFrame([*rows, (item.format(40), "v1", 2, 2)], names, orient="row").write_csv(table)
+        grown = client.upload(session, table)
+        assert (grown.rounds_known, grown.rounds_settled) == (40, 1)
+
+
+def test_the_truth_may_come_in_a_file_of_its_own_and_be_missing_for_some_items(tmp_path):
+    rows = [f"q{item},{worker},{(item + (worker == 'c')) % 3}" for item in range(9) for worker in "abc"]
+    (table := tmp_path / "label.csv").write_text("\n".join(["item,worker,label", *rows]))
+    (truth := tmp_path / "truth.csv").write_text("item,truth\nq8,2\nq0,0\nq4,1\nq5,0\n")
+    found = backtest(table, outcomes=truth, algorithm="auto")
+    assert (found.task, found.rows, found.results[0].score) == ("vote", 4, 0.25)
+
+
+def test_an_item_that_is_voted_on_at_several_times_is_a_series(tmp_path):
+    rows = [f"{time},{stock},{voter},up,down" for time in (1, 2, 3) for stock in "xy" for voter in "ab"]
+    (table := tmp_path / "signals.csv").write_text("\n".join(["time,item,voter,vote,outcome", *rows]))
+    reading = backtest(table, algorithm="auto").table
+    assert (reading.task, reading.series, reading.rows) == ("vote", 2, 6)
+
+
+def test_a_wide_table_s_column_of_items_is_no_voter(tmp_path):
+    (table := tmp_path / "wide.csv").write_text("question,large,small,outcome\nq7,A,B,A\nq2,C,C,C\nq9,B,A,B\n")
+    reading = backtest(table, algorithm="auto").table
+    assert (reading.task, reading.time, reading.experts) == ("vote", "question", ["large", "small"])

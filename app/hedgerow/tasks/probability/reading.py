@@ -46,7 +46,8 @@ class ProbabilityReader(TaskReader):
                 )
             values.slots = [(name, 1) for name in values.names]
         values.depth = len(values.labels)
-        values.outcomes = read_labels(source.grid, source.outcome, values.labels)[0]
+        if source.outcome:
+            values.outcomes = read_labels(source.grid, source.outcome, values.labels)[0]
 
     def finish(self, source: Source, rows: Rows) -> Rows:
         if [name for name, _ in source.values.slots] == source.values.names:  # No name has a label.

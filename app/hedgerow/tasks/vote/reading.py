@@ -1,11 +1,12 @@
 """A label from each expert, in a column each or in a long table of item, voter and vote."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hedgerow.contract.tables import TableOptions
+from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import USUAL_NAMES, find_column
 from hedgerow.history.tables.grid import check_cells, quoted
@@ -14,7 +15,7 @@ from hedgerow.history.tables.names import listed, plain_name
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
-from hedgerow.history.tables.table import number_keys
+from hedgerow.history.tables.table import Table, number_keys
 from hedgerow.history.tables.values import Values
 from hedgerow.tasks.probability.reading import (
     are_fractions,
@@ -24,10 +25,10 @@ from hedgerow.tasks.probability.reading import (
     numbers_of,
 )
 
-_VOTERS = "voter", "worker", "annotator", "rater", "reviewer", "judge", "model"
-_VOTES = "vote", "label", "answer"
-_ITEMS = "item", "item_id", "question", "question_id", "task", "task_id", "id"
-_TRUTHS = "outcome", "truth", "gold", "true_label", "ground_truth"
+_VOTERS = "voter", "expert", "worker", "annotator", "rater", "reviewer", "judge", "model"
+_VOTES = "vote", "prediction", "answer", "label"
+_ITEMS = "item", "item_id", "question", "question_id", "task", "task_id"
+_TRUTHS = "outcome", "truth", "gold", "true_label", "ground_truth", "label", "answer"
 
 
 class VoteReader(TaskReader):
@@ -35,7 +36,9 @@ class VoteReader(TaskReader):
     precedence = 20
 
     def claims_columns(self, source: Source) -> bool:
-        return bool(_long_form(source))
+        """Long tables of other tasks have models and predictions too, so a name must speak of votes."""
+        voter, vote = map(plain_name, _long_form(source) or ("", ""))
+        return voter == "voter" or vote in ("vote", "answer", "label")
 
     def claims(self, source: Source) -> bool:
         if has_named_labels(source):
@@ -47,15 +50,25 @@ class VoteReader(TaskReader):
         return bool(np.isin(known, signs).all() and np.isin(numbers_of(source), signs).all())
 
     def options_for(self, source: Source) -> TableOptions:
-        options, found = source.options, _long_form(source)
-        if found and not options.outcome and (truth := _column(source, _TRUTHS)):
-            found["outcome"] = truth
-        if found and not options.time and (item := _column(source, _ITEMS)):
-            if _column(source, USUAL_NAMES["time"]) and _is_voted_on_again(source, item, found["expert"]):
+        options, found = source.options, dict[str, Any]()
+        if long_form := _long_form(source):
+            voter, vote = long_form
+            found = {"expert": voter, "prediction": vote}
+            found["outcome"] = options.outcome or _column(source, _TRUTHS, but=long_form)
+        item = _column(source, (*_ITEMS, "id") if long_form else _ITEMS)
+        if item and options.time in ([], [item]) and not options.time_format:
+            has_times = not options.time and _column(source, USUAL_NAMES["time"])
+            comes_again = _repeats(source, [item, *long_form[:1]])
+            if long_form and has_times and comes_again:  # Such an item, like a stock, is a series and not a round.
                 found["series"] = options.series or [item]
-            else:
+            elif long_form or not (has_times or comes_again):
                 found |= {"time": [item], "time_format": "text"}
         return options.model_copy(update=found)
+
+    def read(self, source: Source) -> tuple[list[Table], Reading]:
+        """A wide table shows its task only by its values, so its column of items is looked for afterwards."""
+        options = self.options_for(source)
+        return super().read(source if options == source.options else replace(source, options=options))
 
     def read_cells(self, source: Source, values: Values) -> None:
         grid, columns = source.grid, values.columns + source.outcome
@@ -65,7 +78,7 @@ class VoteReader(TaskReader):
         indexes = read_labels(grid, columns, values.labels)
         if values.codes is not None:
             indexes[0, values.codes < 0] = np.nan
-        values.cells, values.outcomes = indexes[:-1], indexes[-1]
+        values.cells, values.outcomes = indexes[: len(values.columns)], indexes[-1] if source.outcome else None
         values.drop_empty()
 
     def finish(self, source: Source, rows: Rows) -> Rows:
@@ -74,27 +87,25 @@ class VoteReader(TaskReader):
         return rows
 
 
-def _long_form(source: Source) -> dict[str, Any]:
-    """The columns of voters and of votes. One alone may be an expert's name in a wide table, so both are needed."""
-    voter = source.options.expert or _column(source, ("expert", *_VOTERS))
-    vote = source.options.prediction or _column(source, ("prediction", *_VOTES))
-    if not (voter and vote) or (plain_name(voter) != "voter" and plain_name(vote) not in _VOTES):
-        return {}
-    return {"expert": voter, "prediction": vote}
+def _long_form(source: Source) -> list[str]:
+    """The columns of voters and of votes, or neither, since one alone may be an expert's name in a wide table."""
+    voter = source.options.expert or _column(source, _VOTERS)
+    vote = source.options.prediction or _column(source, _VOTES)
+    return [voter, vote] if voter and vote else []
 
 
-def _column(source: Source, usual: Sequence[str]) -> str | None:
-    """The first of the usual names that a column has, unless an option has taken that column."""
+def _column(source: Source, usual: Sequence[str], but: Sequence[str] = ()) -> str | None:
+    """The first of the usual names that a column has, unless an option or an expert has taken that column."""
     options, names = source.options, source.grid.names
-    taken = {options.outcome, options.expert, options.prediction, *(options.ignore or ()), *(options.series or ())}
+    taken = {*but, *source.known, options.outcome, options.expert, options.prediction, *options.ignore, *options.series}
     columns = find_column(source.grid, usual, [column for column, name in enumerate(names) if name not in taken])
     return names[columns[0]] if columns else None
 
 
-def _is_voted_on_again(source: Source, item: str, voter: str) -> bool:
-    """An item that a voter meets at several times, such as a stock, is a series and not a round."""
-    columns = listed([item, voter], source.grid.names, "expert")
-    return len(number_keys(*source.grid.words(columns)[0])[0]) < len(source.grid.lines)
+def _repeats(source: Source, names: list[str]) -> bool:
+    """Whether two rows agree in all these columns."""
+    codes, _ = source.grid.words(listed(names, source.grid.names, "expert"))
+    return len(number_keys(*codes)[0]) < len(source.grid.lines)
 
 
 def _refuse_other_labels(source: Source, values: Values) -> None:
