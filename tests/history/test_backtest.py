@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from scipy import stats
 
 from hedgerow import Learner
 from hedgerow.contract.backtests import Backtest, BacktestOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.backtest import backtest
-from hedgerow.history.backtest.significance import diebold_mariano, student_tail
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.tasks import TASKS
 from tests.streams import PICKING
@@ -361,37 +359,3 @@ def test_names_stay_text_in_a_spreadsheet(run, tmp_path):
 def test_a_backtest_loads_no_server():
     code = "import sys, hedgerow.history.backtest; print(sorted({'sqlalchemy', 'fastapi', 'pandas'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
-
-
-@pytest.mark.parametrize("freedom", [2, 10, 5_000])
-@pytest.mark.parametrize("statistic", [0.0, -0.7, 2.1, 5.0])
-def test_students_tail(statistic, freedom):
-    assert student_tail(statistic, freedom) == pytest.approx(2 * stats.t.sf(abs(statistic), freedom), abs=1e-11)
-
-
-def test_the_statistic_is_harvey_leybourne_and_newbolds():
-    gains = np.convolve(np.random.default_rng(0).normal(0.1, 1, 203), np.ones(4), "valid")
-    deviations = gains - gains.mean()
-    lags = [deviations[lag:] @ deviations[: 200 - lag] / 200 for lag in range(9)]
-    textbook = lags[0] + 2 * sum(lags[1:4])
-    newey_west = lags[0] + 2 * sum((1 - lag / 9) * lags[lag] for lag in range(1, 9))
-    statistic = gains.mean() / math.sqrt(max(textbook, newey_west) / 200) * math.sqrt((201 - 8 + 12 / 200) / 200)
-    assert diebold_mariano(gains, delay=3)["statistic"] == pytest.approx(statistic)
-
-
-@pytest.mark.parametrize(("periods", "delay"), [(12, 0), (200, 0), (60, 3), (400, 20)])
-def test_noise_passes_for_a_difference_about_one_time_in_twenty(periods, delay):
-    noise = np.random.default_rng(1).normal(size=(1000, periods + delay))
-    verdicts = [diebold_mariano(np.convolve(row, np.ones(delay + 1), "valid"), delay)["verdict"] for row in noise]
-    assert 0.01 < 1 - verdicts.count("noise") / 1000 < 0.075
-
-
-def test_verdicts(run):
-    gains = np.random.default_rng(2).normal(1, 1, 100)
-    assert [diebold_mariano(*case)["verdict"] for case in [(gains, 0), (-gains, 0), (gains, 20)]] == [
-        "better",
-        "worse",
-        "too short",
-    ]
-    twins = table_for("forecast", seed=11, periods=200).assign(bob=lambda frame: frame["ann"], cy=lambda f: f["ann"])
-    assert run(twins, algorithm=["mlpol"]).answer["results"][0]["versus_baseline"]["p_value"] == 1

@@ -137,7 +137,7 @@ def test_the_list_filters_and_sorts_across_pages(client, new):
         name = new(tags=[tag, "zone:é"])
         client.steer(name, bounds={"a": [share, share]})
         play(client, name, [(2, 0, 0)])
-        leads[name] = round((1 - 4 * share**2) / max(1, 4 * share**2), 2)
+        leads[name] = round((1 - 2 * share) / max(1, 2 * share), 2)  # In RMSE, the unit.
     voting = client.create("vote", ["a"], tags=[tag]).id
     worst_first = sorted(leads.items(), key=lambda pair: pair[1])
     for sort, expected in (("lead", worst_first), ("-lead", worst_first[::-1]), ("id", sorted(leads.items()))):

@@ -6,8 +6,7 @@ from hedgerow.api.routes import route
 from hedgerow.contract import answers, requests
 from hedgerow.contract.panels import Breakdown
 from hedgerow.contract.steering import Changes, NoticePage, NoticeQuery, Steering, WhatIf, WhatIfOptions
-from hedgerow.sessions import commands, listing, steering
-from hedgerow.sessions.attention import notices
+from hedgerow.sessions import commands, listing, notices_list, steering
 from hedgerow.sessions.reporting import answer_report, describe
 from hedgerow.sessions.serving.service import Service
 from hedgerow.sessions.session import Reply
@@ -73,7 +72,7 @@ async def run_what_if(service: Service, session: str, body: WhatIfOptions) -> di
 @route("GET", "/v1/notices", NoticePage)
 async def list_notices(service: Service, query: NoticeQuery) -> dict[str, Any]:
     """What needs attention, across sessions, in the order of their ids."""
-    return await service.read(lambda store: notices.list_notices(store, query))
+    return await service.read(lambda store: notices_list.list_notices(store, query))
 
 
 @route("DELETE", "/v1/sessions/{session}")

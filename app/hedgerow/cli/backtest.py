@@ -8,16 +8,12 @@ import click
 from hedgerow.cli.options import NEW_FILE, TABLE, as_json, options_from, with_outcomes, with_prices
 from hedgerow.cli.panels import say_groups
 from hedgerow.cli.terminal import number, progress, say, say_json, say_reading, table
+from hedgerow.contract.answers import Verdict
 from hedgerow.contract.backtests import AlgorithmResult, Backtest, BacktestOptions, Benchmark
 from hedgerow.dashboard.wording import count
 from hedgerow.errors import parse
 
-_VERDICTS = {
-    "better": "did better than the {baseline} by more than noise (p {p}).",
-    "worse": "did worse than the {baseline} by more than noise (p {p}).",
-    "noise": "differs from the {baseline} by no more than noise (p {p}).",
-    "too short": "cannot be tested against the {baseline}: the table is too short.",
-}
+_MOST_EXPERTS = 20
 
 
 @click.command()
@@ -62,22 +58,23 @@ def backtest(
 
 
 def _show(answer: Backtest) -> None:
-    baseline = answer.baseline.replace("_", " ")
     entries: list[AlgorithmResult | Benchmark] = [*answer.results, *answer.benchmarks]
+    best, own_columns = answer.results[0], range(3, 3 + len(answer.columns))
     say_reading(answer.table)
     say()
     table(
-        ["Rank", "Name", answer.unit, "Kind", f"Against the {baseline}"],
-        [[str(entry.rank), *_cells(entry)] for entry in sorted(entries, key=lambda entry: entry.rank)],
-        numeric=[0, 2],
+        ["Rank", "Name", answer.unit, *answer.columns.values(), "Kind", "Against the simple rivals"],
+        [_cells(entry, answer) for entry in sorted(entries, key=lambda entry: entry.rank)],
+        numeric=[0, 2, *own_columns],
     )
     say()
-    best, test = answer.results[0], answer.results[0].versus_baseline
+    shown = answer.experts[:_MOST_EXPERTS]
+    table(["Expert", answer.unit, "Rows awake"], [[e.name, number(e.score), f"{e.rows:,}"] for e in shown], [1, 2])
+    if len(answer.experts) > len(shown):
+        say(f"These are the best of {len(answer.experts):,} experts. --json gives them all.")
+    say()
     say(f"{'Higher' if answer.higher_is_better else 'Lower'} is better, over {count(answer.rows, 'row')}.")
-    if rival := _unbeaten(best):
-        say(f"{best.algorithm} beat the {baseline}, but did not beat the {rival} by more than noise.")
-    else:
-        say(f"{best.algorithm} " + _VERDICTS[test.verdict].format(baseline=baseline, p=_p(test.p_value)))
+    say(best.versus_rivals.reason)
     say("An oracle is chosen with hindsight, so nobody could have followed it.")
     if answer.series:
         say(f"These are totals over {len(answer.series):,} series. --json gives each one's results.")
@@ -89,28 +86,27 @@ def _show(answer: Backtest) -> None:
         say_groups("horizon", best.by_horizon)
 
 
-def _cells(entry: AlgorithmResult | Benchmark) -> list[str]:
-    if isinstance(entry, Benchmark):
-        name = f"{entry.name} ({entry.expert})" if entry.expert else entry.name
-        return [name, number(entry.score), "oracle" if entry.hindsight else "baseline", ""]
-    test = entry.versus_baseline
-    verdict = test.verdict if test.p_value is None else f"{test.verdict} (p {_p(test.p_value)})"
-    if rival := _unbeaten(entry):
-        verdict = f"ahead, but not clearly ahead of the {rival}"
-    return [entry.algorithm, number(entry.score), "algorithm", verdict]
+def _cells(entry: AlgorithmResult | Benchmark, answer: Backtest) -> list[str]:
+    figures = [number(entry.score), *(number((entry.metrics or {}).get(key)) for key in answer.columns)]
+    if isinstance(entry, AlgorithmResult):
+        return [str(entry.rank), entry.algorithm, *figures, "algorithm", _in_brief(entry.versus_rivals)]
+    name = f"{entry.name} ({entry.expert})" if entry.expert else entry.name
+    kind = "oracle" if entry.hindsight else "strongest rival" if entry.name == answer.rival else "baseline"
+    return [str(entry.rank), name, *figures, kind, ""]
 
 
-def _unbeaten(result: AlgorithmResult) -> str | None:
-    """The rival that kept a clear lead over the baseline from being called better."""
-    test = result.versus_baseline
-    if test.verdict != "noise" or test.p_value is None or test.p_value >= 0.05:
-        return None
-    tests = {name: each for name, each in result.model_dump().items() if name.startswith("versus_") and each}
-    del tests["versus_baseline"]
-    return next(
-        (name.removeprefix("versus_").replace("_", " ") for name in tests if tests[name]["verdict"] != "better"), None
-    )
+def _in_brief(found: Verdict) -> str:
+    """With the p-value of the test that decided it."""
+    p_values = {name: test.p_value or 0.0 for name, test in found.tests.items()}
+    if found.verdict == "better":
+        return f"better (p {_p(max(p_values.values()))})"
+    if found.verdict == "worse":
+        name = min((name for name in found.scores if found.tests[name].verdict == "worse"), key=p_values.__getitem__)
+        return f"worse than {name} (p {_p(p_values[name])})"
+    if found.verdict == "noise" and len(found.beaten) == len(found.scores):
+        return "noise; it fails a further condition"
+    return f"{found.verdict}; it beat only {', '.join(found.beaten)}" if found.beaten else str(found.verdict)
 
 
-def _p(value: float | None) -> str:
-    return "" if value is None else "< 0.001" if value < 0.001 else f"= {value:.3f}"
+def _p(value: float) -> str:
+    return "< 0.001" if value < 0.001 else f"= {value:.3f}"

@@ -11,7 +11,14 @@ from hedgerow.contract.tables import Reading
 
 Status = Literal["open", "settled", "void"]
 NoticeKind = Literal[
-    "silent_expert", "overdue_round", "expiring_rounds", "no_outcome", "coverage_off", "behind_baseline"
+    "silent_expert",
+    "overdue_round",
+    "expiring_rounds",
+    "no_outcome",
+    "coverage_off",
+    "behind_baseline",
+    "benched_expert",
+    "stray_expert",
 ]
 
 
@@ -72,13 +79,15 @@ class SessionSummary(Answer):
     experts: int
     rounds_settled: int
     rounds_open: int
-    leader: str = Field(description="The expert with the most weight.")
+    leader: str = Field(description="The expert with the most weight, of those who are not silent.")
     unit: str
     higher_is_better: bool = Field(False, description="Whether the scores are gains or rewards.")
     score: float | None
     baseline: str
     baseline_score: float | None
-    lead: float | None = Field(None, description="The share by which it beats its baseline, to within 0.01.")
+    rival: str | None = Field(None, description="The strongest simple rival.")
+    rival_score: float | None = None
+    lead: float | None = Field(None, description="The share by which its score beats the rival's, to within 0.01.")
     tags: list[str] = Field([])
     notices: list[NoticeKind] = Field([])
     updated_at: datetime
@@ -211,6 +220,30 @@ class Guarantee(Answer):
     )
 
 
+class Significance(Answer):
+    """A test of whether a gain over a rival is more than noise."""
+
+    gain: float = Field(description="The rival's mean loss less one's own.")
+    statistic: float | None = Field(description="Positive where there was a gain.")
+    p_value: float | None = Field(description="Two-sided. Null where there are too few periods for a test.")
+    verdict: Literal["better", "worse", "noise", "too short"] = Field(description="At the 5% level.")
+
+
+class Verdict(Answer):
+    """Against the simple rivals that a user could have followed."""
+
+    verdict: Literal["better", "worse", "noise", "too short"] | None = Field(
+        description="`better` than all of them, or `worse` than any. Null for a session's wealth, which is not tested."
+    )
+    reason: str = Field(description="The same in a sentence, which names the rivals.")
+    rival: str = Field(description="The strongest.")
+    rival_score: float
+    lead: float = Field(description="The share by which the score beats that rival's.")
+    beaten: list[str] = Field(description="The rivals that were beaten by more than noise.")
+    scores: dict[str, float] = Field(description="Each rival's.")
+    tests: dict[str, Significance] = Field(description="One for each rival, and for each further condition.")
+
+
 class Totals(Answer):
     rounds: int
     rows: int
@@ -247,6 +280,7 @@ class Report(Totals):
     unit: str
     higher_is_better: bool = Field(False, description="Whether the scores are gains or rewards. Losses stay losses.")
     baseline: str
+    versus_rivals: Verdict | None = Field(None, description="Null until a round is settled.")
     expert_losses: dict[str, float]
     best_expert: str | None = Field(description="A bandit names none until its draws show one to be the best.")
     regret: float = Field(description="expected_loss less the best expert's, over the rows it was awake in.")

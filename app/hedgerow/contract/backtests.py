@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from hedgerow import limits
-from hedgerow.contract.answers import Opened
+from hedgerow.contract.answers import Opened, Significance, Verdict
 from hedgerow.contract.base import Answer, Id, Label, TaskName
 from hedgerow.contract.panels import ForecastRow, Group, Measures
 from hedgerow.contract.tables import HistoryOptions, Reading
@@ -28,6 +28,9 @@ class SetupOptions(HistoryOptions):
     fee: float | None = Field(None, description="A portfolio's cost, a fraction of the value traded.")
     max_share: float | None = Field(None, description="The most that a portfolio puts in one asset.")
     max_gross: float | None = Field(None, description="For positions: the most that shares add up to, signs aside.")
+    max_net: float | None = Field(None, description="For positions: the most that shares add up to, long less short.")
+    max_turnover: float | None = Field(None, description="The most that one period trades, as a share of wealth.")
+    delist_after: int | None = Field(None, description="Periods without a price after which an asset is sold.")
     cash: str | None = Field(None, description="A portfolio's asset that is cash. It is added if the table lacks it.")
     inertia: float | None = Field(None, description="The fraction of each trade that is not made.")
 
@@ -65,15 +68,6 @@ class NewFromTable(SetupOptions):
     tags: list[str] = Field([], description="A word to find the session by.")
 
 
-class Significance(Answer):
-    """The Diebold-Mariano test of an algorithm's losses against those of the baseline, or of the median."""
-
-    gain: float = Field(description="The baseline's mean_loss less the algorithm's.")
-    statistic: float | None = Field(description="Positive where the algorithm did better.")
-    p_value: float | None = Field(description="Two-sided. Null where the table is too short for a test.")
-    verdict: Literal["better", "worse", "noise", "too short"] = Field(description="At the 5% level.")
-
-
 class Ranked(Answer):
     rank: int = Field(description="Its place among results and benchmarks together, from 1.")
     mean_loss: float = Field(description="The mean over rows, after fees, with the luck of each draw averaged out.")
@@ -88,7 +82,8 @@ class AlgorithmResult(Ranked):
     algorithm: str
     expected_mean_loss: float = Field(description="The same as mean_loss.")
     drawn_mean_loss: float | None = Field(None, description="The mean loss of the actions that this seed drew.")
-    versus_baseline: Significance = Field(description="Its verdict is `better` only if the other tests agree.")
+    versus_rivals: Verdict
+    versus_baseline: Significance = Field(description="Its verdict is `better` only if that of versus_rivals is.")
     versus_median: Significance | None = Field(None, description="For the tasks whose experts have a median.")
     versus_commonest_label: Significance | None = Field(None, description="For votes.")
     spec: dict[str, Any] | None = Field(None, description="The body that creates the same session. Not in a series.")
@@ -101,11 +96,21 @@ class AlgorithmResult(Ranked):
 
 
 class Benchmark(Ranked):
-    name: str = Field(description="Such as mean, median, best_expert, best_mix or best_switching.")
+    name: str = Field(description="Such as mean, median, leader, best_expert, best_mix or best_switching.")
     hindsight: bool = Field(description="Whether it is an oracle, chosen with all outcomes known.")
     expert: str | None = Field(None, description="The best expert or asset.")
     label: Label | None = Field(None, description="The commonest label.")
     weights: dict[str, float] | None = Field(None, description="The best mix, over the experts that are in it.")
+    metrics: dict[str, Any] | None = Field(None, description="Those of the answer's `columns` that it has.")
+
+
+class ExpertScore(Answer):
+    """Over the rows in which the expert was awake."""
+
+    name: str
+    rows: int
+    mean_loss: float
+    score: float
 
 
 class LeftOut(Answer):
@@ -118,6 +123,7 @@ class SeriesResult(Answer):
     rows: int = Field(description="Those that were scored. Without any, the lists are empty.")
     results: list[AlgorithmResult]
     benchmarks: list[Benchmark]
+    experts: list[ExpertScore] = Field([], description="Not in a panel.")
 
 
 class Backtest(Answer):
@@ -125,10 +131,13 @@ class Backtest(Answer):
     task: TaskName
     unit: str = Field(description="What a score is, such as RMSE or wealth.")
     higher_is_better: bool = Field(description="True of wealth and of gains.")
-    baseline: str = Field(description="The benchmark that each algorithm is tested against.")
+    baseline: str = Field(description="The task's plainest rival, such as the mean.")
+    rival: str = Field(description="The strongest of the simple rivals that each algorithm is tested against.")
+    columns: dict[str, str] = Field({}, description="The metrics to show beside a score, with their headings.")
     rows: int = Field(description="Those that were scored.")
     results: list[AlgorithmResult] = Field(description="The best first.")
     benchmarks: list[Benchmark] = Field(description="The best first.")
+    experts: list[ExpertScore] = Field(description="The best first.")
     left_out: list[LeftOut]
     series: list[SeriesResult] = Field(description="Empty unless the table has several series.")
     panel: bool = False

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from hedgerow.contract.answers import NoticeKind, ServedBy
-from hedgerow.contract.backtests import LeftOut, Significance
+from hedgerow.contract.answers import NoticeKind, ServedBy, Significance, Verdict
+from hedgerow.contract.backtests import LeftOut
 from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Reason, Request, TaskName
 from hedgerow.contract.requests import Cursor, PageQuery, Range, Tags, example
 from hedgerow.contract.tables import HistoryOptions
@@ -68,7 +68,7 @@ class Notice(Answer):
     kind: NoticeKind
     since: datetime
     detail: str = Field(description="What is wrong, in a sentence.")
-    experts: list[str] = Field(description="Those that are silent, up to 100.")
+    experts: list[str] = Field(description="Those that it is about, up to 100.")
     round: str | None = Field(description="The round that it is about.")
 
 
@@ -92,6 +92,7 @@ class Scored(Answer):
     mean_loss: float
     expected_mean_loss: float = Field(description="With the luck of each draw averaged out. The ranks go by this.")
     score: float = Field(description="mean_loss, in the unit.")
+    versus_rivals: Verdict
 
 
 class AsServed(Scored):

@@ -85,7 +85,7 @@ def leads_of(run: "BacktestRun", series: int) -> dict[str, Lead]:
     numbers = settled[spread(len(settled), POINTS)].tolist()
     for name in run.setups:
         scores = run.judge.scores(run.trial(name, series))
-        totals = np.cumsum(scores["baseline_loss"] - scores["loss"])
+        totals = np.cumsum(scores.rivals[run.judge.baseline] - scores.drawn)
         leads[name] = Lead(numbers, [ids[number] for number in numbers], totals[numbers])
     return leads
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hedgerow.learning.compiled import inline, nothing
-from hedgerow.learning.fields import Array, Fields, Sizes, number
+from hedgerow.learning.fields import COVERAGES, Array, Fields, Sizes, array, number
 from hedgerow.learning.numerics import ROUNDING
+from hedgerow.learning.rivals import BASELINE_ALONE, Rivals
 from hedgerow.learning.rule import Row
 
 
@@ -18,6 +19,7 @@ class Settings(Fields):
     low: float = number()
     high: float = number()
     """The session's `loss_range`."""
+    coverages: Array = array(COVERAGES)
 
 
 class Books(NamedTuple):
@@ -66,6 +68,8 @@ class Game:
     """Learns what the task itself must from a row's outcome."""
     account: Callable[[Row, Books], tuple[float, float]] | None = None
     """Books a closed round, in the order of opening. It gives the learner's and the baseline's loss after fees."""
+    rivals: Rivals = BASELINE_ALONE
+    """The simple rules, beside its baseline, that a learner is compared with."""
     settings: type[Settings] = Settings
     state: type[Fields] = Fields
     measures: type[Fields] = Fields

@@ -84,6 +84,8 @@ class Rounds(NamedTuple):
     """Receives each round's own totals as it is settled and, after fees, as it is booked. It may be empty."""
     standings: Array = np.zeros((0, 0))
     """`[round, expert]`. Receives the weights that a WEIGH with that round's index finds. It may be empty."""
+    rival_losses: Array = np.zeros((0, 0))
+    """`[round, place]`. Receives the losses of the rivals, by their places, as `scores` does. It may be empty."""
 
 
 class Tallies(NamedTuple):

@@ -13,12 +13,13 @@ from hedgerow.contract.requests import RoundQuery, SessionQuery
 from hedgerow.errors import InvalidError
 from hedgerow.learning.results import TOTALS
 from hedgerow.sessions import codec, stored, views
-from hedgerow.sessions.attention.filing import EVERY_SESSION, Filing
 from hedgerow.sessions.changes import roster_after, tags_after, task_after
+from hedgerow.sessions.notices import Summary
 from hedgerow.sessions.round import STATUSES
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.sessions.window import Window
-from hedgerow.storage import marks
+from hedgerow.storage import session_index
+from hedgerow.storage.session_index import EVERY_SESSION
 from hedgerow.storage.store import Store
 from hedgerow.tasks.report import summary
 
@@ -40,9 +41,11 @@ def _rows(store: Store, query: SessionQuery, limit: int) -> Iterable[Any]:
     wanted += [f"task:{query.task}"] * bool(query.task)
     if query.sort != "id":
         after = _place(query.cursor) if query.cursor else None
-        ids = marks.ids_by_lead(store, wanted or [EVERY_SESSION], after, limit, query.search, query.sort == "-lead")
+        ids = session_index.ids_by_lead(
+            store, wanted or [EVERY_SESSION], after, limit, query.search, query.sort == "-lead"
+        )
     elif wanted:
-        ids = marks.ids_by_name(store, wanted, query.cursor or "", limit, query.search)
+        ids = session_index.ids_by_name(store, wanted, query.cursor or "", limit, query.search)
     else:
         return store.session_summaries(query.cursor or "", query.search, limit)
     rows = {row.id: row for row in store.summaries_of(ids)}
@@ -58,7 +61,7 @@ def _place(cursor: str) -> tuple[float, str]:
 
 
 def _summary(row: Any) -> dict[str, Any]:
-    filing = Filing.read(row.filing)
+    known = Summary.read(row.filing)
     spec, changes = Spec.read(row.spec), codec.read_changes(row.changes)
     task, roster = task_after(spec.setup.task, changes), roster_after(spec.roster, changes)
     weights = views.weights_view(roster.names, codec.floats(row.weights))
@@ -70,15 +73,17 @@ def _summary(row: Any) -> dict[str, Any]:
         "experts": len(roster.active),
         "rounds_settled": totals["rounds"],
         "rounds_open": row.pending,
-        "leader": max(weights, key=weights.__getitem__),
+        "leader": known.leader or max(weights, key=weights.__getitem__),
         "unit": task.unit,
         "higher_is_better": task.of_gains,
         "score": totals["score"],
         "baseline": task.baseline,
         "baseline_score": totals["baseline_score"],
-        "lead": filing.lead if totals["rows"] else None,
+        "rival": known.rival,
+        "rival_score": known.rival_score,
+        "lead": known.lead if totals["rows"] else None,
         "tags": tags_after(changes),
-        "notices": sorted(filing.notices),
+        "notices": sorted(known.notices),
         "updated_at": views.moment(row.updated_at),
     }
 

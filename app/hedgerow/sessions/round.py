@@ -75,8 +75,6 @@ class Round:
     expired: bool = False
     is_stored: bool = False
     amendments: Sequence[Replaced] = ()
-    score: tuple[float, float] | None = None
-    """The expected loss and the baseline's, if it has only just been settled. They are not stored."""
 
     def versions(self) -> "list[Replaced | Round]":
         """Each revision of its predictions, with what that was served with."""

@@ -100,7 +100,6 @@ def learn(session: Session, round: Round, outcomes: Array, form: int) -> Reply:
     except RangeError as error:
         raise refusal(session, error) from None
     round.revisions, session.weights = [Revision(outcomes, form, result)], result.weights
-    round.score = session.engine.latest_score
     _close(session, round, SETTLED)
     session.advance()
     if form & GAINS and not session.task.of_gains:

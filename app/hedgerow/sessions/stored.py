@@ -15,14 +15,14 @@ from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import TOTALS
 from hedgerow.learning.schedule import NEVER, SETTLED
 from hedgerow.sessions import codec
-from hedgerow.sessions.attention.filing import Filing, Review
 from hedgerow.sessions.changes import roster_after
+from hedgerow.sessions.notices import Summary
 from hedgerow.sessions.panels.pieces import StoredPieces
 from hedgerow.sessions.record import pruned_away
 from hedgerow.sessions.round import Checkpoint, Round
 from hedgerow.sessions.session import Reply, Session, Spec
 from hedgerow.sessions.views import session_view
-from hedgerow.storage.marks import Marks
+from hedgerow.storage.session_index import IndexChanges
 from hedgerow.storage.store import Store, Values
 from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow, SessionProgress, SessionRow
 
@@ -59,9 +59,9 @@ class StoredRecord:
         self.kept_bytes = 0
         self.is_uncontested = False
         """Whether no other server had changed the session when this one last locked it."""
-        self.stored_filing: bytes | None = None
+        self.stored_summary: bytes | None = None
         """As it was read. Few readers need it parsed."""
-        self.filing: Filing | None = None
+        self.summary: Summary | None = None
 
     @cached_property
     def pieces(self) -> StoredPieces:
@@ -216,7 +216,7 @@ def read_session(store: Store, row: SessionRow) -> Session:
         changes, row.position, row.opened, row.pending, row.corrections, is_stale, row.cut,
     )  # fmt: skip
     record.saved_changes, record.is_held = len(session.changes), row.holder is not None
-    record.stored_filing, record.cut = row.filing, row.cut
+    record.stored_summary, record.cut = row.filing, row.cut
     if record.is_held:
         record.visible = session.opened
     return session
@@ -228,8 +228,8 @@ def insert(store: Store, session: Session, **overrides: Any) -> None:
     if "id" in overrides:  # It is filed when it is published.
         fields["filing"] = None
     else:
-        fields["filing"] = file(store, session, marks := Marks())
-        marks.write(store)
+        fields["filing"] = summarise(store, session, index := IndexChanges())
+        index.write(store)
     fields |= {
         "id": session.id,
         "created_at": session.created_at,
@@ -242,12 +242,12 @@ def insert(store: Store, session: Session, **overrides: Any) -> None:
     record.key, record.saved_changes = store.add_session(**fields | overrides), len(session.changes)
 
 
-def file(store: Store, session: Session, marks: Marks) -> bytes:
-    """Reviews a session, and gives its filing to store. What has changed for the lists is added to `marks`."""
+def summarise(store: Store, session: Session, index: IndexChanges) -> bytes:
+    """Gives the session's summary, brought up to date. What has changed for the lists is added to `index`."""
     record = record_of(session)
-    record.filing = record.filing or Filing.read(record.stored_filing)
-    Review(store, record.key, session, record.filing, record.changed).run(marks, record.known)
-    return orjson.dumps(record.filing)
+    record.summary = record.summary or Summary.read(record.stored_summary)
+    record.summary.update(session, record, index)
+    return orjson.dumps(record.summary)
 
 
 def save(store: Store, sessions: Iterable[Session]) -> None:
@@ -256,10 +256,10 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
     new: list[RoundRow] = []
     changed: list[RoundProgress] = []
     checkpoints: list[CheckpointRow] = []
-    marks = Marks()
+    index = IndexChanges()
     for session in sessions:
         record = record_of(session)
-        progress.append(_progress(session, record.version + 1, file(store, session, marks), record.key))
+        progress.append(_progress(session, record.version + 1, summarise(store, session, index), record.key))
         for round in record.changed.values():
             if round.is_stored and round.amendments:
                 store.remove_round(record.key, round.number)  # Its predictions and its action may be new too.
@@ -277,7 +277,7 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
     store.add_rounds(new)
     store.advance_rounds(changed)
     store.put_checkpoints(checkpoints)
-    marks.write(store)
+    index.write(store)
 
 
 def save_unlocked(store: Store, session: Session) -> bool:
@@ -286,15 +286,15 @@ def save_unlocked(store: Store, session: Session) -> bool:
     if len(record.changed) != 1 or record.checkpoints or len(session.changes) != record.saved_changes:
         return False
     (round,) = record.changed.values()
-    filing = file(store, session, marks := Marks())
+    filing = summarise(store, session, index := IndexChanges())
     if round.amendments:
         return False
-    if marks:  # They must commit with the round, so a transaction is begun after all.
+    if index:  # They must commit with the round, so a transaction is begun after all.
         list(store.lock_sessions([session.id]))
     row = (codec.round_progress if round.is_stored else codec.round_row)(record.key, round)
     is_saved = store.advance_unlocked(_progress(session, record.version + 1, filing, record.key), row)
     if is_saved:
-        marks.write(store)
+        index.write(store)
     return is_saved
 
 

@@ -1,20 +1,21 @@
 """Plays a session's own log under other rules, in its real order and with its changes, beside what was served."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgerow import limits
 from hedgerow.contract.steering import Rule, WhatIfOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.backtest.ranking import gains_over
-from hedgerow.history.backtest.rivals import judge_for
-from hedgerow.history.backtest.significance import diebold_mariano
+from hedgerow.history.backtest.judge import Judge, gains_over
+from hedgerow.history.backtest.ranking import Check, Contest, place
+from hedgerow.history.backtest.trial import stretch_of
 from hedgerow.learning.algorithms import algorithms_for
-from hedgerow.learning.engine import RangeError
+from hedgerow.learning.engine import Engine, RangeError
+from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Served, Totals
 from hedgerow.learning.schedule import RECALL, SERVE, SETTLED, Timeline
 from hedgerow.sessions import views
@@ -22,6 +23,26 @@ from hedgerow.sessions.replay import Replay, timeline_of
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.sessions.steering import outside_range, spec_with
+from hedgerow.tasks.evidence import anytime_test
+from hedgerow.tasks.verdict import running_verdict
+
+
+class Rehearsal(NamedTuple):
+    """What one play of a log came to."""
+
+    sums: dict[str, float]
+    """Those of the rounds' `Totals`."""
+    losses: Array
+    """The expected loss in each period."""
+    delay: int
+    """How many more periods begin before one's outcome is known."""
+    weights: list[float]
+    verdict: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, who: str, session: Session, engine: Engine, scores: Totals, losses: Array, delay: int) -> "Rehearsal":
+        sums = {name: float(scores[name].sum()) for name in scores.dtype.names or ()}
+        return cls(sums, losses, delay, engine.weights(), running_verdict(who, session.task, engine))
 
 
 class WholeLog:
@@ -51,87 +72,76 @@ class WholeLog:
         )
         self.served = Served(*map(np.concatenate, zip(*(rounds.served for rounds in gathered), strict=True)))
 
-    def play(self, spec: Spec, opens: int) -> tuple[Totals, list[float]]:
-        """Each settled round's scores, and the last weights. With RECALL, the scores are of what was served."""
+    def play(self, who: str, spec: Spec | None, check: Check) -> Rehearsal:
+        """Without a `spec`, the scores are of what was served."""
         # A log of no length takes no checkpoints.
-        replay, stop = Replay.before(replace(self.session, spec=spec, position=0), 0), self.session.position + 1
-        rounds = replay.engine.new_rounds(self.starts, self.predictions, self.outcomes)
-        if opens == RECALL:
+        replay = Replay.before(replace(self.session, spec=spec or self.session.spec, position=0), 0)
+        rounds, end = replay.engine.new_rounds(self.starts, self.predictions, self.outcomes), self.session.position + 1
+        if not spec:
             rounds = rounds._replace(served=self.served, flags=self.flags)
-        replay.play(rounds, replay.engine.schedule(self.timeline, 0, stop, opens), stop)
-        return rounds.scores[self.timeline.status == SETTLED], replay.engine.weights()
-
-    def usual_delay(self) -> int:
-        """How many more rounds are typically opened before one is settled."""
+        plan = replay.engine.schedule(self.timeline, 0, end, SERVE if spec else RECALL)
+        while replay.position < end:
+            check()
+            replay.play(rounds, plan, min(replay.position + stretch_of(rounds), end))
         opening, closing, status = self.timeline
-        numbers = np.flatnonzero(status == SETTLED)
-        return int(np.median(np.searchsorted(opening, closing[numbers]) - numbers - 1))
+        settled = np.flatnonzero(status == SETTLED)
+        scores, delay = rounds.scores[settled], np.median(np.searchsorted(opening, closing[settled]) - settled - 1)
+        return Rehearsal.of(who, self.session, replay.engine, scores, scores["expected_loss"].copy(), int(delay))
 
 
-def what_if(log: WholeLog, options: WhatIfOptions) -> dict[str, Any]:
-    session, judge = log.session, judge_for(log.session.spec.setup, log.session.task.of_gains)
-    served, _ = log.play(session.spec, RECALL)
-    rows, delay, results, left_out = int(served["rows"].sum()), log.usual_delay(), [], []
+def what_if(log: WholeLog, options: WhatIfOptions, check: Check | None = None) -> dict[str, Any]:
+    """`check()` is called often, and what it raises stops the work."""
+    session, judge = log.session, Judge.of(log.session.spec.setup, log.session.task.of_gains)
+    asked = [options.algorithm] if isinstance(options.algorithm, str) else options.algorithm
+    if options.params is not None and len(set(asked)) != 1:
+        raise InvalidError("params: they belong to one algorithm, so name exactly one as `algorithm`.")
+    contest, names = Contest(bool(asked), check=check), asked or algorithms_for(session.task.name)
+    jobs = {name: [partial(_challenge, log, name, options, contest.go_on)] for name in names}
+    found, (served,) = contest.run(jobs, [partial(log.play, "The session", None, contest.go_on)], log.predictions)
+    rows = served.sums["rows"]
 
-    def scored(scores: Totals) -> dict[str, Any]:
-        loss, expected_loss = float(scores["loss"].sum()), float(scores["expected_loss"].sum())
+    def scored(played: Rehearsal) -> dict[str, Any]:
         return {
-            "mean_loss": loss / rows,
-            "expected_mean_loss": expected_loss / rows,
-            "score": judge.quote(loss, rows, 1),
+            "mean_loss": played.sums["loss"] / rows,
+            "expected_mean_loss": played.sums["expected_loss"] / rows,
+            "score": judge.quote(played.sums["loss"], rows, 1),
+            "versus_rivals": played.verdict,
         }
 
-    asked = [options.algorithm] if isinstance(options.algorithm, str) else list(dict.fromkeys(options.algorithm))
-    if options.params is not None and len(asked) != 1:
-        raise InvalidError("params: they belong to one algorithm, so name exactly one as `algorithm`.")
-    for name in asked or algorithms_for(session.task.name):
-        try:
-            spec, scores, weights = _challenge(log, name, options)
-        except InvalidError as error:
-            if asked:
-                raise
-            left_out.append({"name": name, "reason": error.detail})
-            continue
-        gains = gains_over(served["expected_loss"], scores["expected_loss"])
+    as_served, results = scored(served) | {"served_by": views.served_by(session)}, []
+    for name, ((spec, played),) in found.items():
+        gains = gains_over(served.losses, played.losses)
         results.append(
             {
                 "algorithm": name,
                 "params": spec.rule["params"],
                 "current": spec.rule == session.spec.rule,
-                **scored(scores),
-                "weights": views.weights_view(session.roster.names, weights),
-                "versus_served": {"gain": float(gains.sum()) / rows, **diebold_mariano(gains, delay)},
+                **scored(played),
+                "weights": views.weights_view(session.roster.names, played.weights),
+                "versus_served": {"gain": float(gains.sum()) / rows, **anytime_test(gains, served.delay)},
             }
         )
-    as_served = scored(served) | {"served_by": views.served_by(session)}
-    _rank([as_served, *results])
+    place([as_served, *results], "expected_mean_loss")
     return {
         "id": session.id,
         **judge.heading(),
-        "baseline_score": judge.quote(float(served["baseline_loss"].sum()), rows, 1),
-        "rounds": len(served),
-        "rows": rows,
+        "baseline_score": judge.quote(served.sums["baseline_loss"], rows, 1),
+        "rounds": int(served.sums["rounds"]),
+        "rows": int(rows),
         "served": as_served,
         "results": sorted(results, key=lambda result: result["rank"]),
-        "left_out": left_out,
+        "left_out": contest.reasons(),
     }
 
 
-def _challenge(log: WholeLog, name: str, options: WhatIfOptions) -> tuple[Spec, Totals, list[float]]:
+def _challenge(log: WholeLog, name: str, options: WhatIfOptions, check: Check) -> tuple[Spec, Rehearsal]:
     known = algorithms_for(log.session.task.name).get(name)
     loss_range = options.loss_range if known and known.needs_range else None
     spec = spec_with(log.session, Rule(algorithm=name, params=options.params, loss_range=loss_range))
     try:
-        return spec, *log.play(spec, SERVE)
+        return spec, log.play(name, spec, check)
     except RangeError as error:
         raise outside_range(log.session, spec, error) from None
-
-
-def _rank(entries: list[dict[str, Any]]) -> None:
-    """Those that differ only by rounding share a place."""
-    losses = [float(f"{entry['expected_mean_loss']:.12g}") for entry in entries]
-    for entry, loss in zip(entries, losses, strict=True):
-        entry["rank"] = bisect_left(sorted(losses), loss) + 1
 
 
 def _pages(session: Session) -> Iterator[list[Round]]:

@@ -276,8 +276,8 @@ class Task(ABC):
         """The task's own, by kind. Each has a `detail`, and the `experts` that it is about."""
         return {}
 
-    def standing(self, engine: Engine) -> tuple[float, float] | None:
-        """How badly the learner and its baseline have done, in a task where their total losses do not say."""
+    def standing(self, engine: Engine) -> tuple[float, dict[str, float]] | None:
+        """The learner's wealth and that of each rival, in a task that has wealth."""
         return None
 
     def accounts(self, engine: Engine) -> dict[str, Account]:

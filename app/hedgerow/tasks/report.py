@@ -10,6 +10,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Totals
 from hedgerow.tasks.base import Task
 from hedgerow.tasks.guarantee import guarantee
+from hedgerow.tasks.verdict import running_verdict
 
 
 def report(
@@ -30,6 +31,7 @@ def report(
         "unit": task.unit,
         "higher_is_better": task.of_gains,
         "baseline": task.baseline,
+        "versus_rivals": running_verdict("The session", task, engine),
         "expert_losses": dict(zip(names, losses.tolist(), strict=True)),
         "best_expert": names[best] if best is not None and task.is_shown_best(engine, best) else None,
         "regret": regret,

@@ -49,10 +49,12 @@ class Wealth(Task):
         baselines = {name: _annualised(metrics[name], per_year, years) for name in ledger.STRATEGIES[1:]}
         return _annualised(metrics, per_year, years) | baselines | {"periods_per_year": per_year}
 
-    def standing(self, engine: Engine) -> tuple[float, float]:
-        """By wealth after fees. More for one is worse for the other."""
+    def standing(self, engine: Engine) -> tuple[float, dict[str, float]]:
         accounts = engine.task_state.accounts
-        return ledger.wealth(accounts[ledger.EVEN].log_wealth), ledger.wealth(accounts[ledger.LEARNER].log_wealth)
+        own, even, bought = (
+            ledger.wealth(accounts[at].log_wealth) for at in (ledger.LEARNER, ledger.EVEN, ledger.BOUGHT)
+        )
+        return own, {"even_rebalancing": even, "buy_and_hold": bought}
 
     def accounts(self, engine: Engine) -> dict[str, ledger.Account]:
         return {name: engine.task_state.accounts[place] for place, name in enumerate(ledger.STRATEGIES)}

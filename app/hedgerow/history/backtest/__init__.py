@@ -1,24 +1,25 @@
 """Run algorithms over a table of past rounds, and rank them. `docs/backtests.md` explains the answer."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.tables import Reading
 from hedgerow.errors import InvalidError
-from hedgerow.history.backtest.jobs import Progress, run_jobs
+from hedgerow.history.backtest.judge import Hindsight, Judge, Scores
 from hedgerow.history.backtest.panel import PanelRun, backtest_panel
 from hedgerow.history.backtest.plan import history_for, plan
-from hedgerow.history.backtest.ranking import Finding, Ranking
-from hedgerow.history.backtest.rivals import Judge, Rival, judge_for
-from hedgerow.history.backtest.saving import save
-from hedgerow.history.backtest.trial import Trial
-from hedgerow.history.table_rounds import TableRounds, as_told, locate
+from hedgerow.history.backtest.ranking import Check, Contest, Progress, answer_of, rank
+from hedgerow.history.backtest.trial import Trial, saving
+from hedgerow.history.table_rounds import TableRounds, as_told
 from hedgerow.history.tables import PanelHistory, Table
-from hedgerow.tasks.base import RowError, Task
+from hedgerow.history.tables.writer import write_table
+from hedgerow.learning.fields import Indexes
+from hedgerow.tasks.base import Task
 from hedgerow.tasks.setup import Setup
 
 __all__ = ["BacktestRun", "PanelRun", "Trial", "backtest", "backtest_tables"]
@@ -48,7 +49,9 @@ class BacktestRun:
         return Trial.play(self.pasts[series], self.setups[algorithm])
 
     def save(self, path: Path | str) -> None:
-        save((self.trial(name, series) for name in self.setups for series in range(len(self.pasts))), Path(path))
+        trials = (self.trial(name, series) for name in self.setups for series in range(len(self.pasts)))
+        with saving(Path(path)) as format:
+            write_table((trial.columns(format) for trial in trials), Path(path), format)
 
 
 def backtest(
@@ -57,64 +60,92 @@ def backtest(
     progress: Progress | None = None,
     outcomes: Path | None = None,
     prices: Path | None = None,
+    check: Check | None = None,
 ) -> BacktestRun | PanelRun:
-    """`progress(done, total)` is called in the caller's thread. What it raises stops the work.
+    """`progress(done, total)` is called in the caller's thread, and `check()` often. What they raise stops the work.
 
     `outcomes` is a panel's file of outcomes, if they do not stand beside its forecasts. `prices` goes with a table of
     positions.
     """
     history = history_for(Path(path), options, outcomes, prices)
+    contest = Contest(bool(options.algorithm), progress, check)
     if isinstance(history, PanelHistory):
-        return backtest_panel(history, options, progress)
-    return backtest_tables(*history, options, progress)
+        return backtest_panel(history, options, contest)
+    return backtest_tables(*history, options, contest)
 
 
 def backtest_tables(
-    tables: list[Table], reading: Reading, options: BacktestOptions, progress: Progress | None = None
+    tables: list[Table], reading: Reading, options: BacktestOptions, contest: Contest | None = None
 ) -> BacktestRun:
-    setups, left_out = plan(tables, options)
-    judge = judge_for(next(iter(setups.values())), options.gains)
+    """Each table is a series, with learners of its own."""
+    contest = contest or Contest(bool(options.algorithm))
+    setups, contest.left_out = plan(tables, options)
+    judge = Judge.of(next(iter(setups.values())), options.gains)
     pasts = [TableRounds.of(as_told(table, judge.task), judge.task, options.confirm) for table in tables]
-    scored = [bool(past.scored_rows().any()) for past in pasts]
-    if not any(scored):
+    scored = [place for place, past in enumerate(pasts) if past.scored_rows().any()]
+    if not scored:
         raise InvalidError("No period of the table has its outcomes yet, so there is nothing to score.")
-    refused: set[str] = set()
 
-    def find(name: str, past: TableRounds) -> Finding | str | None:
-        if name in refused:
-            return None
-        try:
-            return Finding.of(Trial.play(past, setups[name]), judge, options.actions)
-        except RowError as error:
-            refused.add(name)
-            return locate(error, past.table, past.table.experts).detail
+    def play(setup: Setup, series: int) -> tuple[Scores, dict[str, Any]]:
+        trial = Trial.play(pasts[series], setup, contest.go_on)
+        scores = judge.scores(trial).by_period(_period_of_rounds(trial.past))
+        return contest.sharing(series, scores), _details(trial, judge, options.actions)
 
-    def find_rivals(series: int) -> dict[str, Rival]:
-        return judge.rivals(pasts[series], options.switches) if scored[series] else {}
-
-    count = len(pasts)
-    jobs: list[Callable[[], Any]] = [partial(find_rivals, series) for series in range(count)]
-    jobs += [partial(find, name, past) for name in setups for past in pasts]
-    done = run_jobs(jobs, max((table.predictions for table in tables), key=len), progress)
-    judged, found = done[:count], {name: done[count * place :][:count] for place, name in enumerate(setups, 1)}
-    for name in sorted(refused):
-        left_out[name] = next(result for result in found.pop(name) if isinstance(result, str))
-        if options.algorithm:
-            raise InvalidError(left_out[name])
-    left_out |= judge.left_out(len(reading.experts))
-
-    ranking = Ranking(judge, reading.delay)
-    findings = [{name: results[series] for name, results in found.items()} for series in range(count)]
-    each = [{"series": table.series, **ranking.rank(findings[i], judged[i])} for i, table in enumerate(tables)]
-    overall = ranking.rank_pooled(pasts, findings, judged) if count > 1 else each.pop()
-    answer = {
-        "table": reading.model_dump(),
-        **judge.heading(),
-        **overall,
-        "results": [{**result, "spec": setups[result["algorithm"]].filled} for result in overall["results"]],
-        "left_out": [{"name": name, "reason": reason} for name, reason in left_out.items()],
-        "series": each,
-    }
-    return BacktestRun(
-        answer, pasts, {result["algorithm"]: setups[result["algorithm"]] for result in overall["results"]}, judge
+    found, hindsights = contest.run(
+        {name: [partial(play, setup, place) for place in scored] for name, setup in setups.items()},
+        [partial(_hindsight, judge, pasts[place], options.switches) for place in scored],
+        max((table.predictions for table in tables), key=len),
     )
+    each: list[dict[str, Any]] = [
+        {"series": table.series, "rows": 0, "results": [], "benchmarks": []} for table in tables
+    ]
+    for at, place in enumerate(scored):
+        scores = {name: trials[at][0] for name, trials in found.items()}
+        details = {name: trials[at][1] for name, trials in found.items()}
+        each[place] |= rank(judge, scores, details, hindsights[at], reading.delay)
+    if len(tables) == 1:
+        overall = {key: value for key, value in each.pop().items() if key != "series"}
+    else:
+        joined = {name: Scores.merged([own for own, _ in trials], np.concatenate) for name, trials in found.items()}
+        periods = _shared_periods([pasts[place] for place in scored])
+        scores = {name: own.by_period(periods) for name, own in joined.items()}
+        overall = rank(judge, scores, {}, Hindsight.summed(hindsights), reading.delay, len(scored))
+    answer = answer_of(judge, setups, contest, reading.model_dump(), overall, each)
+    return BacktestRun(answer, pasts, {own["algorithm"]: setups[own["algorithm"]] for own in answer["results"]}, judge)
+
+
+def _details(trial: Trial, judge: Judge, with_rounds: bool) -> dict[str, Any]:
+    past, task, names = trial.past, judge.task, trial.past.table.experts
+    first, last = (past.table.ids[period] for period in _scored_periods(past)[[0, -1]])
+    metrics = task.metrics(trial.engine, int(trial.rounds.scores["rows"].sum()), names)
+    weights = np.nan_to_num(trial.engine.weights()).tolist()  # An asset that was sold for good has none.
+    return {
+        "weights": dict(zip(names, weights, strict=True)),
+        "metrics": task.dated_metrics(metrics, first, last) | judge.figures(trial),
+        **({"rounds": trial.answers()} if with_rounds else {}),
+    }
+
+
+def _hindsight(judge: Judge, past: TableRounds, switches: int | None) -> Hindsight:
+    table, rows = past.table, past.scored_rows()
+    predictions, outcomes = (values if rows.all() else values[rows] for values in (table.predictions, table.outcomes))
+    periods = np.searchsorted(table.starts, np.flatnonzero(rows), side="right")
+    firsts, own = np.flatnonzero(np.diff(periods, prepend=0)), judge.benchmarks(past, predictions, outcomes)
+    return judge.hindsight(table.experts, predictions, outcomes, firsts, switches, own)
+
+
+def _period_of_rounds(past: TableRounds) -> Indexes:
+    return np.searchsorted(past.table.starts, past.starts[:-1], side="right") - 1
+
+
+def _scored_periods(past: TableRounds) -> Indexes:
+    return np.flatnonzero(np.bincount(_period_of_rounds(past), past.settles))
+
+
+def _shared_periods(pasts: list[TableRounds]) -> Indexes:
+    """Numbers the scored periods of all the series. They share their shocks, so periods with the same id are one."""
+    places: dict[str, int] = {}
+    for past in sorted(pasts, key=lambda past: -len(past.table.ids)):
+        for period in past.table.ids:
+            places.setdefault(period, len(places))
+    return np.concatenate([np.array([*map(places.get, past.table.ids)])[_scored_periods(past)] for past in pasts])

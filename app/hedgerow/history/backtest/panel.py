@@ -1,6 +1,5 @@
 """A panel's backtest: every algorithm plays the calls of a live job, and is scored against the last vintage."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,16 +10,16 @@ import numpy as np
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.panels import Grouping
 from hedgerow.errors import InvalidError
-from hedgerow.history.backtest.jobs import Progress, run_jobs
-from hedgerow.history.backtest.panel_scores import PanelScores
+from hedgerow.history.backtest.judge import Hindsight, Judge, Scores
 from hedgerow.history.backtest.plan import plan_panel
-from hedgerow.history.backtest.saving import saving
+from hedgerow.history.backtest.ranking import Contest, answer_of, rank
+from hedgerow.history.backtest.trial import saving
 from hedgerow.history.panels import measures
 from hedgerow.history.panels.playing import Turn, answers_of, located, play, turns_of
 from hedgerow.history.tables import Answers, Forecasts, PanelHistory, answer_rows, last_values, write_stacked
-from hedgerow.history.tables.table import Floats
+from hedgerow.history.tables.table import Floats, Ints, changes
 from hedgerow.tasks.base import RowError
-from hedgerow.tasks.forecast.rivals import MixJudge
+from hedgerow.tasks.blocks import Blocks
 from hedgerow.tasks.setup import Setup
 
 
@@ -30,6 +29,7 @@ class PanelTrial:
 
     answers: Answers
     """With each row's `outcome` and `loss` among its numbers."""
+    scores: Scores
     details: dict[str, Any]
     groups: dict[str, list[dict[str, Any]]]
 
@@ -63,47 +63,36 @@ class PanelRun:
             write_stacked(self.forecasts, answers, Path(path), format)
 
 
-def backtest_panel(history: PanelHistory, options: BacktestOptions, progress: Progress | None = None) -> PanelRun:
+def backtest_panel(history: PanelHistory, options: BacktestOptions, contest: Contest) -> PanelRun:
+    """The rows of one cutoff share their luck, so each cutoff counts as one period."""
     forecasts, delay = history.forecasts, options.delay or 0
-    setups, left_out = plan_panel(forecasts, options)
-    judge = MixJudge(next(iter(setups.values())), False)
+    setups, contest.left_out = plan_panel(forecasts, options)
+    judge = Judge.of(next(iter(setups.values())), False)
     truth, turns = last_values(forecasts, history.outcomes), turns_of(forecasts, history.outcomes, delay)
     _check(judge, forecasts, truth, turns, options)
-    scores = PanelScores(judge, forecasts, truth, delay)
+    scored = np.flatnonzero(~np.isnan(truth))
+    scored = scored[np.argsort(forecasts.cutoffs[scored], kind="stable")]
 
-    def attempt(setup: Setup) -> PanelTrial | str:
-        try:
-            return _trial(setup, forecasts, turns, scores, options.actions)
-        except RowError as error:
-            if options.algorithm:
-                raise located(error, forecasts) from None
-            return located(error, forecasts).detail
+    def find_oracles() -> Hindsight:
+        """They choose one expert, or one mix, for all series and horizons together."""
+        predictions, firsts = forecasts.predictions[scored], np.flatnonzero(changes(forecasts.cutoffs[scored]))
+        return judge.hindsight(forecasts.experts, predictions, truth[scored, None], firsts, options.switches, {})
 
-    jobs: list[Callable[[], Any]] = [partial(scores.rivals, options.switches)]
-    jobs += [partial(attempt, setup) for setup in setups.values()]
-    rivals, *attempts = run_jobs(jobs, forecasts.predictions, progress)
-    trials = {name: trial for name, trial in zip(setups, attempts, strict=True) if isinstance(trial, PanelTrial)}
-    left_out |= {name: reason for name, reason in zip(setups, attempts, strict=True) if name not in trials}
-    left_out |= judge.left_out(len(forecasts.experts))
-
-    losses = {name: trial.answers.numbers["loss"] for name, trial in trials.items()}
-    overall = scores.rank(losses, rivals)
-    for result in overall["results"]:
-        result |= {**trials[result["algorithm"]].details, "spec": setups[result["algorithm"]].filled}
-    trials = {result["algorithm"]: trials[result["algorithm"]] for result in overall["results"]}
-    answer = {
-        "table": {**forecasts.reading.model_dump(), **history.gaps()},
-        **judge.heading(),
-        **overall,
-        "left_out": [{"name": name, "reason": reason} for name, reason in left_out.items()],
-        "series": scores.rank_each_series(losses, {name: trial.groups["series"] for name, trial in trials.items()}),
-        "panel": True,
-        "by_expert": next(iter(trials.values())).groups["expert"],
-    }
+    attempt = partial(_trial, forecasts, turns, truth, contest, options.actions)
+    jobs = {name: [partial(attempt, setup)] for name, setup in setups.items()}
+    found, (hindsight,) = contest.run(jobs, [find_oracles], forecasts.predictions)
+    trials = {name: trial for name, (trial,) in found.items()}
+    periods, overlap = np.unique(forecasts.cutoffs, return_inverse=True)[1], _overlap(forecasts, scored, delay)
+    scores = {name: trial.scores.by_period(periods) for name, trial in trials.items()}
+    overall = rank(judge, scores, {name: trial.details for name, trial in trials.items()}, hindsight, overlap)
+    each = _each_series(judge, forecasts, trials, periods, overlap) if len(forecasts.series_names) > 1 else []
+    answer = answer_of(judge, setups, contest, {**forecasts.reading.model_dump(), **history.gaps()}, overall, each)
+    trials = {result["algorithm"]: trials[result["algorithm"]] for result in answer["results"]}
+    answer |= {"panel": True, "by_expert": next(iter(trials.values())).groups["expert"]}
     return PanelRun(answer, forecasts, trials)
 
 
-def _check(judge: MixJudge, forecasts: Forecasts, truth: Floats, turns: list[Turn], options: BacktestOptions) -> None:
+def _check(judge: Judge, forecasts: Forecasts, truth: Floats, turns: list[Turn], options: BacktestOptions) -> None:
     if np.isnan(truth).all():
         raise InvalidError(
             "No forecast has an outcome, so there is nothing to score. Name the table's column of outcomes as "
@@ -121,11 +110,18 @@ def _check(judge: MixJudge, forecasts: Forecasts, truth: Floats, turns: list[Tur
             raise located(error, forecasts) from None
 
 
-def _trial(setup: Setup, forecasts: Forecasts, turns: list[Turn], scores: PanelScores, with_rows: bool) -> PanelTrial:
-    engine, served = play(forecasts, turns, setup)
-    task, experts = scores.judge.task, forecasts.experts
-    answers = answers_of(setup, experts, forecasts.predictions, served, with_weights=True)
-    numbers = {"outcome": scores.truth, "loss": scores.losses(served.actions)}
+def _trial(
+    forecasts: Forecasts, turns: list[Turn], truth: Floats, contest: Contest, with_rows: bool, setup: Setup
+) -> PanelTrial:
+    try:
+        engine, rounds = play(forecasts, turns, setup, contest.go_on)
+    except RowError as error:
+        raise located(error, forecasts) from None
+    task, experts = setup.task, forecasts.experts
+    assert isinstance(task, Blocks)
+    scores = contest.sharing(0, Scores.of(task, rounds).take(np.arange(len(truth))))
+    answers = answers_of(setup, experts, forecasts.predictions, rounds.served, with_weights=True)
+    numbers = {"outcome": truth, "loss": np.where(scores.rows > 0, scores.losses, np.nan)}
     answers = replace(answers, numbers=answers.numbers | numbers)
     groups = {
         "horizon": measures.groups(engine, task, "horizon"),
@@ -134,10 +130,32 @@ def _trial(setup: Setup, forecasts: Forecasts, turns: list[Turn], scores: PanelS
     }
     details = {
         "weights": dict(zip(experts, engine.weights(), strict=True)),
-        "metrics": task.metrics(engine, len(scores.rows), experts),
+        "metrics": task.metrics(engine, int(scores.rows.sum()), experts),
         "measures": measures.overall(engine, task),
         "by_horizon": groups["horizon"],
     }
     if with_rows:
         details["forecasts"] = answer_rows(forecasts, answers)
-    return PanelTrial(answers, details, groups)
+    return PanelTrial(answers, scores, details, groups)
+
+
+def _each_series(
+    judge: Judge, forecasts: Forecasts, trials: dict[str, PanelTrial], periods: Ints, overlap: int
+) -> list[dict[str, Any]]:
+    ordered, names = np.argsort(forecasts.series, kind="stable"), forecasts.series_names
+    parts = np.split(ordered, np.searchsorted(forecasts.series[ordered], np.arange(1, len(names))))
+    groups = {name: {group["series"]: group for group in trial.groups["series"]} for name, trial in trials.items()}
+    ranked = []
+    for series, rows in zip(names, parts, strict=True):
+        ranked.append({"series": series, "rows": 0, "results": [], "benchmarks": []})
+        if details := {name: {"measures": own[series]} for name, own in groups.items() if series in own}:
+            scores = {name: trial.scores.take(rows).by_period(periods[rows]) for name, trial in trials.items()}
+            ranked[-1] |= rank(judge, scores, details, Hindsight(), overlap)
+    return ranked
+
+
+def _overlap(forecasts: Forecasts, rows: Ints, delay: int) -> int:
+    """The most cutoffs that follow a row's own before its outcome is known. Their errors are not independent."""
+    cutoffs, known = forecasts.cutoffs[rows], forecasts.calendar.shift(forecasts.times[rows], delay)
+    distinct = np.unique(cutoffs)
+    return max(int((np.searchsorted(distinct, known) - np.searchsorted(distinct, cutoffs)).max()) - 1, 0)

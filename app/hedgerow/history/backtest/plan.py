@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from hedgerow import limits
-from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.contract.backtests import BacktestOptions, SetupOptions
 from hedgerow.contract.requests import LearnerSpec
-from hedgerow.contract.tables import Reading
+from hedgerow.contract.tables import HistoryOptions, Reading
 from hedgerow.errors import InvalidError, TooLargeError, explain
 from hedgerow.history.table_rounds import with_cash
 from hedgerow.history.tables import Forecasts, PanelHistory, Table, read_history
@@ -18,9 +18,8 @@ from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.tasks import TASKS
 from hedgerow.tasks.setup import Setup
 
-_SHARED_FIELDS = {
-    "seed", "loss", "level", "coverage", "loss_range", "gain_range", "fee", "max_share", "max_gross", "inertia", "cash",
-}  # fmt: skip
+_SHARED_FIELDS = (SetupOptions.model_fields.keys() - HistoryOptions.model_fields.keys()) - {"task", "learn_by"}
+"""The options that go to a session as they are."""
 
 
 def history_for(
@@ -66,7 +65,7 @@ def _setups(
         raise InvalidError("gain_range: the table is read as losses. Set `gains` too, or use `loss_range`.")
     names = list(dict.fromkeys(options.algorithm))
     fields = {
-        **options.model_dump(include=_SHARED_FIELDS),
+        **options.model_dump(include=_SHARED_FIELDS, exclude_none=True),
         "task": table.task,
         "experts": table.experts,
         **own,

@@ -1,136 +1,176 @@
-"""A backtest's answer: algorithms and their rivals, ranked within each series and over all."""
+"""The one driver of backtests and what-ifs: it plays the algorithms side by side, and ranks what they scored."""
 
+import os
+import threading
 from bisect import bisect_left
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
 
-import numpy as np
-
-from hedgerow.history.backtest.rivals import Judge, Rival
-from hedgerow.history.backtest.significance import diebold_mariano
-from hedgerow.history.backtest.trial import Trial
-from hedgerow.history.table_rounds import TableRounds
-from hedgerow.learning.fields import Array, Indexes
+from hedgerow.contract.backtests import AlgorithmResult
+from hedgerow.errors import InvalidError
+from hedgerow.history.backtest.judge import Hindsight, Judge, Scores, gains_over
+from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import ROUNDING
+from hedgerow.tasks.evidence import fixed_test
+from hedgerow.tasks.setup import Setup
+from hedgerow.tasks.verdict import Standing, verdict
 
-_TOTALS = "rows", "loss", "drawn_loss", "baseline_loss"
-_ORACLES = "best_", "commonest_"
+Progress = Callable[[int, int], None]
+Check = Callable[[], None]
+T = TypeVar("T")
+
+_WORKING_BYTES = 2**30
+"""Fewer threads run where the arrays of their trials would together take more."""
+_MEMO_NUMBERS = 25
+"""About the most that a trial notes for a row."""
 
 
-def gains_over(baseline: Array, own: Array) -> Array:
-    """A learner that plays the baseline differs from it by rounding, which must not pass for a gain."""
-    return np.where(np.abs(baseline - own) > ROUNDING * np.abs(baseline), baseline - own, 0.0)
+@dataclass
+class Contest:
+    """`progress(done, total)` is called in the caller's thread, and `check()` in the others, between short stretches of
+    play. What either raises stops all the work."""
+
+    are_named: bool
+    """Whether the algorithms were asked for by name. One that cannot play is then an error, and otherwise left out."""
+    progress: Progress | None = None
+    check: Check | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+    _has_ended: threading.Event = field(default_factory=threading.Event)
+    _firsts: dict[int, Scores] = field(default_factory=dict)
+
+    def run(
+        self, trials: Mapping[str, Sequence[Callable[[], T]]], others: Sequence[Callable[[], Any]], predictions: Array
+    ) -> tuple[dict[str, list[T]], list[Any]]:
+        """The results of each algorithm's trials, and of the other jobs. None works on more than `predictions`."""
+        # An oracle holds a few copies of the predictions, and a trial about as much in what it serves.
+        needed = predictions.nbytes * (4 + _MEMO_NUMBERS / predictions.shape[2])
+        pool = ThreadPoolExecutor(max(min(os.cpu_count() or 1, int(_WORKING_BYTES / needed)), 1), "backtest")
+        try:
+            extras = [pool.submit(job) for job in others]
+            futures = {name: [pool.submit(self._try, name, job) for job in jobs] for name, jobs in trials.items()}
+            everything = [*extras, *(future for own in futures.values() for future in own)]
+            report = self.progress or (lambda done, total: None)
+            report(0, len(everything))
+            for done, future in enumerate(as_completed(everything), 1):
+                future.result()
+                report(done, len(everything))
+        finally:
+            self._has_ended.set()
+            pool.shutdown(cancel_futures=True)
+        played = {name: own for name, own in futures.items() if name not in self.left_out}
+        results: dict[str, list[Any]] = {name: [future.result() for future in own] for name, own in played.items()}
+        return results, [future.result() for future in extras]
+
+    def go_on(self) -> None:
+        """Raises if the work is no longer wanted."""
+        if self.check:
+            self.check()
+        if self._has_ended.is_set():
+            raise CancelledError
+
+    def sharing(self, series: int, scores: Scores) -> Scores:
+        """Every algorithm finds the same rivals in a series, so only one copy of their losses is kept."""
+        first = self._firsts.setdefault(series, scores)
+        return replace(scores, rows=first.rows, rivals=first.rivals)
+
+    def reasons(self) -> list[dict[str, str]]:
+        return [{"name": name, "reason": reason} for name, reason in sorted(self.left_out.items())]
+
+    def _try(self, name: str, trial: Callable[[], T]) -> T | None:
+        self.go_on()
+        try:
+            return None if name in self.left_out else trial()
+        except InvalidError as error:
+            if self.are_named:
+                raise
+            self.left_out.setdefault(name, error.detail)
+            return None
 
 
-@dataclass(frozen=True, eq=False)
-class Finding:
-    """What is kept of a trial, which is little enough to keep for every algorithm and series."""
+def rank(
+    judge: Judge,
+    scores: Mapping[str, Scores],
+    details: Mapping[str, dict[str, Any]],
+    hindsight: Hindsight,
+    delay: int,
+    series: int = 1,
+) -> dict[str, Any]:
+    """The algorithms beside their rivals and the oracles. `scores` are by period, and cover so many `series`."""
+    first = next(iter(scores.values()))
+    rows, quote = int(first.rows.sum()), partial(judge.quote, series=series)
 
-    rows: int
-    loss: float
-    """The expected one, so that no rule that draws wins by a lucky seed."""
-    drawn_loss: float
-    baseline_loss: float
-    losses: Array
-    """The learner's in each period; NaN in one that is open."""
-    gains: Array
-    """The baseline's loss less the learner's in each period."""
-    details: dict[str, Any]
+    def scored(loss: float) -> dict[str, float]:
+        return {"mean_loss": loss / rows, "score": quote(loss, rows)}
 
-    @classmethod
-    def of(cls, trial: Trial, judge: Judge, with_rounds: bool) -> "Finding":
-        past, names, scores = trial.past, trial.past.table.experts, judge.scores(trial)
-        firsts = np.searchsorted(past.starts, past.table.starts[:-1])
-        settled, own, baseline = (
-            np.add.reduceat(scores[total], firsts) for total in ("rounds", "expected_loss", "baseline_loss")
+    rivals = {name: scored(float(losses.sum())) for name, losses in first.rivals.items()}
+    benchmarks = {name: {"name": name, **figures, "hindsight": False} for name, figures in rivals.items()}
+    for name, other in hindsight.benchmarks.items():
+        benchmarks[name] = {"name": name, **scored(float(other.loss)), "hindsight": other.is_oracle, **other.details}
+    rival_scores, results = {name: figures["score"] for name, figures in rivals.items()}, []
+    for name, own in scores.items():
+        figures = scored(float(own.losses.sum()))
+        gains = {rival: gains_over(losses, own.losses) for rival, losses in own.rivals.items()} | own.hurdles
+        tests = {key: {"gain": float(each.sum()) / rows, **fixed_test(each, delay)} for key, each in gains.items()}
+        found = verdict(name, Standing(figures["score"], rival_scores, judge.higher_is_better), tests)
+        results.append(
+            {
+                "algorithm": name,
+                **figures,
+                "expected_mean_loss": figures["mean_loss"],
+                "drawn_mean_loss": float(own.drawn.sum()) / rows,
+                **_versus(found, judge.baseline),
+                **details.get(name, {}),
+            }
         )
-        gains = gains_over(baseline, own)
-        rows, metrics = int(scores["rows"].sum()), {}
-        if rows:
-            first, last = (past.table.ids[period] for period in np.flatnonzero(settled)[[0, -1]])
-            metrics = judge.task.dated_metrics(judge.task.metrics(trial.engine, rows, names), first, last)
-        weights = np.nan_to_num(trial.engine.weights()).tolist()  # An asset that was sold for good has none.
-        details: dict[str, Any] = {"weights": dict(zip(names, weights, strict=True)), "metrics": metrics}
-        if with_rounds:
-            details["rounds"] = trial.answers()
-        losses = float(own.sum()), float(scores["loss"].sum()), float(baseline.sum())
-        return cls(rows, *losses, np.where(settled > 0, own, np.nan), gains, details)
+    place([*results, *benchmarks.values()], "mean_loss")
+    experts = [
+        {"name": name, "rows": int(count), "mean_loss": loss / count, "score": quote(loss, count)}
+        for name, (count, loss) in hindsight.experts.items()
+        if count
+    ]
+    lists = {"results": results, "benchmarks": benchmarks.values(), "experts": experts}
+    return {"rows": rows, **{key: sorted(each, key=lambda entry: entry["mean_loss"]) for key, each in lists.items()}}
 
 
-@dataclass(frozen=True)
-class Ranking:
-    judge: Judge
-    delay: int
-
-    def rank(self, findings: dict[str, Finding], rivals: dict[str, Rival], series: int = 1) -> dict[str, Any]:
-        rows = next(iter(findings.values())).rows
-        if not rows:
-            return {"rows": 0, "results": [], "benchmarks": []}
-        losses = sorted([*(f.loss for f in findings.values()), *(r.loss for r in rivals.values())])
-
-        def placed(loss: float) -> dict[str, Any]:
-            rank = 1 + bisect_left(losses, loss - ROUNDING * abs(loss))
-            return {"rank": rank, "mean_loss": loss / rows, "score": self.judge.quote(loss, rows, series)}
-
-        results = []
-        for name, finding in findings.items():
-            results.append(
-                {
-                    "algorithm": name,
-                    **placed(finding.loss),
-                    "expected_mean_loss": finding.loss / rows,
-                    "drawn_mean_loss": finding.drawn_loss / rows,
-                    **self._tests(finding, rivals),
-                    **finding.details,
-                }
-            )
-        benchmarks = [
-            {"name": name, **placed(float(rival.loss)), "hindsight": name.startswith(_ORACLES), **rival.details}
-            for name, rival in rivals.items()
-        ]
-        for entries in (results, benchmarks):
-            entries.sort(key=lambda entry: entry["mean_loss"])
-        return {"rows": rows, "results": results, "benchmarks": benchmarks}
-
-    def _tests(self, finding: Finding, rivals: dict[str, Rival]) -> dict[str, Any]:
-        def test(loss: float, gains: Array) -> dict[str, Any]:
-            settled = gains[~np.isnan(finding.losses)]
-            return {"gain": (loss - finding.loss) / finding.rows, **diebold_mariano(settled, self.delay)}
-
-        first = test(finding.baseline_loss, finding.gains)
-        others = {
-            f"versus_{name}": test(rival.loss, gains_over(rival.losses, finding.losses))
-            for name, rival in rivals.items()
-            if rival.losses is not None
-        }
-        if first["verdict"] == "better" and any(other["verdict"] != "better" for other in others.values()):
-            first["verdict"] = "noise"
-        return {"versus_baseline": first, **others}
-
-    def rank_pooled(
-        self, pasts: list[TableRounds], findings: list[dict[str, Finding]], rivals: list[dict[str, Rival]]
-    ) -> dict[str, Any]:
-        """Series share their shocks, so the gains of periods with the same id count as one observation."""
-        places: dict[str, int] = {}
-        for past in sorted(pasts, key=lambda past: -len(past.table.ids)):
-            for period in past.table.ids:
-                places.setdefault(period, len(places))
-        periods = [np.array([places[period] for period in past.table.ids]) for past in pasts]
-        pooled = {name: _pool([found[name] for found in findings], np.concatenate(periods)) for name in findings[0]}
-        scored = [found for found in rivals if found]
-        of_scored = np.concatenate([own for own, found in zip(periods, rivals, strict=True) if found])
-        totals = {}
-        for name in scored[0]:
-            kept = [losses for found in scored if (losses := found[name].losses) is not None]
-            total = Rival(sum(found[name].loss for found in scored), {}, np.concatenate(kept) if kept else None)
-            totals[name] = total.grouped(of_scored, len(places))
-        return self.rank(pooled, totals, len(scored))
+def answer_of(
+    judge: Judge,
+    setups: Mapping[str, Setup],
+    contest: Contest,
+    reading: dict[str, Any],
+    overall: dict[str, Any],
+    series: list[dict[str, Any]],
+) -> dict[str, Any]:
+    """In the shape of `Backtest`, from the ranking over all series and that of each."""
+    contest.left_out |= judge.left_out(len(reading["experts"]))
+    return {
+        "table": reading,
+        **judge.heading(),
+        "columns": judge.columns,
+        **overall,
+        "rival": overall["results"][0]["versus_rivals"]["rival"],
+        "results": [{**result, "spec": setups[result["algorithm"]].filled} for result in overall["results"]],
+        "left_out": contest.reasons(),
+        "series": series,
+    }
 
 
-def _pool(findings: list[Finding], periods: Indexes) -> Finding:
-    """`periods` gives the place, among those of all series, of each period of each finding."""
-    losses, gains = np.concatenate([f.losses for f in findings]), np.concatenate([f.gains for f in findings])
-    settled = ~np.isnan(losses)
-    counts, losses, gains = (np.bincount(periods, np.where(settled, each, 0)) for each in (1, losses, gains))
-    rows, *totals = (sum(getattr(finding, total) for finding in findings) for total in _TOTALS)
-    return Finding(rows, totals[0], totals[1], totals[2], np.where(counts > 0, losses, np.nan), gains.astype(float), {})
+def place(entries: Sequence[dict[str, Any]], key: str) -> None:
+    """Gives each its `rank`. Those whose losses differ only by rounding share one."""
+    losses = sorted(entry[key] for entry in entries)
+    for entry in entries:
+        entry["rank"] = 1 + bisect_left(losses, entry[key] - ROUNDING * abs(entry[key]))
+
+
+def _versus(found: dict[str, Any], baseline: str) -> dict[str, Any]:
+    """Some tests have fields of their own too. Programs act on the baseline's, so it says `better` only if all do."""
+    own = {f"versus_{name}": test for name, test in found["tests"].items()}
+    test = found["tests"][baseline]
+    if test["verdict"] == "better" != found["verdict"]:
+        test = test | {"verdict": "noise"}
+    return {key: own[key] for key in own.keys() & AlgorithmResult.model_fields} | {
+        "versus_baseline": test,
+        "versus_rivals": found,
+    }

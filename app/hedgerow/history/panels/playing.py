@@ -1,5 +1,6 @@
 """Play a panel's whole history in memory, with the calls that a live job would have made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,9 @@ from hedgerow.history.panels.order import cutoff_numbers, learning_order
 from hedgerow.history.panels.schedule import schedule
 from hedgerow.history.tables import Answers, Forecasts, Outcomes, with_series_of
 from hedgerow.history.tables.table import Floats, Ints, number_keys
+from hedgerow.learning.compiled import nothing
 from hedgerow.learning.engine import Engine, RangeError
-from hedgerow.learning.results import KEYS, OFFSET, Keys, Served
+from hedgerow.learning.results import KEYS, OFFSET, Keys, Rounds, Served
 from hedgerow.learning.schedule import LEARN, RECALL, SERVE, each
 from hedgerow.tasks.base import RowError
 from hedgerow.tasks.blocks import Blocks
@@ -51,8 +53,12 @@ def turns_of(forecasts: Forecasts, outcomes: Outcomes, delay: int) -> list[Turn]
     return turns
 
 
-def play(forecasts: Forecasts, turns: list[Turn], setup: Setup) -> tuple[Engine, Served]:
-    """The engine after the last turn, and what each row was served with.
+def play(
+    forecasts: Forecasts, turns: list[Turn], setup: Setup, check: Callable[[], None] = nothing
+) -> tuple[Engine, Rounds]:
+    """The engine after the last turn, and the rows with what they were served with and what they scored.
+
+    `check` is called at each turn.
 
     A revision is replayed from the turn that taught the old value. What was served since then stays as it is.
     Raises a `RowError` at a loss outside the range that the algorithm needs.
@@ -64,6 +70,7 @@ def play(forecasts: Forecasts, turns: list[Turn], setup: Setup) -> tuple[Engine,
     last_replays = {turn.replay_from: number for number, turn in enumerate(turns)}
     checkpoints: dict[int, Engine] = {}
     for number, turn in enumerate(turns):
+        check()
         rounds.outcomes[turn.told, 0] = turn.values
         first = number
         if turn.replay_from is not None:
@@ -76,7 +83,7 @@ def play(forecasts: Forecasts, turns: list[Turn], setup: Setup) -> tuple[Engine,
             except RangeError as error:
                 raise setup.task.out_of_range(error, setup.algorithm.name) from None
             engine.play(each(SERVE if at == number else RECALL, turns[at].served), rounds)
-    return engine, rounds.served
+    return engine, rounds
 
 
 def _engine_keys(forecasts: Forecasts) -> Keys:

@@ -143,7 +143,7 @@ def _example() -> tuple[object, ...]:
     """Arguments of the types that every kernel takes."""
     indexes, totals = np.zeros(0, np.int64), np.zeros(0, TOTALS)
     one, two, three, four = (np.zeros((1,) * axes) for axes in range(1, 5))
-    rounds = indexes, indexes, indexes, three, two, three, three, three, three, np.zeros(0, KEYS), totals, two
+    rounds = indexes, indexes, indexes, three, two, three, three, three, three, np.zeros(0, KEYS), totals, two, two
     return indexes, *rounds, totals, one, four, three, three, one, one, indexes, 1
 
 

@@ -23,8 +23,10 @@ from hedgerow.learning.results import (
     Tallies,
     Totals,
 )
+from hedgerow.learning.rivals import SCREENED
 from hedgerow.learning.rule import Rule
 from hedgerow.learning.schedule import BOOK, JUDGE, KINDS, LEARN, SERVE, WEIGH, Schedule, Timeline, each, schedule
+from hedgerow.learning.scoreboard import Scoreboard
 
 BLOCK_HORIZONS = 384
 """In a plain session, the later rows of a longer block share the last horizon's state."""
@@ -105,7 +107,7 @@ class Engine:
         starts = _ONE_ROW if rows == 1 else np.array([0, rows])
         self.kernel.play(
             _SERVE, starts, np.array([number]), _ZERO, predictions, _NO_OUTCOME, *served, memos, _NO_KEYS, _NO_SCORES,
-            _NO_STANDINGS, *(self._arguments if self._changed is None else self._arguments_for(number)),
+            _NO_STANDINGS, _NO_STANDINGS, *(self._arguments if self._changed is None else self._arguments_for(number)),
         )  # fmt: skip
         return served, memos.tobytes()
 
@@ -113,12 +115,6 @@ class Engine:
         self.play_fitting(_LEARN_AND_WEIGH, self._single(round, outcomes, round.memo))
         _, _, loss, expected_loss, _ = self._latest.item()
         return Result(loss, expected_loss, self._standing(), self.notices())
-
-    @property
-    def latest_score(self) -> tuple[float, float]:
-        """The expected loss and the baseline's, in the round that was last settled."""
-        _, _, _, expected_loss, baseline_loss = self._latest.item()
-        return expected_loss, baseline_loss
 
     def judge(self, round: Played, outcomes: Array) -> tuple[float, float]:
         """The loss and the expected loss of what the round was served with. Nothing is learned."""
@@ -145,7 +141,8 @@ class Engine:
         numbers, all_flags = np.arange(first, first + count), np.full(count, flags | self.design.flags)
         memos = np.zeros((len(predictions), sizes.levels, self.design.layout.memo.length(sizes)))
         served = reshaping.unserved(len(predictions), sizes)
-        return Rounds(starts, numbers, all_flags, predictions, outcomes, served, memos, keys, np.zeros(count, TOTALS))
+        results = np.zeros(count, TOTALS), _NO_STANDINGS, np.zeros((count, SCREENED + 1))
+        return Rounds(starts, numbers, all_flags, predictions, outcomes, served, memos, keys, *results)
 
     def gather(self, played: Sequence[Played], memos: Sequence[bytes | None] | None = None) -> Rounds:
         """Rounds that were served, as wide as the widest of them and the engine. Only learning needs their memos."""
@@ -162,7 +159,7 @@ class Engine:
         count, sizes = len(rounds.predictions), np.diff(rounds.starts)
         numbers, flags, scores = rounds.numbers.repeat(sizes), rounds.flags.repeat(sizes), np.zeros(count, TOTALS)
         rows = rounds._replace(starts=np.arange(count + 1), numbers=numbers, flags=flags, scores=scores)
-        self.play(each(JUDGE, np.arange(count)), rows)
+        self.play(each(JUDGE, np.arange(count)), rows._replace(rival_losses=_NO_STANDINGS))
         return np.where(scores["rows"] > 0, scores["loss"], np.nan)
 
     def memo_of(self, rounds: Rounds, index: int, predictions: Array) -> bytes:
@@ -404,6 +401,9 @@ class Engine:
         self.sizes, self._memory, self._fixed, self._memo_shape = sizes, memory, shared.fixed, shared.memo_shape
         self._session = self.design.layout.session(memory.session, sizes)
         self.prior: Array = self._session.prior
+        self.scoreboard: Scoreboard = self._session.scoreboard
+        self.headline = self.scoreboard.headline.data
+        """The numbers of its `Headline`, in their order, for those who read them at every save."""
         scratch = self.design.layout.scratch(np.zeros(shared.scratch_length), sizes)
         self._scratch, self._weights, self._has_retired = scratch, scratch.standing, not self.prior.all()
         self._arguments = *memory, shared.fixed.data, scratch.data, np.array(sizes), self.seed

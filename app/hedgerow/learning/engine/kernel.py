@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from hedgerow.learning import panel
+from hedgerow.learning import panel, scoreboard
 from hedgerow.learning.compiled import inline, nothing
 from hedgerow.learning.engine import steps
 from hedgerow.learning.engine.layout import layout_of
@@ -26,6 +26,7 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
         FieldsType, layout_of(game, algorithm)[:-1]
     )
     weigh_row, serve_row = steps.weighing(game, algorithm), steps.serving(game)
+    note_opening, compare_row = scoreboard.steps(game.rivals)
     learn_row = steps.learning(game, algorithm, is_panel)
     score_experts, score_action, measure, observe = game.score_experts, game.score_action, game.measure, game.observe
     book_row, has_levels, has_width = game.account or _no_books, game.has_levels, game.has_width
@@ -37,8 +38,8 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
     def play(
         events: Indexes, starts: Indexes, numbers: Indexes, flags: Indexes, predictions: Array, outcomes: Array,
         actions: Array, weights: Array, intervals: Array, memo_data: Array, keys: Keys, scores: Totals,
-        standings: Array, totals: Totals, session_data: Array, state_data: Array, series_data: Array,
-        horizon_data: Array, fixed_data: Array, scratch_data: Array, lengths: Indexes, seed: int,
+        standings: Array, rival_losses: Array, totals: Totals, session_data: Array, state_data: Array,
+        series_data: Array, horizon_data: Array, fixed_data: Array, scratch_data: Array, lengths: Indexes, seed: int,
     ) -> int:  # fmt: skip
         """Gives -1, or the row at which it stopped because a loss is outside the session's range."""
         # Lengths that the compiler knows to be 1 or 0 cost nothing.
@@ -62,6 +63,9 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                 first, stop = 0, series_slots * horizon_slots
                 fill(scratch.standing, 0.0)
             rows = loss_sum = expected_sum = baseline_sum = 0.0
+            of_rivals = rival_losses[index] if len(rival_losses) else scratch.rival_losses
+            if kind in (LEARN, COUNT):
+                fill(of_rivals, 0.0)
 
             for place in range(first, stop):
                 r = 0 if kind == WEIGH else place
@@ -125,6 +129,8 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                         if kind == WEIGH:
                             _add_share(scratch.standing, row.weights, stop * levels)
 
+                    if opens:
+                        note_opening(session.scoreboard, served, prior, memo.leader)
                     if opens and level == levels - 1:
                         given = actions[r] if kind == SERVE else scratch.recalled_actions
                         ends = intervals[r] if kind == SERVE else scratch.recalled_intervals
@@ -148,7 +154,19 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                     expected_sum += expected
                     if kind == JUDGE:
                         continue
-                    baseline_sum += measure(served, books, intervals[r])
+                    baseline = measure(served, books, intervals[r])
+                    baseline_sum += baseline
+                    compare_row(
+                        session.scoreboard,
+                        served,
+                        level,
+                        expected,
+                        baseline,
+                        memo.leader,
+                        intervals[r],
+                        sizes,
+                        of_rivals,
+                    )
                     steps.tally(session.tallies, served.losses, expected)
                     if is_panel:
                         errors = of_series.errors, of_horizon.errors, session.panel.levels[level].experts

@@ -21,8 +21,10 @@ from hedgerow.learning.fields import (
 )
 from hedgerow.learning.game import Game
 from hedgerow.learning.results import Totals
+from hedgerow.learning.rivals import SCREENED
 from hedgerow.learning.rule import WORK_ROWS, Algorithm
 from hedgerow.learning.running import Mean
+from hedgerow.learning.scoreboard import Scoreboard
 
 VERSION = 1
 """Raise it when the engine or a task learns differently and no declared state changes."""
@@ -96,6 +98,7 @@ def layout_of(game: Game, algorithm: Algorithm) -> Layout:
         latest = number(-1)  # The number of the latest round or cutoff to be opened.
         switched_at = number()  # That of the first one since the rule was last switched.
         rounding = number()
+        scoreboard = part(Scoreboard)
         task = part(game.state)
         measures = part(game.measures, LEVELS)
         panel = part(PanelSums, PANEL)
@@ -122,6 +125,7 @@ def layout_of(game: Game, algorithm: Algorithm) -> Layout:
         task = part(game.memo)
         own = part(Own)
         was_confined = number()
+        leader = array(int(game.rivals.has_leader))
         unit = array(PANEL)
         sorting_shift = array(int(game.has_levels))
 
@@ -143,6 +147,7 @@ def layout_of(game: Game, algorithm: Algorithm) -> Layout:
         recalled_intervals = array(COVERAGES, 2)
         losses = array(EXPERTS)
         regrets = array(EXPERTS)
+        rival_losses = array(SCREENED + 1)
         work = array(WORK_ROWS, EXPERTS)
         memo = part(Memo)
         rule = part(algorithm.scratch)

@@ -204,6 +204,7 @@ def fitted(design: Design, sizes: Sizes, rounds: Rounds, first: int, last: int) 
         fit_memos(design, rounds.memos[rows], own, sizes),
         rounds.keys[rows],
         rounds.scores[first:last],
+        rival_losses=rounds.rival_losses[first:last],
     )
     yield some
     for target, source in zip(rounds.served.rows(rows)[:2], served, strict=False):

@@ -4,6 +4,7 @@ from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array
 from hedgerow.learning.game import Books, Game
 from hedgerow.learning.numerics import draw, mean, mix, significant
+from hedgerow.learning.rivals import OF_CHOICES
 from hedgerow.learning.rule import Row
 
 
@@ -36,4 +37,14 @@ def linearise(row: Row) -> None:
         row.regrets[i] = significant(expected - row.losses[i], expected)
 
 
-GAME = Game("choice", act, score_experts, score_action, score_average_expert, linearise, outcome=EXPERTS, draws=True)
+GAME = Game(
+    "choice",
+    act,
+    score_experts,
+    score_action,
+    score_average_expert,
+    linearise,
+    rivals=OF_CHOICES,
+    outcome=EXPERTS,
+    draws=True,
+)

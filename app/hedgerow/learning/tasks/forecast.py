@@ -8,11 +8,11 @@ from hedgerow.learning.fields import COVERAGES, Array, Fields, array, number
 from hedgerow.learning.game import Books, Game
 from hedgerow.learning.losses import loss_of, put_losses, put_regrets
 from hedgerow.learning.numerics import ROUNDING, copy, mean, mix
+from hedgerow.learning.rivals import OF_MIXES
 from hedgerow.learning.rule import Row
 
 
 class Settings(game.Settings):
-    coverages: Array = array(COVERAGES)
     needs_positive: float = number()
 
 
@@ -21,9 +21,6 @@ class Measures(Fields):
     absolute_error: float = number()
     baseline_squared_error: float = number()
     baseline_absolute_error: float = number()
-    below: float = number()
-    above: float = number()
-    """How many outcomes lay on each side of their action."""
     covered: Array = array(COVERAGES)
     width: Array = array(COVERAGES)
     miss: Array = array(COVERAGES)
@@ -75,8 +72,6 @@ def measure(row: Row, books: Books, intervals: Array) -> float:
     error, baseline_error = row.action[0] - outcome, baseline - outcome
     measures.squared_error += error**2
     measures.absolute_error += abs(error)
-    measures.below += error > 0
-    measures.above += error < 0
     measures.baseline_squared_error += baseline_error**2
     measures.baseline_absolute_error += abs(baseline_error)
     for which in range(len(intervals)):
@@ -101,6 +96,7 @@ GAME = Game(
     measure,
     linearise,
     rounding,
+    rivals=OF_MIXES,
     finish=finish,
     observe=observe,
     settings=Settings,

@@ -5,6 +5,7 @@ from hedgerow.learning.fields import WIDTH, Array, Fields, array
 from hedgerow.learning.game import Books, Game
 from hedgerow.learning.losses import loss_of, put_losses, put_regrets
 from hedgerow.learning.numerics import mean
+from hedgerow.learning.rivals import OF_MIXES
 from hedgerow.learning.rule import Row
 from hedgerow.learning.tasks.forecast import act
 
@@ -71,6 +72,7 @@ GAME = Game(
     score_action,
     measure,
     linearise,
+    rivals=OF_MIXES,
     measures=Calibration,
     action=WIDTH,
     has_width=True,

@@ -1,17 +1,13 @@
 """Experts forecast quantiles. Each level has its own learner, and their answers are sorted."""
 
 from hedgerow.learning.compiled import inline
-from hedgerow.learning.fields import Array, Fields, number
+from hedgerow.learning.fields import Array
 from hedgerow.learning.game import Books, Game
 from hedgerow.learning.losses import loss_of
 from hedgerow.learning.numerics import mean
+from hedgerow.learning.rivals import OF_MIXES
 from hedgerow.learning.rule import Row
 from hedgerow.learning.tasks.forecast import act, linearise, rounding, score_action, score_experts
-
-
-class Measures(Fields):
-    at_or_below: float = number()
-    """Rows whose outcome was not above the action."""
 
 
 @inline
@@ -27,7 +23,6 @@ def sort_levels(row: Row, books: Books, actions: Array, intervals: Array) -> Non
 
 @inline
 def measure(row: Row, books: Books, intervals: Array) -> float:
-    books.measures.at_or_below += row.outcome[0] <= row.action[0]
     return loss_of(row, mean(row.predictions[0]), row.outcome[0])
 
 
@@ -39,7 +34,7 @@ GAME = Game(
     measure,
     linearise,
     rounding,
+    rivals=OF_MIXES,
     finish=sort_levels,
-    measures=Measures,
     has_levels=True,
 )

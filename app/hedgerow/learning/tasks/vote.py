@@ -9,6 +9,7 @@ from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import CONFUSED, EXPERTS, Array, Fields, array, part
 from hedgerow.learning.game import Books, Game
 from hedgerow.learning.numerics import awake, draw, mix
+from hedgerow.learning.rivals import OF_VOTES
 from hedgerow.learning.rule import Row
 from hedgerow.learning.tasks.choice import linearise, score_average_expert
 from hedgerow.learning.tasks.probability import Calibration, calibrate
@@ -60,6 +61,7 @@ GAME = Game(
     score_action,
     measure,
     linearise,
+    rivals=OF_VOTES,
     measures=Measures,
     action="label_and_probabilities",
     draws=True,

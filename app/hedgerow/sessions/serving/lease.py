@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from hedgerow.errors import UnavailableError
 from hedgerow.sessions import stored
 from hedgerow.sessions.session import Session
-from hedgerow.storage import marks, tables
+from hedgerow.storage import session_index, tables
 from hedgerow.storage.store import Store, Values
 from hedgerow.storage.tables import SPAN, CheckpointRow
 from hedgerow.storage.writer import GROUP_WEIGHT, Chore, Writer
@@ -83,7 +83,7 @@ class Lease:
 
         def free(store: Store) -> None:
             if is_wanted(store):
-                marks.remove(store, self.session_id or "")
+                session_index.remove(store, self.session_id or "")
                 store.change_session(self.key, **_GONE)
 
         await self._mine(free)
@@ -119,7 +119,7 @@ class Lease:
             return lease
 
         record.lease = self._successor = self._wait(take())
-        record.stored_filing, record.saved_changes, record.cut = old.stored_filing, -1, old.cut
+        record.stored_summary, record.saved_changes, record.cut = old.stored_summary, -1, old.cut
         return record
 
     def _start_commit(self) -> None:
@@ -163,7 +163,7 @@ class Lease:
                 store.change_session(self.key, **_GONE)
                 store.change_session(lease.key, review_at=0)
             store.replace_memos(lease.key, record.memos)
-            record.filing = None  # An attempt that was rolled back may have moved it on.
+            record.summary = None  # An attempt that was rolled back may have moved it on.
             stored.save(store, [session])
             store.add_uploads(lease.key, record.new_uploads() | (uploads or {}))
             store.change_session(lease.key, id=session.id, state_tag=session.engine.design.tag, cut=session.cut)

@@ -16,8 +16,7 @@ from hedgerow import limits
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
 from hedgerow.learning.engine import KernelNotReadyError, ready_kernels_only
-from hedgerow.sessions import stored
-from hedgerow.sessions.attention import notices
+from hedgerow.sessions import notices_list, stored
 from hedgerow.sessions.commands import Command, Create, Postponed
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.serving.kernels import Kernels
@@ -26,7 +25,7 @@ from hedgerow.sessions.serving.pools import Line, Pool
 from hedgerow.sessions.serving.workspace import IsHeld, IsStale, NeedsKernel, Workspace
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.transfer.importing import Import
-from hedgerow.storage import marks
+from hedgerow.storage import session_index
 from hedgerow.storage.database import READERS, Database
 from hedgerow.storage.store import Store
 from hedgerow.storage.writer import Chore, Health, Writer
@@ -278,8 +277,10 @@ class Service:
         while True:
             due: Sequence[str] = ()
             try:
-                due = await self.read(lambda store: marks.due_for_review(store, time.time(), REVIEWS_AT_ONCE))
-                await asyncio.gather(*(self.writer.submit(Chore(name, partial(notices.review, name))) for name in due))
+                due = await self.read(lambda store: session_index.due(store, time.time(), REVIEWS_AT_ONCE))
+                await asyncio.gather(
+                    *(self.writer.submit(Chore(name, partial(notices_list.refresh, name))) for name in due)
+                )
             except HedgerowError:
                 due = ()  # The database is away, or a session has just been deleted.
             except Exception:

@@ -2,16 +2,15 @@
 
 import numpy as np
 
+from hedgerow.history.backtest.judge import Judge, Scores
 from hedgerow.history.backtest.trial import Trial
-from hedgerow.learning.results import Totals
-from hedgerow.tasks.choice.rivals import ChoiceJudge
 
 
-class BanditJudge(ChoiceJudge):
-    def scores(self, trial: Trial) -> Totals:
+class BanditJudge(Judge):
+    def scores(self, trial: Trial) -> Scores:
         """The table has the true losses, where a bandit has only estimates."""
-        scores, settled = trial.rounds.scores.copy(), trial.past.settles
+        scores, settled = super().scores(trial), trial.past.settles
         losses, weights = trial.past.table.outcomes[settled], trial.rounds.served.weights[settled, 0]
-        scores["expected_loss"][settled] = np.nansum(weights * losses, axis=1)
-        scores["baseline_loss"][settled] = np.nanmean(losses, axis=1)
+        scores.losses[settled] = np.nansum(weights * losses, axis=1)
+        scores.rivals[self.baseline][settled] = np.nanmean(losses, axis=1)
         return scores

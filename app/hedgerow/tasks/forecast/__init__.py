@@ -105,7 +105,7 @@ class Forecast(Blocks):
             "baseline_mae": sums.baseline_absolute_error / rows,
         }
         if self.loss.takes_level:
-            metrics["breaches"] = breaches(sums.below, sums.above, rows, self.levels[0])
+            metrics["breaches"] = breaches(engine.scoreboard, 0, self.levels[0])
         intervals = [
             {
                 "coverage": sums.covered.item(which) / rows,

@@ -1,11 +1,10 @@
 """The rivals of a portfolio, which all pay the same fees. Each is scored by its wealth."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from hedgerow.history.backtest.rivals import Judge, Rival, shown_weights
+from hedgerow.history.backtest.judge import Benchmark, Judge, shown_weights
 from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.table_rounds import TableRounds
 from hedgerow.learning import oracles
@@ -20,9 +19,10 @@ class PortfolioJudge(Judge):
 
     def __init__(self, setup: Setup, of_gains: bool) -> None:
         super().__init__(setup, of_gains)
+        self.unit, self.higher_is_better = "wealth", True
         self.switching_cost = -math.log1p(-2 * setup.task.fields["fee"])  # All is sold, and as much is bought.
 
-    def own_rivals(self, past: TableRounds, predictions: Array, outcomes: Array) -> tuple[Array, dict[str, Rival]]:
+    def benchmarks(self, past: TableRounds, predictions: Array, outcomes: Array) -> dict[str, Benchmark]:
         relatives = oracles.priced(self.expert_relatives(predictions, outcomes))
         weights = oracles.best_log_mix(relatives)
         # The books are kept as for a learner that served the best weights in every round.
@@ -30,11 +30,13 @@ class PortfolioJudge(Judge):
         self.put_actions(past, weights, trial.rounds.served.actions[:, 0])
         trial.run(each(BOOK, np.flatnonzero(past.settles)))
         losses = trial.engine.task_state.accounts.loss.ravel()
-        return -np.log(relatives), {
-            "even_rebalancing": Rival(losses[ledger.EVEN], {}),
-            "buy_and_hold": Rival(losses[ledger.BOUGHT], {}),
-            "best_rebalanced": Rival(losses[ledger.LEARNER], shown_weights(past.table.experts, weights)),
+        return {
+            "buy_and_hold": Benchmark(losses[ledger.BOUGHT], {}, is_oracle=False),
+            "best_rebalanced": Benchmark(losses[ledger.LEARNER], shown_weights(past.table.experts, weights)),
         }
+
+    def losses(self, predictions: Array, outcomes: Array) -> Array:
+        return -np.log(oracles.priced(self.expert_relatives(predictions, outcomes)))
 
     def expert_relatives(self, predictions: Array, outcomes: Array) -> Array:
         return outcomes
@@ -45,8 +47,5 @@ class PortfolioJudge(Judge):
         for asset, row in past.table.delisted.items():
             actions[row:, past.table.experts.index(asset)] = 0.0
 
-    def heading(self) -> dict[str, Any]:
-        return super().heading() | {"unit": "wealth", "higher_is_better": True}
-
-    def quote(self, loss: float, rows: int, series: int) -> float:
+    def quote(self, loss: float, rows: float, series: int) -> float:
         return ledger.wealth(-loss / series)

@@ -1,23 +1,21 @@
-"""The mixes' rivals, scored over all labels at once."""
+"""The oracles of probabilities, scored over all labels at once."""
 
 import numpy as np
 
+from hedgerow.history.backtest.judge import Judge
 from hedgerow.learning import oracles
 from hedgerow.learning.fields import Array
-from hedgerow.tasks.forecast.rivals import MixJudge
+from hedgerow.tasks.blocks import Blocks
 
 
-class ProbabilityJudge(MixJudge):
-    def losses(self, forecasts: Array, outcomes: Array) -> Array:
-        return np.asarray(self.task.loss.value(forecasts, self._truth(outcomes)[:, :, None], np.nan).sum(axis=1))
+class ProbabilityJudge(Judge):
+    task: Blocks
 
-    def median(self, predictions: Array, mean: Array) -> Array:
-        median = super().median(predictions, mean)
-        sums = median.sum(axis=1, keepdims=True)
-        return np.asarray(np.divide(median, sums, out=mean.copy(), where=sums > 0))
+    def losses(self, predictions: Array, outcomes: Array) -> Array:
+        return np.asarray(self.task.loss.value(predictions, self._truth(outcomes)[:, :, None], np.nan).sum(axis=1))
 
-    def best_weights(self, forecasts: Array, outcomes: Array) -> Array:
-        by_label = forecasts.reshape(-1, forecasts.shape[2])
+    def best_weights(self, predictions: Array, outcomes: Array) -> Array:
+        by_label = predictions.reshape(-1, predictions.shape[2])
         return oracles.best_mix(self.task.loss, by_label, self._truth(outcomes).ravel(), np.nan)[None]
 
     def _truth(self, outcomes: Array) -> Array:

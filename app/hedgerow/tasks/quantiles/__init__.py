@@ -14,7 +14,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.tasks import quantiles
 from hedgerow.tasks.base import BLOCK, nullable, parse
 from hedgerow.tasks.blocks import Blocks
-from hedgerow.tasks.evidence import kupiec
+from hedgerow.tasks.evidence import breaches
 from hedgerow.tasks.roster import Roster
 
 _ROWS = TypeAdapter(ByName[ListOf[Number | None] | None])
@@ -58,10 +58,12 @@ class Quantiles(Blocks):
         return nullable(values)
 
     def metrics(self, engine: Engine, rows: float, names: Sequence[str]) -> dict[str, Any]:
-        observed = zip(self.levels, (engine.measures.at_or_below.ravel() / rows).tolist(), strict=True)
-        return {
-            "calibration": [
-                {"forecast": level, "observed": share, "count": rows, "p_value": kupiec(share * rows, rows, level)}
-                for level, share in observed
-            ]
-        }
+        tests = [breaches(engine.scoreboard, place, level) for place, level in enumerate(self.levels)]
+        return {"calibration": [_calibration(test) for test in tests]}
+
+
+def _calibration(test: dict[str, Any]) -> dict[str, Any]:
+    """With ties, a true quantile has any level from the share of outcomes below it to the share up to it."""
+    level, ties = test["level"], test["ties"] / test["rows"]
+    up_to = test["rate"] + ties if level <= 0.5 else 1 - test["rate"]
+    return {"forecast": level, "observed": up_to, "ties": ties, "count": test["rows"], "p_value": test["p_value"]}

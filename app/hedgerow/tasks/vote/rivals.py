@@ -1,31 +1,28 @@
-"""The rivals of a vote: the plain majority, the commonest label and the average voter."""
+"""A rule for votes must beat the commonest label too, or it could beat the majority and still know nothing."""
 
 import numpy as np
 
-from hedgerow.history.backtest.rivals import Rival
+from hedgerow.history.backtest.judge import Benchmark, Judge, Scores
+from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.table_rounds import TableRounds
-from hedgerow.learning.fields import Array, Indexes
-from hedgerow.tasks.choice.rivals import ChoiceJudge
+from hedgerow.learning.fields import Array
 
 
-class VoteJudge(ChoiceJudge):
-    def own_rivals(self, past: TableRounds, predictions: Array, outcomes: Array) -> tuple[Array, dict[str, Rival]]:
+class VoteJudge(Judge):
+    def scores(self, trial: Trial) -> Scores:
+        scores, settled = super().scores(trial), trial.past.settles
+        outcomes = trial.past.table.outcomes[:, 0]
+        scores.hurdles["commonest_label"] = settled * (outcomes != _commonest(outcomes[settled])) - scores.losses
+        return scores
+
+    def benchmarks(self, past: TableRounds, predictions: Array, outcomes: Array) -> dict[str, Benchmark]:
+        label = _commonest(outcomes[:, 0])
+        return {"commonest_label": Benchmark(np.sum(outcomes != label), {"label": self.task.fields["labels"][label]})}
+
+    def losses(self, predictions: Array, outcomes: Array) -> Array:
         votes = predictions[:, 0]
-        losses, found = super().own_rivals(past, predictions, np.where(np.isnan(votes), np.nan, votes != outcomes))
-        # Where one label is far the commonest, a rule can beat the majority and still know nothing.
-        commonest = int(np.bincount(outcomes[:, 0].astype(np.int64)).argmax())
-        mistakes = (outcomes[:, 0] != commonest).astype(np.float64)
-        return losses, {
-            "majority": Rival(float(np.sum(_majority(votes) != outcomes[:, 0])), {}),
-            "commonest_label": Rival(float(mistakes.sum()), {"label": self.task.fields["labels"][commonest]}, mistakes),
-            **found,
-        }
+        return super().losses(predictions, np.where(np.isnan(votes), np.nan, votes != outcomes))
 
 
-def _majority(votes: Array) -> Indexes:
-    """A tie goes to the earliest label."""
-    leaders, most = np.zeros((2, len(votes)), np.int64)
-    for label in range(int(np.nanmax(votes)) + 1):
-        count = np.count_nonzero(votes == label, axis=1)
-        leaders[count > most], most = label, np.maximum(most, count)
-    return np.asarray(leaders)
+def _commonest(outcomes: Array) -> int:
+    return int(np.bincount(outcomes.astype(np.int64)).argmax())

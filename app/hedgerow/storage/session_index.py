@@ -1,6 +1,6 @@
-"""The queries on marks. Each page of a list is one range of an index, however many sessions there are."""
+"""The index of sessions by task, tag and notice. A page of a list is one range of it, however many there are."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
@@ -8,34 +8,42 @@ from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
 from hedgerow.storage.store import Store
 from hedgerow.storage.tables import marks, sessions
 
+EVERY_SESSION, ANY_NOTICE = "", "notice:any"
 
-class Marks:
+
+def keys_of(task: str, tags: Sequence[str], notices: Collection[str]) -> list[str]:
+    """Those that a session is listed under."""
+    keys = [EVERY_SESSION, f"task:{task}", *(f"tag:{tag}" for tag in tags)]
+    return keys + [f"notice:{kind}" for kind in notices] + [ANY_NOTICE] * bool(notices)
+
+
+class IndexChanges:
     """Gathers the changes of many sessions, to write them in a few statements."""
 
     def __init__(self) -> None:
         self._cleared: list[tuple[str]] = []
         self._added: list[tuple[str, str, float]] = []
         self._moved: list[tuple[float, str]] = []
-        self._reviews: list[tuple[float, int]] = []
+        self._due: list[tuple[float, int]] = []
 
-    def replace(self, session_id: str, names: Sequence[str], lead: float, is_new: bool) -> None:
+    def replace(self, session_id: str, keys: Sequence[str], lead: float, is_new: bool) -> None:
         self._cleared += [] if is_new else [(session_id,)]
-        self._added += [(session_id, name, lead) for name in names]
+        self._added += [(session_id, key, lead) for key in keys]
 
     def move(self, session_id: str, lead: float) -> None:
         self._moved.append((lead, session_id))
 
-    def review_at(self, key: int, moment: float) -> None:
-        self._reviews.append((moment, key))
+    def set_due(self, key: int, moment: float) -> None:
+        self._due.append((moment, key))
 
     def __bool__(self) -> bool:
-        return bool(self._added or self._moved or self._reviews)
+        return bool(self._added or self._moved or self._due)
 
     def write(self, store: Store) -> None:
         store.run_each(_clear, self._cleared)
         store.run_each(_add, self._added)
         store.run_each(_move, self._moved)
-        store.run_each(_set_review, self._reviews)
+        store.run_each(_set_due, self._due)
 
 
 def remove(store: Store, session_id: str) -> None:
@@ -57,26 +65,26 @@ def ids_by_lead(
     return store.connection.scalars(query.limit(limit)).all()
 
 
-def count(store: Store, mark: str) -> int:
-    return store.connection.scalar(select(func.count()).where(marks.c.mark == mark)) or 0
+def count(store: Store, key: str) -> int:
+    return store.connection.scalar(select(func.count()).where(marks.c.mark == key)) or 0
 
 
-def filings(store: Store, ids: Sequence[str]) -> dict[str, bytes | None]:
+def summaries(store: Store, ids: Sequence[str]) -> dict[str, bytes | None]:
     query = select(sessions.c.id, sessions.c.filing).where(sessions.c.id.in_(ids))
     return dict(store.connection.execute(query).all())
 
 
-def due_for_review(store: Store, now: float, limit: int) -> Sequence[str]:
+def due(store: Store, now: float, limit: int) -> Sequence[str]:
     query = select(sessions.c.id).where(sessions.c.review_at <= now, sessions.c.id.is_not(None))
     return store.connection.scalars(query.order_by(sessions.c.review_at).limit(limit)).all()
 
 
 def _having(wanted: Sequence[str], search: str) -> Select[Any]:
-    """The first mark's range is read, and the others are looked up, so the rarest should come first."""
+    """The first key's range is read, and the others are looked up, so the rarest should come first."""
     conditions: list[ColumnElement[bool]] = [marks.c.mark == wanted[0]]
     for name in wanted[1:]:
         other = marks.alias()
-        # PostgreSQL may turn EXISTS into a join that reads all of a common mark. It leaves this a lookup.
+        # PostgreSQL may turn EXISTS into a join that reads all of a common key. It leaves this a lookup.
         found = select(other.c.id).where(other.c.id == marks.c.id, other.c.mark == name).scalar_subquery()
         conditions.append(found.is_not(None))
     if search:
@@ -96,5 +104,5 @@ def _move() -> Any:
     return marks.update().values(lead=bindparam("lead")).where(marks.c.id == bindparam("wanted"))
 
 
-def _set_review() -> Any:
+def _set_due() -> Any:
     return sessions.update().values(review_at=bindparam("review_at")).where(sessions.c.key == bindparam("wanted"))

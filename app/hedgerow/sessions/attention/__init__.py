@@ -1,1 +1,0 @@
-"""What needs attention, and the marks by which sessions are listed."""
