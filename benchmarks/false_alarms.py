@@ -13,7 +13,7 @@ from scipy import signal, stats
 from benchmarks.harness import print_table
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.learning.schedule import delayed
-from hedgerow.tasks.evidence import anytime_test, fixed_test, running_test
+from hedgerow.tasks.evidence import anytime_test, coverage_off, fixed_test, is_behind, running_test
 from hedgerow.tasks.setup import Setup
 
 Draw = Callable[[np.random.Generator, int], np.ndarray]
@@ -60,19 +60,21 @@ def session(gains: np.ndarray) -> tuple[bool, bool]:
     moments, has_verdict, has_notice = engine.scoreboard.gains[0].overall, False, False
     for pair in events.reshape(-1, 2):
         engine.play(pair, rounds)
-        has_verdict, has_notice = (
-            has_verdict or is_decided(running_test(moments, 0)),
-            has_notice or engine.headline[1] > 0,
-        )
+        has_verdict = has_verdict or is_decided(running_test(moments, 0))
+        has_notice = has_notice or bool(engine.headline[1] and any(is_behind(engine.scoreboard, at) for at in range(3)))
     return has_verdict, has_notice
 
 
-def coverage_off(rng: np.random.Generator, periods: int, growth: float) -> bool:
+def intervals(rng: np.random.Generator, periods: int, growth: float) -> bool:
     """For 80% intervals around noise whose size grows by a factor each round."""
     engine = Setup(LearnerSpec(task="forecast", experts=["a"], algorithm="mlpol", coverage=0.8)).start()
     outcomes = rng.normal(size=(periods, 1)) * growth ** np.arange(periods)[:, None]
     rounds, events = _rounds(engine, np.zeros((periods, 1, 1)), outcomes)
-    return any(engine.play(pair, rounds) or engine.headline[2] for pair in events.reshape(-1, 2))
+    for pair in events.reshape(-1, 2):
+        engine.play(pair, rounds)
+        if engine.headline[1] and coverage_off(engine.scoreboard, 0, 0.8) is not None:
+            return True
+    return False
 
 
 def is_rejected(level: float, quantile: float, outcomes: np.ndarray) -> bool:
@@ -124,14 +126,14 @@ def main() -> None:
         "The same, 50 independent assets": partial(assets, count=50, correlation=0),
         "True median of 1,000 Poisson(1) counts": partial(counts, level=0.5),
         "Their true 90% quantile": partial(counts, level=0.9),
-        "80% intervals on steady noise, 500 rounds": partial(coverage_off, periods=500, growth=1),
+        "80% intervals on steady noise, 500 rounds": partial(intervals, periods=500, growth=1),
         "Wrong: 4% quantile, 1 asset": partial(assets, count=1, correlation=0, true_level=0.04),
         "Wrong: 4% quantile, 50 assets with correlation 0.5": partial(
             assets, count=50, correlation=0.5, true_level=0.04
         ),
         "Wrong: 2% quantile, 50 independent assets": partial(assets, count=50, correlation=0, true_level=0.02),
         "Wrong: the counts' median plus 1": partial(counts, level=0.5, shift=1),
-        "Wrong: noise that doubles each round, 60 rounds": partial(coverage_off, periods=60, growth=2),
+        "Wrong: noise that doubles each round, 60 rounds": partial(intervals, periods=60, growth=2),
     }
     print_table(["Forecast", "Rejected"], [[name, f"{rate(trial, runs):.1%}"] for name, trial in trials.items()])
 

@@ -47,10 +47,10 @@ def leader(state: State, row: Row) -> float:
     first, most, least = 0, -math.inf, math.inf
     for i in range(len(state.credits)):
         if awake(row.predictions[0, i]):
-            credit = state.credits[i]
-            least = min(least, credit)
-            if credit - ROUNDING * abs(credit) > most:
-                first, most = i, credit
+            own = state.credits[i]
+            least = min(least, own)
+            if own - ROUNDING * abs(own) > most:
+                first, most = i, own
     return first + 1.0 if most - ROUNDING * abs(most) > least else NOBODY
 
 
@@ -58,12 +58,12 @@ def leader(state: State, row: Row) -> float:
 def follow(state: State, row: Row, chosen: float, consensus_loss: float) -> float:
     """The loss of the leader that was chosen for the row. Until there is one, the consensus stands in."""
     loss = consensus_loss if chosen == NOBODY else row.losses[int(chosen) - 1]
-    _credit(state.credits, row.losses, loss)
+    credit(state.credits, row.losses, loss)
     return loss
 
 
 @inline
-def _credit(credits: Array, losses: Array, reference: float) -> None:
+def credit(credits: Array, losses: Array, reference: float) -> None:
     for i in range(len(losses)):
         credits[i] += reference - losses[i] if awake(losses[i]) else 0.0
 
@@ -85,7 +85,7 @@ def _score_mixes(state: State, row: Row, baseline_loss: float) -> tuple[float, f
         of_median += loss_of(row, middle, truth)
         of_screened += loss_of(row, _screened_mean(forecasts, state.skills, middle), truth)
         of_usual += loss_of(row, state.usual_outcome[label], truth)
-    _credit(state.skills, row.losses, of_usual)
+    credit(state.skills, row.losses, of_usual)
     return of_median, of_screened
 
 

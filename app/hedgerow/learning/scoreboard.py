@@ -15,15 +15,9 @@ from hedgerow.learning.fields import COVERAGES, EXPERTS, LEVELS, PANEL, Array, F
 from hedgerow.learning.numerics import awake, significant
 from hedgerow.learning.rule import Row
 
-LEVEL = 0.05
-FEWEST_PERIODS, CAUTION = 20, 2.0
-"""A test that is read again and again needs so many periods, and adds so many standard errors to their correlation."""
-MOST_CORRELATION = 0.9
 MARGIN = 0.05
 """A notice needs a loss that is this share too high, or a coverage that is this far off."""
 LOSS_MEMORY, COVERAGE_MEMORY = 0.97, 0.99
-WINDOW = 100
-"""Every so many periods bring a new chance of a false alarm, so a notice then needs more evidence."""
 STRAY, SHORTEST_STRAY = 10, 8
 """A panel's expert is noticed once it has lost so many times as much as the median, in so many periods in a row."""
 SHORTEST_SILENCE, NEWCOMER_HABIT, NEWCOMER_PERIODS = 3, 4, 10
@@ -73,13 +67,11 @@ class Headline(Fields):
 
     silent: float = number()
     """How many experts are."""
-    behind: float = number()
-    """1 more than the place of the rival that the learner is clearly behind of late, or 0."""
-    coverage_off: float = number()
-    """1 if the first coverage is clearly off of late."""
+    doubts: float = number()
+    """How many losses and coverages are off by the margin of late, and perhaps not by chance."""
     rows: float = number()
     loss: float = number()
-    rival_losses: Array = array(rivals.SCREENED)
+    rival_losses: Array = array(rivals.SCREENED + 1)
 
 
 class Scoreboard(Fields):
@@ -95,10 +87,10 @@ class Scoreboard(Fields):
     coverage: Gains = part(Gains, COVERAGES)
     """The share of outcomes that each interval held, less the share that was asked for."""
     ranks: Ranks = part(Ranks, LEVELS)
-    excess: Array = array(PANEL, EXPERTS)
-    """Each expert's loss in the current period, less `STRAY` times the median's."""
+    spare: Array = array(PANEL, EXPERTS)
+    """`STRAY` times the median's loss in the current period, less each expert's."""
     strayed: Array = array(PANEL, EXPERTS)
-    """For how many periods in a row that has been above 0."""
+    """For how many periods in a row that has been below 0."""
     latest_opening: float = number(-1)
     missed: Array = array(EXPERTS)
     """How many of the latest rounds, or cutoffs, each expert has slept through."""
@@ -112,124 +104,94 @@ def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., None]]
     """What a kernel calls for each level of a row: one as it is served, and one as it is settled."""
     score, has_leader = own.score, own.has_leader
 
-    @inline
+    @exact
     def note_opening(board: Scoreboard, row: Row, prior: Array, leader: Array) -> None:
         if has_leader:
             leader[0] = rivals.leader(board.record, row)
-        _attend(board, row, prior)
+        missed, habits, lasts = board.missed, board.habits, board.habits_last
+        is_new, board.latest_opening, silent = row.number != board.latest_opening, row.number, 0
+        for i in range(len(missed)):
+            missed[i] += is_new
+            lasts[i] -= is_new
+            if prior[i] == 0:  # One who is retired may come back, and is then a newcomer.
+                missed[i], habits[i], lasts[i] = 0, NEWCOMER_HABIT, NEWCOMER_PERIODS
+            elif awake(row.predictions[0, i]):
+                slept, missed[i] = missed[i] - 1, 0
+                if slept > 1 and (slept >= habits[i] or lasts[i] <= NEWCOMER_PERIODS):
+                    habits[i], lasts[i] = slept, 100 + 10 * slept
+            silent += is_silent(missed[i], habits[i], lasts[i])
+        board.headline.silent = silent
 
-    @inline
+    @exact
     def compare_row(
         board: Scoreboard, row: Row, level: int, loss: float, baseline: float, leader: Array, intervals: Array,
         sizes: Sizes, of_round: Array,
     ) -> None:  # fmt: skip
         """`loss` is the learner's. The rivals' are added to those `of_round`."""
+        # A panel's late rows join the current period, since the others of their time were counted long ago.
+        if row.period > board.period or (row.period < board.period and not sizes.panel):
+            if board.period_rows:
+                _end_period(board, row.settings.coverages, sizes)
+            board.period = row.period
         consensus, screened = score(board.record, row, baseline)
         followed = rivals.follow(board.record, row, leader[0], consensus) if has_leader else baseline
-        others = baseline, consensus, followed, screened
+        others, headline, outcome = (baseline, consensus, followed, screened), board.headline, row.outcome[0]
+        board.period_rows += level == 0
+        board.period_loss += loss
+        headline.rows += level == 0
+        headline.loss += loss
         for place in range(len(others)):
             of_round[place] += others[place] / sizes.levels
-        _count(board, row, level, loss, others, intervals, sizes)
+            headline.rival_losses[place] += others[place]
+            board.gains[place].current += others[place] - loss
+        for which in range(len(intervals)):
+            board.coverage[which].current += intervals[which, 0] <= outcome <= intervals[which, 1]
+        difference = significant(outcome - row.action[0], outcome)
+        board.ranks[level].below.current += difference < 0
+        board.ranks[level].up_to.current += difference <= 0
+        if sizes.panel:
+            rivals.credit(board.spare[0], row.losses, consensus + (STRAY - 1) * abs(consensus))
 
     return note_opening, compare_row
 
 
-@exact
-def _attend(board: Scoreboard, row: Row, prior: Array) -> None:
-    """Notes who is awake in a row that is served."""
-    missed, habits, lasts = board.missed, board.habits, board.habits_last
-    is_new, board.latest_opening, silent = row.number != board.latest_opening, row.number, 0
-    for i in range(len(missed)):
-        missed[i] += is_new
-        lasts[i] -= is_new
-        if prior[i] == 0:  # One who is retired may come back, and is then a newcomer.
-            missed[i], habits[i], lasts[i] = 0, NEWCOMER_HABIT, NEWCOMER_PERIODS
-        elif awake(row.predictions[0, i]):
-            slept, missed[i] = missed[i] - 1, 0
-            if slept > 1 and (slept >= habits[i] or lasts[i] <= NEWCOMER_PERIODS):
-                habits[i], lasts[i] = slept, 100 + 10 * slept
-        silent += is_silent(missed[i], habits[i], lasts[i])
-    board.headline.silent = silent
-
-
 @inline
 def is_silent(missed: Any, habit: Any, habit_lasts: Any) -> Any:
-    """It takes arrays too."""
+    """For one expert, or for arrays."""
     return (missed >= SHORTEST_SILENCE) & ((missed > 2 * habit) | (habit_lasts <= 0))
 
 
 @exact
-def _count(
-    board: Scoreboard, row: Row, level: int, loss: float, others: tuple[float, ...], intervals: Array, sizes: Sizes
-) -> None:
-    # A panel's late rows join the current period, since the others of their time were counted long ago.
-    if row.period > board.period or (row.period < board.period and not sizes.panel):
-        if board.period_rows:
-            _end_period(board, row.settings.coverages, sizes.levels)
-        board.period = row.period
-    headline, outcome, action = board.headline, row.outcome[0], row.action[0]
-    board.period_rows += level == 0
-    board.period_loss += loss
-    headline.rows += level == 0
-    headline.loss += loss
-    for place in range(len(others)):
-        board.gains[place].current += others[place] - loss
-    for place in range(rivals.SCREENED):
-        headline.rival_losses[place] += others[place]
-    for which in range(len(intervals)):
-        board.coverage[which].current += intervals[which, 0] <= outcome <= intervals[which, 1]
-    difference = significant(outcome - action, outcome)
-    board.ranks[level].below.current += difference < 0
-    board.ranks[level].up_to.current += difference <= 0
-    for panel in range(len(board.excess)):
-        allowed = others[rivals.CONSENSUS] + (STRAY - 1) * abs(others[rivals.CONSENSUS])
-        for i in range(len(row.losses)):
-            board.excess[panel, i] += row.losses[i] - allowed if awake(row.losses[i]) else 0.0
-
-
-@exact
-def _end_period(board: Scoreboard, asked: Array, levels: int) -> None:
-    headline, rows = board.headline, board.period_rows
+def _end_period(board: Scoreboard, asked: Array, sizes: Sizes) -> None:
+    rows, doubts = board.period_rows, 0
     board.periods += 1
     board.recent_loss = LOSS_MEMORY * board.recent_loss + board.period_loss
-    board.period_rows = board.period_loss = headline.behind = 0.0
-    is_ready, needed = board.periods >= FEWEST_PERIODS, math.log(max(board.periods / WINDOW, 1) / LEVEL)
-    worst = -MARGIN * abs(board.recent_loss)
+    board.period_rows = board.period_loss = 0.0
     for place in range(rivals.SCREENED + 1):
         gains = board.gains[place]
         _observe(gains, gains.current, LOSS_MEMORY)
-        if is_ready and place != rivals.SCREENED and gains.recent.total < worst:
-            # A small gap shows only over the whole past, and a new one only in the recent.
-            was_ever = gains.overall.total < 0 and evidence_in(gains.overall, 1.0, 0.0)[1] > -math.log(LEVEL)
-            if was_ever or evidence_in(gains.recent, LOSS_MEMORY, 0.0)[1] > needed:
-                headline.behind, worst = place + 1, gains.recent.total
+        doubts += (
+            (place < rivals.SCREENED) & (gains.recent.total < -MARGIN * abs(board.recent_loss)) & _stands_out(gains)
+        )
     for which in range(len(asked)):
-        _observe(board.coverage[which], board.coverage[which].current / rows - asked[which], COVERAGE_MEMORY)
-    if is_ready and len(asked):
-        # A run of hits has no variance of its own, and still may be chance.
-        recent, variance = board.coverage[0].recent, asked[0] * (1 - asked[0])
-        is_off = abs(recent.total) > MARGIN * recent.weight
-        headline.coverage_off = is_off and evidence_in(recent, COVERAGE_MEMORY, variance)[1] > needed
-    for level in range(levels):
-        _end_share(board.ranks[level].below, rows)
-        _end_share(board.ranks[level].up_to, rows)
-    for panel in range(len(board.excess)):
-        for i in range(len(board.missed)):
-            board.strayed[panel, i] = board.strayed[panel, i] + 1 if board.excess[panel, i] > 0 else 0
-            board.excess[panel, i] = 0.0
-
-
-@inline
-def _end_share(share: Share, rows: float) -> None:
-    share.count += share.current
-    share.total += share.current / rows
-    share.squares += (share.current / rows) ** 2
-    share.current = 0.0
+        gains = board.coverage[which]
+        _observe(gains, gains.current / rows - asked[which], COVERAGE_MEMORY)
+        doubts += (abs(gains.recent.total) > MARGIN * gains.recent.weight) & _stands_out(gains)
+    board.headline.doubts = doubts
+    for level in range(sizes.levels):
+        for share in board.ranks[level].below, board.ranks[level].up_to:
+            share.count += share.current
+            share.total += share.current / rows
+            share.squares += (share.current / rows) ** 2
+            share.current = 0.0
+    for i in range(sizes.experts * sizes.panel):
+        board.strayed[0, i] = board.strayed[0, i] + 1 if board.spare[0, i] < 0 else 0
+        board.spare[0, i] = 0.0
 
 
 @exact
 def _observe(gains: Gains, gain: float, memory: float) -> None:
-    gain = min(max(gain, -_LARGEST), _LARGEST)
+    gain = gain if abs(gain) < _LARGEST else math.copysign(_LARGEST, gain)
     step = (gain - gains.previous) ** 2 if gains.overall.weight else 0.0
     for moments, kept in (gains.overall, 1.0), (gains.recent, memory):
         moments.weight = kept * moments.weight + 1
@@ -239,43 +201,7 @@ def _observe(gains: Gains, gain: float, memory: float) -> None:
     gains.current, gains.previous = 0.0, gain
 
 
-@exact
-def evidence_in(moments: Moments, memory: float, least_variance: float) -> tuple[float, float]:
-    """The t statistic of the mean, and `log_evidence` that it is not 0."""
-    weight = moments.weight
-    periods = weight * (1 + memory) / (2 - weight * (1 - memory))  # As many, equally weighted, would say as much.
-    mean = moments.total / weight
-    variance = long_run_variance(periods, moments.squares / weight - mean**2, moments.steps / weight, CAUTION)
-    statistic = t_statistic(periods, mean, max(variance, least_variance))
-    return statistic, log_evidence(periods, statistic)
-
-
 @inline
-def long_run_variance(periods: float, variance: float, mean_step: float, caution: float) -> float:
-    """The variance of a mean, times the periods, if each period keeps a share of the one before it.
-
-    That share is found from the mean squared step. It is raised by its bias, and by `caution` standard errors.
-    """
-    if variance <= 0:
-        return 0.0
-    found = max(1 - mean_step / (2 * variance), -1.0)
-    feared = found + (1 + 3 * found) / periods + caution * math.sqrt((1 - found**2) / periods)
-    feared = min(max(feared, 0.0), MOST_CORRELATION)
-    return variance * (1 - 2 * feared * found + feared**2) / (1 - feared) ** 2
-
-
-@inline
-def t_statistic(periods: float, mean: float, variance: float) -> float:
-    """It stays finite where every period has the same gain."""
-    return mean * math.sqrt(periods) / max(math.sqrt(variance), 1e-12 * abs(mean)) if mean else 0.0
-
-
-@inline
-def log_evidence(periods: float, statistic: float) -> float:
-    """The log of the likelihood ratio of a t-test, mixed over a standard normal effect.
-
-    For independent normal gains with a mean of 0 that ratio is a martingale. So the chance that it ever passes 1/α is
-    at most α, however often it is looked at.
-    """
-    squared = statistic**2 / periods
-    return (periods * math.log((1 + squared) / (1 + squared / (periods + 1))) - math.log(periods + 1)) / 2
+def _stands_out(gains: Gains) -> bool:
+    """No test can pass without this, so most saves are spared the tests."""
+    return (gains.recent.total**2 > 3 * gains.recent.squares) | (gains.overall.total**2 > 3 * gains.overall.squares)

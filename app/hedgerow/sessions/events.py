@@ -140,7 +140,7 @@ class Events:
                 target[self._earlier] = np.concatenate(parts)
             memos = np.frombuffer(b"".join([round.memo or b"" for round in earlier]))
             rounds.memos[self._earlier] = memos.reshape(len(earlier), *rounds.memos.shape[1:])
-        rounds = Rounds(*rounds[:-1], np.zeros((count, predictions.shape[2])))
+        rounds = Rounds(*rounds[:-2], np.zeros((count, predictions.shape[2])))
         engine.play_fitting(np.array(self._events), rounds)
         return rounds
 
@@ -162,10 +162,10 @@ class Events:
                 answer = task.write_served(round.predictions, round.served, round.form, round.flags, names)
                 results[place] = Reply({"id": round.id, **answer}, True)
             else:
-                _, _, loss, expected_loss, baseline_loss = scores[index]
+                _, _, loss, expected_loss, _ = scores[index]
                 revision, session.weights = self._revisions[index], standings[index]
                 revision.result = result = Result(loss, expected_loss, session.weights, {})
-                round.revisions, round.score = [revision], (expected_loss, baseline_loss)
+                round.revisions = [revision]
                 round.status, round.closing, round.closed_at = SETTLED, position, now
                 if round.memo is not None and not needs_memo(round.opening, position):
                     round.memo = None

@@ -22,7 +22,8 @@ from hedgerow.sessions import codec
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
 from hedgerow.storage.session_index import IndexChanges, keys_of
-from hedgerow.tasks.verdict import Standing, in_words, rival_places
+from hedgerow.tasks.evidence import coverage_off, is_behind
+from hedgerow.tasks.verdict import Standing, listed, rival_places
 
 if TYPE_CHECKING:
     from hedgerow.sessions.stored import StoredRecord
@@ -107,18 +108,12 @@ class Summary:
         self, found: Notices, session: Session, record: "StoredRecord", has_changes: bool
     ) -> None:
         task, engine = session.task, session.engine
-        silent, behind, coverage_off, rows, *_ = engine.headline.tolist()
+        silent, doubts, rows, *_ = engine.headline.tolist()
         self.leader = None
         if silent and (notice := self._silence(session, record)):
             found["silent_expert"] = notice
-        if behind:
-            rival = next(name for name, place in rival_places(type(task)).items() if place == behind - 1)
-            detail = f"Of late, the learner has lost more than {in_words(rival)}, and not by chance."
-            found["behind_baseline"] = {"detail": detail}
-        if coverage_off:
-            recent, asked = engine.scoreboard.coverage[0].recent, task.coverages[0]
-            held = asked + recent.total / recent.weight
-            found["coverage_off"] = {"detail": f"Of late, {asked:.0%} intervals have held {held:.0%} of outcomes."}
+        if doubts:
+            found |= _of_scores(session)
         if has_changes or rows // BENCH_ROWS != self.rows // BENCH_ROWS or (session.is_panel and rows != self.rows):
             found |= _of_wild_experts(session)
         elif self.notices:
@@ -217,6 +212,16 @@ class Summary:
 
 def _of_panel(session: Session) -> Notices:
     return {"no_outcome": {"detail": _NO_OUTCOME}} if not session.settled and session.position > FIRST_WAIT[0] else {}
+
+
+def _of_scores(session: Session) -> Notices:
+    board, task, found = session.engine.scoreboard, session.task, Notices()
+    if ahead := [name for name, place in rival_places(type(task)).items() if is_behind(board, place)]:
+        detail = f"Of late, the learner has lost more than {listed(ahead, 'and')}, and not by chance."
+        found["behind_baseline"] = {"detail": detail}
+    if task.coverages and (held := coverage_off(board, 0, asked := task.coverages[0])) is not None:
+        found["coverage_off"] = {"detail": f"Of late, {asked:.0%} intervals have held {held:.0%} of outcomes."}
+    return found
 
 
 def _of_wild_experts(session: Session) -> Notices:

@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learning import scoreboard
 from hedgerow.learning.fields import Array
-from hedgerow.learning.scoreboard import CAUTION, FEWEST_PERIODS, LEVEL, Moments, Scoreboard, Share
+from hedgerow.learning.scoreboard import COVERAGE_MEMORY, LOSS_MEMORY, MARGIN, Moments, Scoreboard, Share
 
+LEVEL = 0.05
 FEWEST_SPANS = 8
 """A test needs so many spans of delay + 1 periods, since the periods within one are not independent."""
+FEWEST_PERIODS, CAUTION = 20, 2.0
+"""A test that is read again and again needs so many periods, and adds so many standard errors to their correlation."""
+MOST_CORRELATION = 0.9
+WINDOW = 100
+"""Every so many periods bring a new chance of a false alarm, so a notice then needs more evidence."""
 NEGLIGIBLE = 1e-9
 """A total gain below this share of the loss may be rounding, which a loss magnifies where errors are small."""
 _NORMAL_QUANTILE = 1.959964
@@ -29,7 +34,7 @@ def fixed_test(gains: Array, delay: int) -> Test:
         return _TOO_SHORT
     mean, variance, by_steps, by_batches = _variances(gains, 0.0)
     independent = periods * min(variance / by_steps, 1) if by_steps else periods
-    statistics = (scoreboard.t_statistic(periods, mean, each) for each in (by_steps, by_batches))
+    statistics = (_t_statistic(periods, mean, each) for each in (by_steps, by_batches))
     freedoms = independent - 1, _batches(periods) - 1
     p_value, statistic = max((student_tail(t, freedom), t) for t, freedom in zip(statistics, freedoms, strict=True))
     return _decided(statistic, p_value)
@@ -41,8 +46,8 @@ def anytime_test(gains: Array, delay: int) -> Test:
     if periods < max(FEWEST_SPANS * (delay + 1), FEWEST_PERIODS):
         return _TOO_SHORT
     mean, _, by_steps, by_batches = _variances(gains, CAUTION)
-    statistic = scoreboard.t_statistic(periods, mean, max(by_steps, by_batches))
-    return _decided(statistic, _p_value(scoreboard.log_evidence(periods, statistic)))
+    statistic = _t_statistic(periods, mean, max(by_steps, by_batches))
+    return _decided(statistic, _p_value(_log_evidence(periods, statistic)))
 
 
 def running_test(moments: Moments, loss: float) -> Test:
@@ -51,8 +56,68 @@ def running_test(moments: Moments, loss: float) -> Test:
         return _TOO_SHORT
     if abs(moments.total) <= NEGLIGIBLE * abs(loss):
         return _decided(0.0, 1.0)
-    statistic, evidence = scoreboard.evidence_in(moments, 1.0, 0.0)
+    statistic, evidence = _evidence_in(moments, 1.0, 0.0)
     return _decided(statistic, _p_value(evidence))
+
+
+def is_behind(board: Scoreboard, place: int) -> bool:
+    """Whether the learner has of late lost more than a rival by the margin, and not by chance."""
+    overall, recent = board.gains[place].overall, board.gains[place].recent
+    # A small gap shows only over the whole past, and a new one only in the recent.
+    return recent.total < -MARGIN * abs(board.recent_loss) and (
+        running_test(overall, 0.0)["verdict"] == "worse" or _is_clear_of_late(board, recent, LOSS_MEMORY, 0.0)
+    )
+
+
+def coverage_off(board: Scoreboard, which: int, asked: float) -> float | None:
+    """The share of outcomes that an interval has held of late, if that is off by the margin and not by chance."""
+    recent = board.coverage[which].recent
+    variance = asked * (1 - asked)  # A run of hits has none of its own, and still may be chance.
+    is_off = abs(recent.total) > MARGIN * recent.weight and _is_clear_of_late(board, recent, COVERAGE_MEMORY, variance)
+    return asked + recent.total / recent.weight if is_off else None
+
+
+def _is_clear_of_late(board: Scoreboard, recent: Moments, memory: float, least_variance: float) -> bool:
+    needed = math.log(max(board.periods / WINDOW, 1) / LEVEL)
+    return board.periods >= FEWEST_PERIODS and _evidence_in(recent, memory, least_variance)[1] > needed
+
+
+def _evidence_in(moments: Moments, memory: float, least_variance: float) -> tuple[float, float]:
+    """The t statistic of the mean, and `_log_evidence` that it is not 0."""
+    weight = moments.weight
+    periods = weight * (1 + memory) / (2 - weight * (1 - memory))  # As many, equally weighted, would say as much.
+    mean = moments.total / weight
+    variance = _long_run_variance(periods, moments.squares / weight - mean**2, moments.steps / weight, CAUTION)
+    statistic = _t_statistic(periods, mean, max(variance, least_variance))
+    return statistic, _log_evidence(periods, statistic)
+
+
+def _long_run_variance(periods: float, variance: float, mean_step: float, caution: float) -> float:
+    """The variance of a mean, times the periods, if each period keeps a share of the one before it.
+
+    That share is found from the mean squared step. It is raised by its bias, and by `caution` standard errors.
+    """
+    if variance <= 0:
+        return 0.0
+    found = max(1 - mean_step / (2 * variance), -1.0)
+    feared = found + (1 + 3 * found) / periods + caution * math.sqrt((1 - found**2) / periods)
+    feared = min(max(feared, 0.0), MOST_CORRELATION)
+    return variance * (1 - 2 * feared * found + feared**2) / (1 - feared) ** 2
+
+
+def _t_statistic(periods: float, mean: float, variance: float) -> float:
+    """It stays finite where every period has the same gain."""
+    return mean * math.sqrt(periods) / max(math.sqrt(variance), 1e-12 * abs(mean)) if mean else 0.0
+
+
+def _log_evidence(periods: float, statistic: float) -> float:
+    """The log of the likelihood ratio of a t-test, mixed over a standard normal effect.
+
+    For independent normal gains with a mean of 0 that ratio is a martingale. So the chance that it ever passes 1/α is
+    at most α, however often it is looked at.
+    """
+    squared = statistic**2 / periods
+    return (periods * math.log((1 + squared) / (1 + squared / (periods + 1))) - math.log(periods + 1)) / 2
 
 
 def student_tail(statistic: float, freedom: float) -> float:
@@ -72,7 +137,7 @@ def _variances(gains: Array, caution: float) -> tuple[float, float, float, float
     mean = float(gains.mean())
     deviations, steps = gains - mean, np.diff(gains)
     variance = float(deviations @ deviations) / periods
-    by_steps = scoreboard.long_run_variance(periods, variance, float(steps @ steps) / periods, caution)
+    by_steps = _long_run_variance(periods, variance, float(steps @ steps) / periods, caution)
     edges = np.arange(_batches(periods) + 1) * periods // _batches(periods)
     sums = np.add.reduceat(deviations, edges[:-1])
     return mean, variance, by_steps, float(np.sum(sums**2 / np.diff(edges))) / (len(sums) - 1)
@@ -82,8 +147,8 @@ def _batches(periods: int) -> int:
     return 1 + 2 * max(round(math.sqrt(periods) / 4), 3)
 
 
-def _p_value(log_evidence: float) -> float:
-    return math.exp(-max(log_evidence, 0.0))
+def _p_value(evidence: float) -> float:
+    return math.exp(-max(evidence, 0.0))
 
 
 def _decided(statistic: float, p_value: float) -> Test:

@@ -30,7 +30,7 @@ class Standing(NamedTuple):
         """From an engine's running sums, once a row is settled."""
         if wealths := task.standing(engine):
             return cls(*wealths, True)
-        _, _, _, rows, loss, *losses = engine.headline.tolist()
+        _, _, rows, loss, *losses = engine.headline.tolist()
         rows *= len(task.levels)
         scores = {name: task.quote(losses[place] / rows) for name, place in rival_places(type(task)).items()}
         return cls(task.quote(loss / rows), scores, task.of_gains)
@@ -72,17 +72,17 @@ def verdict(who: str, standing: Standing, tests: Mapping[str, Test]) -> dict[str
     unbeaten = [name for name in failed if name in tests]
     beaten = [name for name in standing.rivals if name in tests and name not in failed]
     lost = [name for name in unbeaten if name in standing.rivals and tests[name]["verdict"] == "worse"]
-    but = f"beat {_listed(beaten, 'and')}, but " if beaten else ""
+    but = f"beat {listed(beaten, 'and')}, but " if beaten else ""
     if not tests:
         found, reason = None, f"is {'ahead of' if lead > 0 else 'behind' if lead else 'level with'} {in_words(rival)}"
     elif tests[rival]["verdict"] == "too short":
         found, reason = "too short", f"cannot be tested against {in_words(rival)}: there are too few periods"
     elif lost:
-        found, reason = "worse", f"{but}did worse than {_listed(lost, 'and')} by more than noise"
+        found, reason = "worse", f"{but}did worse than {listed(lost, 'and')} by more than noise"
     elif unbeaten:
-        found, reason = "noise", f"{but}did not beat {_listed(unbeaten, 'or')} by more than noise"
+        found, reason = "noise", f"{but}did not beat {listed(unbeaten, 'or')} by more than noise"
     else:
-        found, reason = "better", f"beat {_listed(beaten, 'and')} by more than noise"
+        found, reason = "better", f"beat {listed(beaten, 'and')} by more than noise"
     return {
         "verdict": found,
         "reason": f"{who} {reason}.",
@@ -116,6 +116,6 @@ def running_verdict(who: str, task: Task, engine: Engine) -> dict[str, Any] | No
     return verdict(who, standing, {} if engine.keeps_books else tests)
 
 
-def _listed(names: Sequence[str], conjunction: str) -> str:
+def listed(names: Sequence[str], conjunction: str) -> str:
     *others, last = map(in_words, names)
     return f"{', '.join(others)} {conjunction} {last}" if others else last
