@@ -57,10 +57,10 @@ def session(gains: np.ndarray) -> tuple[bool, bool]:
     engine.set_bounds({0: (1, 1)}, 1.0)
     losses = np.column_stack([gains, -gains]) + 1
     rounds, events = _rounds(engine, np.zeros((len(gains), 1, 2)), losses)
-    moments, has_verdict, has_notice = engine.scoreboard.gains[0].overall, False, False
+    has_verdict = has_notice = False
     for pair in events.reshape(-1, 2):
         engine.play(pair, rounds)
-        has_verdict = has_verdict or is_decided(running_test(moments, 0))
+        has_verdict = has_verdict or is_decided(running_test(engine.scoreboard, 0))
         has_notice = has_notice or bool(engine.headline[1] and any(is_behind(engine.scoreboard, at) for at in range(3)))
     return has_verdict, has_notice
 

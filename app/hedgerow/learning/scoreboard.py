@@ -80,6 +80,8 @@ class Scoreboard(Fields):
     period: float = number(-1)
     periods: float = number()
     """Those before the current one."""
+    delay: float = number()
+    """The most periods that were served while a row waited for its outcome, of late."""
     period_rows: float = number()
     period_loss: float = number()
     recent_loss: float = number()
@@ -138,6 +140,7 @@ def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., None]]
         others, headline, outcome = (baseline, consensus, followed, screened), board.headline, row.outcome[0]
         board.period_rows += level == 0
         board.period_loss += loss
+        board.delay = max(board.delay, board.latest_opening - row.number)
         headline.rows += level == 0
         headline.loss += loss
         for place in range(len(others)):
@@ -165,6 +168,7 @@ def is_silent(missed: Any, habit: Any, habit_lasts: Any) -> Any:
 def _end_period(board: Scoreboard, asked: Array, sizes: Sizes) -> None:
     rows, doubts = board.period_rows, 0
     board.periods += 1
+    board.delay *= LOSS_MEMORY
     board.recent_loss = LOSS_MEMORY * board.recent_loss + board.period_loss
     board.period_rows = board.period_loss = 0.0
     for place in range(rivals.SCREENED + 1):

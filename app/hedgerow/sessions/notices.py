@@ -35,7 +35,7 @@ FIRST_WAIT = 20, 7 * 24 * 3600
 WAIT_MEMORY = 0.9
 EXPIRY_ROUNDS = 20
 """For this many rounds after one has expired, the notice stands."""
-WIDELY, BENCH_ROWS = 0.25, 16
+WIDELY, BENCH_ROWS = 1 / 3, 16
 """An expert is noticed once it is benched in this share of rows. Asking is slow, so it is done once in so many rows."""
 LEAD_STEP = 0.01
 _NAMED = 100

@@ -15,6 +15,7 @@ FEWEST_SPANS = 8
 FEWEST_PERIODS, CAUTION = 20, 2.0
 """A test that is read again and again needs so many periods, and adds so many standard errors to their correlation."""
 MOST_CORRELATION = 0.9
+"""From one period to the next, unless the periods overlap by more. With no limit, a lasting gain could be one spell."""
 WINDOW = 100
 """Every so many periods bring a new chance of a false alarm, so a notice then needs more evidence."""
 NEGLIGIBLE = 1e-9
@@ -32,7 +33,7 @@ def fixed_test(gains: Array, delay: int) -> Test:
     periods = len(gains)
     if periods < FEWEST_SPANS * (delay + 1):
         return _TOO_SHORT
-    mean, variance, by_steps, by_batches = _variances(gains, 0.0)
+    mean, variance, by_steps, by_batches = _variances(gains, delay, 0.0)
     independent = periods * min(variance / by_steps, 1) if by_steps else periods
     statistics = (_t_statistic(periods, mean, each) for each in (by_steps, by_batches))
     freedoms = independent - 1, _batches(periods) - 1
@@ -45,27 +46,28 @@ def anytime_test(gains: Array, delay: int) -> Test:
     periods = len(gains)
     if periods < max(FEWEST_SPANS * (delay + 1), FEWEST_PERIODS):
         return _TOO_SHORT
-    mean, _, by_steps, by_batches = _variances(gains, CAUTION)
+    mean, _, by_steps, by_batches = _variances(gains, delay, CAUTION)
     statistic = _t_statistic(periods, mean, max(by_steps, by_batches))
     return _decided(statistic, _p_value(_log_evidence(periods, statistic)))
 
 
-def running_test(moments: Moments, loss: float) -> Test:
+def running_test(board: Scoreboard, place: int) -> Test:
     """`anytime_test` from a session's running sums, which have no batches."""
+    moments = board.gains[place].overall
     if moments.weight < FEWEST_PERIODS:
         return _TOO_SHORT
-    if abs(moments.total) <= NEGLIGIBLE * abs(loss):
+    if abs(moments.total) <= NEGLIGIBLE * abs(board.headline.loss):
         return _decided(0.0, 1.0)
-    statistic, evidence = _evidence_in(moments, 1.0, 0.0)
+    statistic, evidence = _evidence_in(moments, board.delay, 1.0, 0.0)
     return _decided(statistic, _p_value(evidence))
 
 
 def is_behind(board: Scoreboard, place: int) -> bool:
     """Whether the learner has of late lost more than a rival by the margin, and not by chance."""
-    overall, recent = board.gains[place].overall, board.gains[place].recent
+    recent = board.gains[place].recent
     # A small gap shows only over the whole past, and a new one only in the recent.
     return recent.total < -MARGIN * abs(board.recent_loss) and (
-        running_test(overall, 0.0)["verdict"] == "worse" or _is_clear_of_late(board, recent, LOSS_MEMORY, 0.0)
+        running_test(board, place)["verdict"] == "worse" or _is_clear_of_late(board, recent, LOSS_MEMORY, 0.0)
     )
 
 
@@ -79,20 +81,20 @@ def coverage_off(board: Scoreboard, which: int, asked: float) -> float | None:
 
 def _is_clear_of_late(board: Scoreboard, recent: Moments, memory: float, least_variance: float) -> bool:
     needed = math.log(max(board.periods / WINDOW, 1) / LEVEL)
-    return board.periods >= FEWEST_PERIODS and _evidence_in(recent, memory, least_variance)[1] > needed
+    return board.periods >= FEWEST_PERIODS and _evidence_in(recent, board.delay, memory, least_variance)[1] > needed
 
 
-def _evidence_in(moments: Moments, memory: float, least_variance: float) -> tuple[float, float]:
+def _evidence_in(moments: Moments, delay: float, memory: float, least_variance: float) -> tuple[float, float]:
     """The t statistic of the mean, and `_log_evidence` that it is not 0."""
     weight = moments.weight
     periods = weight * (1 + memory) / (2 - weight * (1 - memory))  # As many, equally weighted, would say as much.
     mean = moments.total / weight
-    variance = _long_run_variance(periods, moments.squares / weight - mean**2, moments.steps / weight, CAUTION)
+    variance = _long_run_variance(periods, moments.squares / weight - mean**2, moments.steps / weight, delay, CAUTION)
     statistic = _t_statistic(periods, mean, max(variance, least_variance))
     return statistic, _log_evidence(periods, statistic)
 
 
-def _long_run_variance(periods: float, variance: float, mean_step: float, caution: float) -> float:
+def _long_run_variance(periods: float, variance: float, mean_step: float, delay: float, caution: float) -> float:
     """The variance of a mean, times the periods, if each period keeps a share of the one before it.
 
     That share is found from the mean squared step. It is raised by its bias, and by `caution` standard errors.
@@ -101,7 +103,7 @@ def _long_run_variance(periods: float, variance: float, mean_step: float, cautio
         return 0.0
     found = max(1 - mean_step / (2 * variance), -1.0)
     feared = found + (1 + 3 * found) / periods + caution * math.sqrt((1 - found**2) / periods)
-    feared = min(max(feared, 0.0), MOST_CORRELATION)
+    feared = min(max(feared, 0.0), max(MOST_CORRELATION, delay / (delay + 1)))
     return variance * (1 - 2 * feared * found + feared**2) / (1 - feared) ** 2
 
 
@@ -128,7 +130,7 @@ def student_tail(statistic: float, freedom: float) -> float:
     return max(float(1 - abs(statistic) / math.sqrt(spread) * (1 + terms.sum())), 0.0)
 
 
-def _variances(gains: Array, caution: float) -> tuple[float, float, float, float]:
+def _variances(gains: Array, delay: int, caution: float) -> tuple[float, float, float, float]:
     """The mean, the variance, and two estimates of the long-run variance, all in the unit of the largest gain.
 
     That from the steps between periods sees short spells well. That from the means of a few batches sees long ones.
@@ -137,7 +139,7 @@ def _variances(gains: Array, caution: float) -> tuple[float, float, float, float
     mean = float(gains.mean())
     deviations, steps = gains - mean, np.diff(gains)
     variance = float(deviations @ deviations) / periods
-    by_steps = _long_run_variance(periods, variance, float(steps @ steps) / periods, caution)
+    by_steps = _long_run_variance(periods, variance, float(steps @ steps) / periods, delay, caution)
     edges = np.arange(_batches(periods) + 1) * periods // _batches(periods)
     sums = np.add.reduceat(deviations, edges[:-1])
     return mean, variance, by_steps, float(np.sum(sums**2 / np.diff(edges))) / (len(sums) - 1)

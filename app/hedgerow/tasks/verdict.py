@@ -107,11 +107,8 @@ def running_verdict(who: str, task: Task, engine: Engine) -> dict[str, Any] | No
     if task.game.rivals.screens:
         places = places | {SCREENED: rivals.SCREENED}
     rows = board.headline.rows * len(task.levels)
-    gains = {name: board.gains[place] for name, place in places.items()}
-    tests = {
-        name: {"gain": (each.overall.total + each.current) / rows, **running_test(each.overall, board.headline.loss)}
-        for name, each in gains.items()
-    }
+    gains = {name: board.gains[place].overall.total + board.gains[place].current for name, place in places.items()}
+    tests = {name: {"gain": gains[name] / rows, **running_test(board, place)} for name, place in places.items()}
     # The sums know nothing of fees, so they cannot vouch for a wealth.
     return verdict(who, standing, {} if engine.keeps_books else tests)
 
