@@ -86,7 +86,7 @@ def backtest_panel(history: PanelHistory, options: BacktestOptions, contest: Con
     scores = {name: trial.scores.by_period(periods) for name, trial in trials.items()}
     overall = rank(judge, scores, {name: trial.details for name, trial in trials.items()}, hindsight, overlap)
     each = _each_series(judge, forecasts, trials, periods, overlap) if len(forecasts.series_names) > 1 else []
-    answer = answer_of(judge, setups, contest, {**forecasts.reading.model_dump(), **history.gaps()}, overall, each)
+    answer = answer_of(judge, setups, contest, forecasts.reading.model_dump(), overall, each)
     trials = {result["algorithm"]: trials[result["algorithm"]] for result in answer["results"]}
     answer |= {"panel": True, "by_expert": next(iter(trials.values())).groups["expert"]}
     return PanelRun(answer, forecasts, trials)
