@@ -103,12 +103,13 @@ def list_sessions(client: "Client", as_json: bool, **filters: Any) -> None:
         rows = [
             [
                 *(each.id, each.task, f"{each.rounds_settled:,}", f"{each.rounds_open:,}"),
-                *(number(each.score), number(each.baseline_score), each.unit, ", ".join(each.notices)),
+                *(number(each.score), each.unit, "" if each.lead is None else f"{each.lead:+.0%}"),
+                *(each.rival or "", ", ".join(each.notices)),
             ]
             for each in sessions
         ]
-        headings = ["Session", "Task", "Settled", "Open", "Score", "Baseline", "Unit", "Notices"]
-        table(headings, rows, numeric=[2, 3, 4, 5])
+        headings = ["Session", "Task", "Settled", "Open", "Score", "Unit", "Lead", "Over", "Notices"]
+        table(headings, rows, numeric=[2, 3, 4, 6])
 
 
 @click.command()
@@ -183,10 +184,11 @@ def _show(session: Session, report: Report) -> None:
     say(f"Rounds: {session.rounds_settled:,} settled, {session.rounds_open:,} open, {session.rounds_void:,} void")
     for kind, totals in (("uploaded ", report.uploaded), ("live ", report.live)):
         if totals.rounds:
-            say(
-                f"Over {count(totals.rounds, kind + 'round')}: {report.unit} {number(totals.score)}, against "
-                f"{number(totals.baseline_score)} for the {report.baseline}"
-            )
+            say(f"Over {count(totals.rounds, kind + 'round')}: {report.unit} {number(totals.score)}")
+    if found := report.versus_rivals:
+        scores = ", ".join(f"{name} {number(score)}" for name, score in found.scores.items())
+        say(f"Simple rivals: {scores}. The lead over the strongest, {found.rival}, is {found.lead:+.1%}.")
+        say(f"Verdict: {found.reason}")
     if any(spell.algorithm != session.algorithm for spell in report.served_by):
         spells = (
             f"{each.algorithm} for rounds {each.first_round:,} to {each.last_round:,}" for each in report.served_by
@@ -203,7 +205,7 @@ def _show(session: Session, report: Report) -> None:
     if breaches := report.metrics.get("breaches"):
         say(
             f"Breaches: {breaches['count']:,} ({breaches['rate']:.2%}, against {breaches['expected_rate']:.2%}), "
-            f"{breaches['verdict']} by Kupiec's test (p = {breaches['p_value']:.3f})"
+            f"{breaches['verdict']} (p = {breaches['p_value']:.3f})"
         )
     if report.best_expert is None and report.rounds:
         say("No expert is clearly the best yet.")

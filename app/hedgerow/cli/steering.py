@@ -135,12 +135,15 @@ def what_if(client: "Client", session: str, as_json: bool, **options: Any) -> No
     found = client.what_if(session, **options)
     if as_json:
         return say_json(found)
-    rows = [[str(found.served.rank), "as served", number(found.served.score), ""]] + [
-        [str(each.rank), each.algorithm + " (current)" * each.current, number(each.score), each.versus_served.verdict]
-        for each in found.results
-    ]
-    say(f"Over {count(found.rounds, 'settled round')}, in which the baseline had {number(found.baseline_score)}:")
-    table(["Rank", "Rule", found.unit, "Against what was served"], sorted(rows, key=lambda row: int(row[0])), [0, 2])
+    served, rival = found.served, found.served.versus_rivals
+    rows = [[str(served.rank), "as served", number(served.score), "", rival.verdict or ""]]
+    for each in found.results:
+        name, verdicts = each.algorithm + " (current)" * each.current, (each.versus_served, each.versus_rivals)
+        rows.append([str(each.rank), name, number(each.score), *(test.verdict or "" for test in verdicts)])
+    rounds = count(found.rounds, "settled round")
+    say(f"Over {rounds}, in which the strongest rival, {rival.rival}, had {number(rival.rival_score)}:")
+    headings = ["Rank", "Rule", found.unit, "Against what was served", "Against the simple rivals"]
+    table(headings, sorted(rows, key=lambda row: int(row[0])), [0, 2])
     for each in found.left_out:
         say(f"Left out: {each.name}. {each.reason}")
     return None

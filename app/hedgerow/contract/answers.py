@@ -86,7 +86,7 @@ class SessionSummary(Answer):
     baseline: str
     baseline_score: float | None
     rival: str | None = Field(None, description="The strongest simple rival.")
-    rival_score: float | None = None
+    rival_score: float | None = Field(None, description="In the unit or, in a task that has wealth, its wealth.")
     lead: float | None = Field(None, description="The share by which its score beats the rival's, to within 0.01.")
     tags: list[str] = Field([])
     notices: list[NoticeKind] = Field([])

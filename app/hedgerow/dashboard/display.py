@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hedgerow.dashboard.figures import experts, results
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import Estimate, History, Json, Lead, best_expert
-from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, margin
+from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, ending_for, margin, strongest_rival
 from hedgerow.dashboard.wording import capital, count, digits_for, number, percent, short_names, shorten
 from hedgerow.tasks import TASKS, part_of
 
@@ -98,11 +98,11 @@ class Display(ABC):
         """Each asset with its share and its trade, for a task whose action is a book."""
         return []
 
-    def against_baseline(self, scores: Json) -> Margin | None:
+    def against_rival(self, scores: Json) -> Margin | None:
         """`scores` is a report or a session's summary. It gives None until there is something to compare."""
         if scores["score"] is None:
             return None
-        return margin(scores["score"], scores["baseline_score"], scores["higher_is_better"])
+        return margin(scores["score"], strongest_rival(scores)[1] or 0.0, scores["higher_is_better"])
 
     def against_best(self, report: Json) -> tuple[Margin, str]:
         best, is_gain = best_expert(report), report["higher_is_better"]
@@ -111,20 +111,21 @@ class Display(ABC):
         return margin(report["score"], best["score"], is_gain), self.best_name
 
     def verdict(self, report: Json) -> Verdict:
-        if (first := self.against_baseline(report)) is None:
+        if (first := self.against_rival(report)) is None:
             return Verdict("even", "Nothing to judge yet.", " The verdict and the charts come with the first outcomes.")
         return self.judged(report, first)
 
     def judged(self, report: Json, first: Margin) -> Verdict:
-        """`first` is the margin over the baseline."""
-        return compare(self.measure(report), (first, baseline_name(report)), self.against_best(report))
+        """`first` is the margin over the strongest rival."""
+        rival, ending = strongest_rival(report)[0], ending_for(report["versus_rivals"])
+        return compare(self.measure(report), (first, rival), self.against_best(report), ending)
 
     def tiles(self, report: Json) -> Iterator[Tile]:
         best, estimated = best_expert(report), ", estimated" if report["estimated"] else ""
-        digits = digits_for([report["score"], report["baseline_score"], best.get("score")])
-        baseline = capital(baseline_name(report).removeprefix("the "))
+        rival, rival_score = strongest_rival(report)
+        digits = digits_for([report["score"], rival_score, best.get("score")])
         yield Tile("Learner", number(report["score"], digits), report["unit"])
-        yield Tile(baseline, number(report["baseline_score"], digits), report["unit"] + estimated)
+        yield Tile(capital(rival.removeprefix("the ")), number(rival_score, digits), report["unit"] + estimated)
         if best:
             remark = short_names(expert["name"] for expert in report["experts"])[best["name"]] + estimated
             if best["rows"] < report["rows"]:

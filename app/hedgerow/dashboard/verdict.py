@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.wording import capital, number, percent
+from hedgerow.tasks.verdict import in_words
 
 Tone = Literal["good", "bad", "even"]
-_BASELINES = {"mean": "the plain mean", "average expert": "the average expert"}
+_NAMES = {"mean": "the plain mean", "majority": "the plain majority"}
 
 
 class Margin(NamedTuple):
@@ -45,12 +46,28 @@ def margin(own: float, other: float, higher_is_better: bool = False) -> Margin:
 
 def baseline_name(answer: Json) -> str:
     """That of a report, a backtest or a session's summary."""
-    name: str = answer["baseline"].replace("_", " ")
-    return _BASELINES.get(name, name)
+    return rival_name(answer["baseline"].replace(" ", "_"))
 
 
-def compare(noun: str, baseline: tuple[Margin, str], best: tuple[Margin, str], ending: str = ".") -> Verdict:
-    """Sets the learner against its baseline and against the best expert, each given as a margin and a name."""
-    (first, baseline_text), (second, best_text) = baseline, best
+def rival_name(name: str) -> str:
+    return _NAMES.get(name) or in_words(name)
+
+
+def strongest_rival(scores: Json) -> tuple[str, float | None]:
+    """Its name and its score, for a report or a session's summary."""
+    found = scores.get("versus_rivals") or scores
+    if not found.get("rival"):
+        return baseline_name(scores), scores["baseline_score"]
+    return rival_name(found["rival"]), found["rival_score"]
+
+
+def ending_for(found: Json | None) -> str:
+    """A lead that the test does not bear out is said to be doubtful."""
+    return ". The lead may be luck." if found and found["lead"] > 0 and found["verdict"] == "noise" else "."
+
+
+def compare(noun: str, rival: tuple[Margin, str], best: tuple[Margin, str], ending: str = ".") -> Verdict:
+    """Sets the learner against its strongest rival and against the best expert, each given as a margin and a name."""
+    (first, rival_text), (second, best_text) = rival, best
     rest = second.than(best_text, noun if first.tone == "even" else "")
-    return Verdict(first.tone, capital(first.than(baseline_text, noun)), f", {rest}{ending}")
+    return Verdict(first.tone, capital(first.than(rival_text, noun)), f", {rest}{ending}")

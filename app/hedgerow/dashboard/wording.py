@@ -12,7 +12,9 @@ NOTICES = {
     "expiring_rounds": "rounds expire",
     "no_outcome": "no outcome yet",
     "coverage_off": "coverage is off",
-    "behind_baseline": "behind the baseline",
+    "behind_baseline": "behind a simple rival",
+    "benched_expert": "benched expert",
+    "stray_expert": "stray expert",
 }
 
 

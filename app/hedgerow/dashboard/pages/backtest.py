@@ -11,7 +11,7 @@ from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.pages.experts import MOST_LISTED, expert_table
 from hedgerow.dashboard.pages.panels import losing_most, record_figure
 from hedgerow.dashboard.pages.templates import render
-from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, margin
+from hedgerow.dashboard.verdict import Margin, Verdict, compare, margin, rival_name
 from hedgerow.dashboard.wording import count
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ CHARTED_SERIES = 8
 def backtest_result(run: "BacktestRun | PanelRun", options: BacktestOptions, can_go_live: bool) -> str:
     from hedgerow.history.backtest import PanelRun  # Whoever has a run has loaded the readers of tables already.
 
-    answer, baseline = run.answer, _benchmark(run.answer, run.answer["baseline"])
+    answer, baseline = run.answer, _benchmark(run.answer, run.answer["rival"])
     entries = sorted([*answer["results"], *answer["benchmarks"]], key=lambda entry: entry["rank"])
     template, own = _of_panel(run) if isinstance(run, PanelRun) else _of_rounds(run)
     return render(
@@ -76,13 +76,13 @@ def _margin(answer: Json, own: Json, other: Json) -> Margin:
 
 def _verdict(answer: Json) -> Verdict:
     winner, best = answer["results"][0], _benchmark(answer, "best_expert", "best_asset")
-    first = _margin(answer, winner, _benchmark(answer, answer["baseline"]))
+    first = _margin(answer, winner, _benchmark(answer, answer["rival"]))
     ending = f", with {winner['algorithm']}."
-    if first.tone == "good" and winner["versus_baseline"]["verdict"] != "better":
+    if first.tone == "good" and winner["versus_rivals"]["verdict"] != "better":
         ending += " The lead may be luck."
     display = display_of(answer)
     second = _margin(answer, winner, best), display.best_name
-    return compare(display.measure(answer), (first, baseline_name(answer)), second, ending)
+    return compare(display.measure(answer), (first, rival_name(answer["rival"])), second, ending)
 
 
 def _read_as(reading: Json, options: BacktestOptions) -> Iterator[tuple[str, Any]]:

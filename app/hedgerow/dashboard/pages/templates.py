@@ -31,6 +31,7 @@ _ENVIRONMENT.globals |= {"MISSING": wording.MISSING, "NOTICES": wording.NOTICES}
 _ENVIRONMENT.filters |= {
     "age": _age,
     "baseline_name": verdict.baseline_name,
+    "strongest_rival": verdict.strongest_rival,
     "capital": wording.capital,
     "counted": wording.count,
     "digits_for": wording.digits_for,

@@ -4,7 +4,7 @@ from hedgerow.dashboard.display import Column
 from hedgerow.dashboard.figures import experts
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import History, Json
-from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name
+from hedgerow.dashboard.verdict import Margin, Verdict, strongest_rival
 from hedgerow.dashboard.wording import capital
 from hedgerow.tasks.choice.display import ChoiceDisplay
 
@@ -21,7 +21,7 @@ class BanditDisplay(ChoiceDisplay):
         best = report["best_expert"]
         rest = "No arm is clearly best yet." if best is None else f"The best arm is {best}."
         return Verdict(
-            first.tone, capital(first.than(baseline_name(report), self.measure(report))), f", by estimate. {rest}"
+            first.tone, capital(first.than(strongest_rival(report)[0], self.measure(report))), f", by estimate. {rest}"
         )
 
     def expert_columns(self, report: Json, listed: list[Json]) -> list[Column]:

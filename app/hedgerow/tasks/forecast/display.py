@@ -37,5 +37,5 @@ class ForecastDisplay(NumberDisplay):
             held = metrics.get("intervals", {}).get(str(coverage), metrics)["coverage"]
             yield Tile("Interval coverage", percent(held), f"{100 * coverage:g}% asked for")
         if breaches := metrics.get("breaches"):
-            remark = f"{breaches['verdict']}, by Kupiec's test (p = {number(breaches['p_value'], 2)})"
+            remark = f"{breaches['verdict']} (p = {number(breaches['p_value'], 2)})"
             yield Tile("Breaches", percent(breaches["rate"]), remark)

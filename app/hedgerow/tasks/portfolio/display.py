@@ -8,7 +8,7 @@ from hedgerow.dashboard.figures import experts, money
 from hedgerow.dashboard.figures.money import LARGEST_LOG
 from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import History, Json, unbooked
-from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, margin
+from hedgerow.dashboard.verdict import Margin, Verdict, margin, strongest_rival
 from hedgerow.dashboard.wording import capital, count, number, percent, shorten
 
 
@@ -44,11 +44,9 @@ class PortfolioDisplay(Display):
     def result(self, round: Json) -> str:
         return percent(math.expm1(-round["loss"]))
 
-    def against_baseline(self, scores: Json) -> Margin | None:
+    def against_rival(self, scores: Json) -> Margin | None:
         metrics = scores.get("metrics", {})
-        return (
-            margin(metrics["wealth"], metrics["even_rebalancing"]["wealth"], True) if metrics.get("periods") else None
-        )
+        return margin(metrics["wealth"], strongest_rival(scores)[1] or 0.0, True) if metrics.get("periods") else None
 
     def against_best(self, report: Json) -> tuple[Margin, str]:
         return margin(report["metrics"]["wealth"], report["metrics"]["best_asset"]["wealth"], True), self.best_name
@@ -57,8 +55,8 @@ class PortfolioDisplay(Display):
         if not unbooked(report):
             return super().verdict(report)
         rest = f" before round {report['metrics']['waiting_for']}, which is still open."
-        if first := self.against_baseline(report):
-            return Verdict(first.tone, capital(first.than(baseline_name(report), "wealth")), rest)
+        if first := self.against_rival(report):
+            return Verdict(first.tone, capital(first.than(strongest_rival(report)[0], "wealth")), rest)
         return Verdict("even", "No wealth is booked", rest)
 
     def tiles(self, report: Json) -> Iterator[Tile]:
