@@ -2,7 +2,7 @@
 
 import pytest
 
-from hedgerow.storage import marks, tables
+from hedgerow.storage import session_index, tables
 from hedgerow.storage.tables import SPAN
 
 FEW, MANY = 50, 5_000
@@ -13,13 +13,13 @@ QUERIES = {
     "session_summaries": lambda store, n: list(store.session_summaries("s2", "", 5)),
     "advance_sessions": lambda store, n: store.advance_sessions([(*[1] * 6, b"", b"", b"", b"", 1)]),
     "summaries_of": lambda store, n: list(store.summaries_of(["s1", "s2"])),
-    "ids_by_name": lambda store, n: marks.ids_by_name(store, ["tag:x"], "s2", 5),
-    "ids with a rare mark": lambda store, n: marks.ids_by_name(store, ["notice:any", "tag:x"], "", 5),
-    "worst leads": lambda store, n: marks.ids_by_lead(store, ["tag:x"], (0.5, "s2"), 5, "", False),
-    "best leads": lambda store, n: marks.ids_by_lead(store, ["tag:x"], (0.5, "s2"), 5, "", True),
-    "filings": lambda store, n: marks.filings(store, ["s1", "s2"]),
-    "due_for_review": lambda store, n: marks.due_for_review(store, 1.0, 5),
-    "remove marks": lambda store, n: marks.remove(store, "s1"),
+    "ids_by_name": lambda store, n: session_index.ids_by_name(store, ["tag:x"], "s2", 5),
+    "ids with a rare mark": lambda store, n: session_index.ids_by_name(store, ["notice:any", "tag:x"], "", 5),
+    "worst leads": lambda store, n: session_index.ids_by_lead(store, ["tag:x"], (0.5, "s2"), 5, "", False),
+    "best leads": lambda store, n: session_index.ids_by_lead(store, ["tag:x"], (0.5, "s2"), 5, "", True),
+    "filings": lambda store, n: session_index.summaries(store, ["s1", "s2"]),
+    "due_for_review": lambda store, n: session_index.due(store, 1.0, 5),
+    "remove marks": lambda store, n: session_index.remove(store, "s1"),
     "headings": lambda store, n: store.headings(1, n - 5, n),
     "lease": lambda store, n: store.lease(1),
     "held_until": lambda store, n: store.held_until("s1"),
