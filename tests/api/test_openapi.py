@@ -26,8 +26,8 @@ TOUR = [
     "settle_round", "run_what_if", "steer_session", "list_changes", "list_notices",
     "settle_in_part", "correct_outcome", "batch", "list_rounds", "add_expert", "retire_expert", "upload_history",
     "run_backtest", "report", "export_session", "import_session", "void_round", "prune_history",
-    "delete_session",
-    "create_session_from_table", "combine_forecasts", "tell_outcomes", "read_forecasts",
+    "delete_session", "create_session_from_table", "combine_forecasts", "tell_outcomes", "read_forecasts",
+    "read_series_weights", "retract_outcomes", "void_forecasts",
     "list_algorithms", "health", "prometheus_metrics",
 ]  # fmt: skip
 

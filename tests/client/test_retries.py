@@ -100,6 +100,16 @@ def test_a_retried_delete_spares_a_session_that_was_created_again(proxy, client,
     assert (proxy.statuses, client.describe(name).experts) == ([204, 204], ["dee"])
 
 
+def test_retried_outcomes_do_not_undo_a_revision(proxy, client, name, monkeypatch):
+    client.create("forecast", ["a", "b"], id=name, panel=True)
+    client.forecast(name, [{"cutoff": 1, "time": 2, "a": 9.0, "b": 13.0}])
+    proxy.faults.append("lost")
+    with Client(proxy.url) as flaky:
+        monkeypatch.setattr(time, "sleep", lambda _: client.observe(name, [{"time": 2, "outcome": 12}]))
+        flaky.observe(name, [{"time": 2, "outcome": 10}])
+    assert (proxy.statuses, client.forecasts(name).rows[0].outcome) == ([200, 200], 12)
+
+
 def test_the_asynchronous_client_retries_a_silent_server(proxy, client, name):
     async def open_one():
         async with AsyncClient(proxy.url, timeout=0.3) as flaky:

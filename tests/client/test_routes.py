@@ -80,6 +80,9 @@ def test_every_route(kind, server, name, tmp_path):
         assert client.forecast(panel, [{"cutoff": 1, "time": 2, "a": 1.0, "b": 3.0}])[0]["action"] == 2
         client.observe(panel, [{"time": 2, "outcome": 1.0}])
         assert len(client.forecasts(panel).rows) == 1
+        assert client.series_weights(panel).groups[0].weights.keys() == {"a", "b"}
+        assert client.retract_outcomes(panel, time=2).reopened == 1
+        assert client.void_forecasts(panel, cutoff=np.array([1]), reason="A bad run.").voided == 1
         assert "# TYPE" in client.metrics()
         client.close()
 
@@ -188,7 +191,15 @@ def test_a_learner_moves_to_a_server(client, name, tmp_path, panel):
         {"time": [1, 2], "a": [1, 2], "b": [3, 5], "outcome": [1.5, 2]} | ({"cutoff": [0, 1]} if panel else {})
     )
     assert client.import_(learner.export(tmp_path / "whole.json"), id=name).weights == learner.weights
-    assert "weight:a" in learner.export(tmp_path / "record.csv").read_text()
+    assert "prediction:a" in learner.export(tmp_path / "record.csv").read_text()
+
+
+def test_a_retired_expert_that_is_left_out_is_not_passed_over_in_silence(client, name):
+    client.create("forecast", ["a", "b"], id=name, panel=True)
+    client.retire_expert(name, "b")
+    with pytest.warns(UserWarning, match="left out: b") as caught:
+        assert client.forecast(name, {"cutoff": [1], "time": [2], "a": [1.0], "b": [3.0]})["action"] == [1]
+    assert caught[0].filename == __file__
 
 
 def test_a_learner_works_where_an_event_loop_runs():

@@ -48,6 +48,8 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "import_session": {"snow": {"format": FORMAT, "version": 2, "session": _HEADER, "rounds": []}},
 }
 """Those beside the example that each body's model has, or in place of the table `_PAST`."""
+_SERIES = {"read_series_weights": "oslo", "retract_outcomes": ["oslo"], "void_forecasts": ["rome"]}
+"""For the calls that need a series, although their queries do not require one."""
 _FILE = {"type": "string", "format": "binary"}
 _TABLE = {
     "type": "object",
@@ -94,6 +96,8 @@ def _document(app: FastAPI) -> dict[str, Any]:
                 # The page fills a field from its own example, and not from its schema's.
                 if "examples" in parameter["schema"]:
                     parameter["example"] = parameter["schema"]["examples"][0]
+                elif parameter["name"] == "series" and operation["operationId"] in _SERIES:
+                    parameter["example"] = _SERIES[operation["operationId"]]
     schemas = document["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     schemas |= {"Problem": Problem.model_json_schema(), "Table": _TABLE}
