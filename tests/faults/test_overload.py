@@ -57,7 +57,7 @@ async def use_other_session(running):
     name = (await running.apply(opening("other"))).answer["id"]
     await running.apply(commands.Void("other", name))
     await running.view("other", session_view)
-    await running.rework("other", lambda session, lease: None)
+    await running.rework("other", lambda session: None)
 
 
 def test_a_batch_of_misspelt_names_is_answered_with_the_nearest(http, create):

@@ -9,9 +9,10 @@ from hedgerow.contract.requests import Amendment
 from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED
-from hedgerow.learning.schedule import OPEN, SETTLED
+from hedgerow.learning.schedule import SETTLED
 from hedgerow.sessions import views
 from hedgerow.sessions.changes import before_cut
+from hedgerow.sessions.correcting import _check_replaceable, _conflict
 from hedgerow.sessions.opening import as_opened, check_servable, difference, read_predictions, refuse_retired
 from hedgerow.sessions.replay import Replay, rebuild
 from hedgerow.sessions.round import Replaced, Round
@@ -21,6 +22,7 @@ from hedgerow.tasks.bounds import set_bounds
 
 
 def amend(session: Session, round_id: str, request: Amendment) -> Reply:
+    """The round is served again as it would have been when it was opened."""
     round = session.round_to_change(round_id)
     predictions, form, newcomers, _ = read_predictions(session, request)
     predictions, left_out = as_opened(session, round, predictions, form)
@@ -31,7 +33,10 @@ def amend(session: Session, round_id: str, request: Amendment) -> Reply:
             versions[number - 1], predictions, form, names
         ):
             return Reply(views.version_view(session, round, number) | {"revision": number} | left_out)
-    _check(session, round, request.revision)
+    if round.status == SETTLED:
+        advice = "To take it out of what was learned, void it"
+        raise _conflict(session, round, f"is settled, so its predictions stand. {advice}")
+    _check_replaceable(session, round, request.revision, len(versions), "predictions")
     replace_predictions(session, round, predictions, form, names, request.reason)
     rebuild(session, round.opening)
     return Reply(views.opened_view(session, round) | {"revision": len(versions) + 1} | left_out)
@@ -68,19 +73,3 @@ def replace_predictions(
     round.predictions, round.served, round.form = predictions, served, form
     round.flags = round.flags & UPLOADED | engine.design.flags
     session.record.keep(round)
-
-
-def _check(session: Session, round: Round, replaces: int) -> None:
-    latest = len(round.amendments) + 1
-    if round.status == SETTLED:
-        fault = "is settled, so its predictions stand. To take it out of what was learned, void it"
-    elif round.status != OPEN:
-        fault = "is void, so it cannot be amended. Open a new round"
-    elif replaces != latest:
-        fault = (
-            f'is at revision {latest}, not {replaces}. Check its predictions, and send "revision": {latest} to '
-            "replace them"
-        )
-    else:
-        return
-    raise ConflictError(f"Round {round.id!r} {fault}.", stored=views.round_view(session, round))

@@ -62,7 +62,10 @@ def _revise(session: Session, round_id: str, request: Correction) -> _Revised:
     outcomes, form = read_outcomes(session, round, request)
     if request.revision < len(round.revisions) and same_outcomes(round.revisions[request.revision].outcomes, outcomes):
         return _Revised(round, request.revision + 1, is_new=False)
-    _check(session, round, request.revision)
+    if round.status == OPEN:
+        advice = "Settle it with POST, or send new values for some of a block's rows with PATCH"
+        raise _conflict(session, round, f"is still open. {advice}")
+    _check_replaceable(session, round, request.revision, len(round.revisions), "outcome")
     if form & BLOCK and not (outcomes == outcomes).any():
         raise InvalidError("outcome: every value is null. Send at least one, or void the round.")
     add_revision(session, round, outcomes, form)
@@ -86,21 +89,18 @@ def _keep_score(session: Session, round: Round) -> None:
     latest.result = views.result_of(session, round, latest)
 
 
-def _check(session: Session, round: Round, replaces: int) -> None:
-    latest = len(round.revisions)
-    if round.status == OPEN:
-        fault = "is still open. Settle it with POST, or send new values for some of a block's rows with PATCH"
-    elif round.status == VOID:
-        fault = "is void, so it has no outcome to correct"
-    elif replaces != latest:
-        fault = (
-            f'is at revision {latest}, not {replaces}. Check its outcome, and send "revision": {latest} to replace it'
-        )
-    elif latest >= limits.REVISIONS:
-        fault = f"has {latest} revisions, which is the limit"
-    else:
-        return
-    raise ConflictError(f"Round {round.id!r} {fault}.", stored=views.round_view(session, round))
+def _check_replaceable(session: Session, round: Round, replaces: int, latest: int, what: str) -> None:
+    if round.status == VOID:
+        raise _conflict(session, round, f"is void, so it has no {what} to replace. Open a new round", "round-void")
+    if replaces != latest:
+        advice = f'Check its {what}, and send "revision": {latest} with the replacement'
+        raise _conflict(session, round, f"is at revision {latest}, not {replaces}. {advice}", "stale-revision")
+    if latest >= limits.REVISIONS:
+        raise _conflict(session, round, f"has {latest} revisions, which is the limit")
+
+
+def _conflict(session: Session, round: Round, fault: str, kind: str | None = None) -> ConflictError:
+    return ConflictError(f"Round {round.id!r} {fault}.", kind=kind, stored=views.round_view(session, round))
 
 
 def _relearn(session: Session, changed: list[Round]) -> None:

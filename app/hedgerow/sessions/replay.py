@@ -122,9 +122,9 @@ class Replay:
 
     @classmethod
     def _at_cut(cls, session: Session) -> "Replay":
-        """The state at the cut serves only the rule that made it. Another starts afresh there, with the same sums."""
+        """A rule that starts afresh there serves the rounds that were open again, and takes over the sums."""
         cut, setup = cut_of(session), session.spec.setup
-        if (cut.rule, cut.tag) == (session.spec.rule, setup.design.tag):
+        if not starts_afresh(session, cut):
             replay = cls._restored(session, Checkpoint(cut.position, b64decode(cut.totals), b64decode(cut.state)))
             replay.carried = {int(number): b64decode(memo) for number, memo in cut.memos.items()}
         else:
@@ -183,6 +183,11 @@ def rebuild(session: Session, position: int = 0) -> None:
 def cut_of(session: Session) -> ExportedCut:
     """It is kept as the checkpoint of position 0, which has no other."""
     return ExportedCut.model_validate_json(session.record.checkpoint(0).state)
+
+
+def starts_afresh(session: Session, cut: ExportedCut) -> bool:
+    """The state at the cut serves only the rule that made it, in the layout that it had then."""
+    return (cut.rule, cut.tag) != (session.spec.rule, session.spec.setup.design.tag)
 
 
 def keep_cut(session: Session, cut: ExportedCut) -> None:

@@ -32,7 +32,7 @@ class Pool:
         self._threads.shutdown(cancel_futures=True)
 
 
-class Line:
+class JobQueue:
     """Long jobs of one kind. A limited number are admitted, and two run at once, since each may need much memory."""
 
     def __init__(self, kind: str, limit: int) -> None:

@@ -21,7 +21,7 @@ from hedgerow.sessions.commands import Command, Create, Postponed
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.serving.kernels import Kernels
 from hedgerow.sessions.serving.lease import Lease
-from hedgerow.sessions.serving.pools import Line, Pool
+from hedgerow.sessions.serving.pools import JobQueue, Pool
 from hedgerow.sessions.serving.workspace import IsHeld, IsStale, NeedsKernel, Workspace
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.transfer.importing import Import
@@ -47,9 +47,9 @@ class Service:
         self.database = database
         self.writer = Writer(database, Workspace())
         self._readers, self._long_work, self._kernels = Pool("reader", READERS), Pool("long", 64), Kernels()
-        self._long_reads = Line("long reports and pages", limits.LONG_READS)
-        self._long_writes = Line("uploads, imports and large calls to panels", limits.LONG_JOBS)
-        self._analyses = Line("backtests and exports", limits.LONG_JOBS)
+        self._long_reads = JobQueue("long reports and pages", limits.LONG_READS)
+        self._long_writes = JobQueue("uploads, imports and large calls to panels", limits.LONG_JOBS)
+        self._analyses = JobQueue("backtests and exports", limits.LONG_JOBS)
         read_once = partial(self.read, lambda store: store.held_until(""))
         self.check = Health(self.writer, read_once, self._kernels.check).check
 
@@ -70,7 +70,7 @@ class Service:
             service._kernels.close()
 
     def long_job(self, writes: bool = False) -> AbstractAsyncContextManager[asyncio.Semaphore]:
-        """Jobs that write have a line of their own, so that no backtest can keep a live panel's call waiting."""
+        """Jobs that write have a queue of their own, so that no backtest can keep a live panel's call waiting."""
         return (self._long_writes if writes else self._analyses).admit()
 
     async def apply(self, command: Command | Create) -> Reply:
@@ -81,7 +81,7 @@ class Service:
         return reply
 
     async def apply_long(self, command: Command) -> Any:
-        return await self.rework(command.session, partial(_publishing, command.apply), command.frees_space)
+        return await self.rework(command.session, command.apply, command.frees_space)
 
     async def apply_some(self, commands: Sequence[Command | Create]) -> list[Any]:
         """Applies the first commands in order, as many as make one job, and gives their results or errors."""
@@ -159,12 +159,12 @@ class Service:
             await self._refresh(session_id)
         return found[0]
 
-    async def rework(self, session_id: str, work: Callable[[Session, Lease], T], frees_space: bool = False) -> T:
+    async def rework(self, session_id: str, work: Callable[[Session], T], frees_space: bool = False) -> T:
         """Does long work on a session, which no one else changes meanwhile."""
         async with self._held(session_id, frees_space) as lease:
             return await self._long_work.run(partial(self._work_on, lease, work))
 
-    def _work_on(self, lease: Lease, work: Callable[[Session, Lease], T]) -> T:
+    def _work_on(self, lease: Lease, work: Callable[[Session], T]) -> T:
         with self.database.reading() as store:
             row = store.session(lease.key)
             if row is None:
@@ -178,11 +178,11 @@ class Service:
                 session = stored.load(store, session.id)
                 lease.attach(session)
                 store.end_snapshot()
-            return work(session, lease)
+            return _publish(lease, session, work)
 
     async def _refresh(self, session_id: str) -> None:
         """Rebuilds a stale session, as all long work does first."""
-        await self.rework(session_id, lambda session, lease: None)
+        await self.rework(session_id, lambda session: None)
 
     async def upload(
         self,
@@ -192,17 +192,17 @@ class Service:
         outcomes: Path | None = None,
         prices: Path | None = None,
     ) -> Reply:
-        from hedgerow.sessions.uploads.upload import learn_and_publish, upload_for  # Only now is DuckDB loaded.
+        from hedgerow.sessions.uploads.upload import upload_for  # Only now is DuckDB loaded.
 
         session = await self.view_log(session_id, lambda session: session)
         upload = await self.compute(partial(upload_for, session, path, options, outcomes, prices))
-        return await self.rework(session_id, partial(learn_and_publish, upload))
+        return await self.rework(session_id, upload.learn)
 
     async def restore(self, path: Path, session_id: str | None) -> Reply:
         job = await self.read_long(lambda store: Import(path, session_id, stored.StoredRecord(store)))
-        return await self.build(job.session, partial(_publishing, job.restore), job.digest)
+        return await self.build(job.session, job.restore, job.digest)
 
-    async def build(self, session: Session, work: Callable[[Session, Lease], Reply], digest: str) -> Reply:
+    async def build(self, session: Session, work: Callable[[Session], Reply], digest: str) -> Reply:
         """Fills a new session from a file. It appears whole or not at all. The same again gets the first answer."""
 
         def fill() -> Reply:
@@ -210,7 +210,7 @@ class Service:
                 store.end_snapshot()
                 stored.record_of(session).store = store
                 lease.attach(session)
-                return Reply(work(session, lease).answer, created=True)
+                return Reply(_publish(lease, session, work).answer, created=True)
 
         repeated = partial(self.read, partial(stored.first_answer, session, digest))
         if first := await repeated():
@@ -319,7 +319,7 @@ def _patience(session_id: str) -> Callable[[], Awaitable[None]]:
     return pause
 
 
-def _publishing(work: Callable[[Session], T], session: Session, lease: Lease) -> T:
+def _publish(lease: Lease, session: Session, work: Callable[[Session], T]) -> T:
     result = work(session)
     if stored.has_changed(session) or stored.record_of(session).new_uploads():
         lease.publish(session)

@@ -7,8 +7,8 @@ engine is then rebuilt from them.
 import hashlib
 import math
 import struct
+import time
 from array import array
-from base64 import b64decode
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,15 +18,11 @@ from typing import Any
 
 import numpy as np
 import orjson
-from pydantic import ValidationError
 
 from hedgerow import limits
-from hedgerow.contract.base import Request
 from hedgerow.contract.export import (
     FORMAT,
-    LAST_MOMENT,
     VERSION,
-    BackfillSummary,
     ExportedCut,
     ExportedOpening,
     ExportedPatch,
@@ -34,29 +30,36 @@ from hedgerow.contract.export import (
     ExportedRound,
     ExportedRun,
     ExportedSession,
-    PruneSummary,
 )
 from hedgerow.contract.requests import Settlement
-from hedgerow.errors import ConflictError, InvalidError, Model, explain
+from hedgerow.contract.steering import Rule
+from hedgerow.errors import ConflictError, InvalidError, parse
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Array
-from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED, Result, Served, pad
-from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
+from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED, Result, Served
+from hedgerow.learning.schedule import OPEN, SETTLED, VOID
 from hedgerow.sessions import codec, views
 from hedgerow.sessions.batch import Batch
-from hedgerow.sessions.changes import OF_EXPERTS, Change, roster_after
+from hedgerow.sessions.changes import Change, latest, roster_after
 from hedgerow.sessions.record import Record
 from hedgerow.sessions.replay import Replay, keep_cut, rebuild
 from hedgerow.sessions.round import STATUSES, Patch, Replaced, Revision, Round
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settling import read_outcomes
+from hedgerow.sessions.transfer.checks import (
+    check_changes,
+    check_steering,
+    damaged,
+    has_possible_values,
+    parsed,
+    read_run,
+    require,
+)
 from hedgerow.sessions.transfer.formats import version_1
-from hedgerow.sessions.transfer.imported_changes import check_steering, note_edited_rule
 from hedgerow.tasks.base import BLOCK, EVERYONE, Task
 from hedgerow.tasks.roster import Roster
 
 _LONGEST_LINE = 256 * 2**20
-_SUMMARIES: dict[str, type[Request]] = {"prune": PruneSummary, "backfill": BackfillSummary}
 
 
 class Import:
@@ -65,19 +68,19 @@ class Import:
             self.digest = hashlib.file_digest(file, "sha256").hexdigest()
         self._entries = _entries(path)
         self._is_old, given = next(self._entries) == 1, next(self._entries)
-        self.header = header = _parse(
+        self.header = header = parsed(
             ExportedSession, _upgraded(version_1.upgrade_session, given) if self._is_old else given, "session"
         )
         self.session = session = Session.create(session_id or header.id, header.spec, record)
         session.request, session.created_at = orjson.dumps(header.request), header.created_at
         session.changes = [Change(**change.model_dump()) for change in header.changes]
-        _check_changes(session, header.position)
+        check_changes(session, header.position)
         session.roster = roster_after(session.roster, session.changes)
         session.spec.setup.check_room(len(session.roster.names), session.task.width)
         self._listed = [change.position for change in session.changes if change.kind == "assets" for _ in change.names]
         with _located("session.changes"):
             check_steering(session)
-            note_edited_rule(session, header)
+            _note_edited_rule(session, header)
         self._joined = session.joinings()
         self._open_at_cut, self._first_after_cut = set[int](), 0
         self._roster = lru_cache(1)(lambda experts: Roster(session.roster.names[:experts]))
@@ -89,13 +92,13 @@ class Import:
         try:
             self._learn_panel() if session.is_panel else self._learn()
         except RangeError:
-            raise _damaged("a loss lies outside the session's loss_range") from None
+            raise damaged("a loss lies outside the session's loss_range") from None
         sums = [
             *np.nan_to_num(session.weights, nan=0, posinf=np.inf),
             *np.ravel([*session.engine.tallies]),
             *session.engine.totals["loss"],
         ]
-        _require(bool(np.isfinite(sums).all()), "its rounds give numbers that are not finite")
+        require(bool(np.isfinite(sums).all()), "its rounds give numbers that are not finite")
         answer = views.session_view(session)
         for digest, first in {**header.uploads, self.digest: answer}.items():
             session.record.uploads[digest] = orjson.dumps(first)
@@ -108,6 +111,7 @@ class Import:
             record.append(rows, part.nbytes)
         record.flush()
         if cut:
+            require(latest(session.changes, "prune"), "it has a cut, and no change that pruned it")
             keep_cut(session, cut)
         try:
             if cut:
@@ -116,7 +120,7 @@ class Import:
         except (ValueError, struct.error, ConflictError):
             if not cut:
                 raise
-            raise _damaged("the state at its cut does not fit the session") from None
+            raise damaged("the state at its cut does not fit the session") from None
 
     def _check_cut(self, cut: ExportedCut) -> None:
         session = self.session
@@ -124,7 +128,7 @@ class Import:
         experts, width = self._experts_at(cut.position - 1), session.spec.setup.task.width
         sizes = engine.design.sizes(experts, width + bisect_right(self._listed, cut.position - 1))
         fits = engine.sizes == sizes and engine.opened == self._first_after_cut and 0 <= engine.booked <= engine.opened
-        _require(fits and self._open_at_cut == set(map(int, cut.memos)), "the state at its cut does not fit its rounds")
+        require(fits and self._open_at_cut == set(map(int, cut.memos)), "the state at its cut does not fit its rounds")
 
     def _learn_panel(self) -> None:
         from hedgerow.sessions.panels import export
@@ -132,57 +136,57 @@ class Import:
         try:
             export.restore(self.session, self.header, self._entries)
         except export.DamageError as error:
-            raise _damaged(str(error)) from None
+            raise damaged(str(error)) from None
 
     def _parts(self) -> Iterator[Round | Batch]:
         """Each is checked, against those before it too, and counted in the session."""
         session, header, ids, positions = self.session, self.header, set[str](), array("q")
-        cut, latest, previous, count = header.cut.position if header.cut else 0, -1, None, 0
+        cut, last, previous, count = header.cut.position if header.cut else 0, -1, None, 0
         for place, entry in enumerate(self._entries):
             where = f"rounds.{place}"
             part: Round | Batch
             if type(entry) is dict and entry.keys() == {"run"}:
-                exported = _parse(ExportedRun, entry["run"], f"{where}.run")
+                exported = parsed(ExportedRun, entry["run"], f"{where}.run")
                 with _located(where):
                     part = self._run(exported, previous)
                 new_ids, opening, closing = part.ids, part.timeline.opening.tolist(), part.timeline.closing.tolist()
             else:
-                single = _parse(ExportedRound, _upgraded(self._upgrade_round, entry) if self._is_old else entry, where)
+                single = parsed(ExportedRound, _upgraded(self._upgrade_round, entry) if self._is_old else entry, where)
                 if single.number is not None:  # Only the rounds that were open at the cut have gaps between them.
-                    _require(latest < cut and session.opened <= single.number and cut, "its rounds are out of order")
+                    require(last < cut and session.opened <= single.number and cut, "its rounds are out of order")
                     session.opened = single.number
                 with _located(where):
                     part = previous = self._round(single)
-                    _require(part.closing is None or part.closing >= cut, "its closing is out of order")
+                    require(part.closing is None or part.closing >= cut, "its closing is out of order")
                 new_ids, opening, closing = [part.id], [part.opening], [part.closing or 0] * bool(part.revisions)
                 session.pending += part.status == OPEN
             ids.update(new_ids)
             before_cut = bisect_left(opening, cut)
             self._open_at_cut.update(range(session.opened, session.opened + before_cut))
             count, session.opened = count + len(new_ids), session.opened + len(new_ids)
-            if len(ids) < count or not latest < opening[0] <= opening[-1] < min(2 * session.opened, header.position):
-                raise InvalidError(f"{where}: {_damaged('its id repeats, or it is out of order').detail}")
+            if len(ids) < count or not last < opening[0] <= opening[-1] < min(2 * session.opened, header.position):
+                raise InvalidError(f"{where}: {damaged('its id repeats, or it is out of order').detail}")
             positions.extend(opening[before_cut:] + closing)
-            latest = opening[-1]
+            last = opening[-1]
             yield part
         self._first_after_cut = header.rounds - count + len(self._open_at_cut)
-        is_whole = session.opened == header.rounds or (latest < cut and session.opened < header.rounds and cut)
+        is_whole = session.opened == header.rounds or (last < cut and session.opened < header.rounds and cut)
         is_whole = is_whole and len(positions) == header.position - cut
-        _require(is_whole and np.array_equal(np.sort(positions), np.arange(cut, header.position)), "rounds are missing")
+        require(is_whole and np.array_equal(np.sort(positions), np.arange(cut, header.position)), "rounds are missing")
         session.opened = header.rounds
 
     def _run(self, exported: ExportedRun, like: Round | None) -> Batch:
         if like is None:
-            raise _damaged("a run comes before any round")
+            raise damaged("a run comes before any round")
         try:
-            run = _read_run(exported, like, self.session.opened)
+            run = read_run(exported, like, self.session.opened)
         except ValueError:
-            raise _damaged("a run's columns have the wrong length") from None
+            raise damaged("a run's columns have the wrong length") from None
         opening, closing, _ = run.timeline
         is_ordered = (opening[:-1] < opening[1:]).all() and (opening < closing).all()
-        _require(is_ordered and closing.max() <= self.header.position, "its closing is out of order")
-        _require(self._experts_at(opening[-1]) == like.predictions.shape[2], "experts join within a run")
-        _require(_has_possible_values(run, self.session.task), "a run holds numbers that are not possible")
+        require(is_ordered and closing.max() <= self.header.position, "its closing is out of order")
+        require(self._experts_at(opening[-1]) == like.predictions.shape[2], "experts join within a run")
+        require(has_possible_values(run, self.session.task), "a run holds numbers that are not possible")
         return run
 
     def _experts_at(self, position: int) -> int:
@@ -204,8 +208,8 @@ class Import:
         ]
         if status != OPEN:
             round.closing, round.closed_at = exported.closing, exported.closed_at
-            _require(round.opening < (round.closing or 0) <= self.header.position, "its closing is out of order")
-        _require(status == VOID or bool(exported.revisions) == (status == SETTLED), "its status does not fit it")
+            require(round.opening < (round.closing or 0) <= self.header.position, "its closing is out of order")
+        require(status == VOID or bool(exported.revisions) == (status == SETTLED), "its status does not fit it")
         round.patches = [self._patch(round, patch) for patch in exported.patches]
         round.revisions = [self._revision(round, told) for told in exported.revisions]
         return round
@@ -219,7 +223,7 @@ class Import:
 
     def _patch(self, round: Round, patch: ExportedPatch) -> Patch:
         fits = len(patch.rows) == len(patch.outcome) and max(patch.rows, default=0) < len(round.predictions)
-        _require(fits and round.form & BLOCK, "a patch does not fit its round")
+        require(fits and round.form & BLOCK, "a patch does not fit its round")
         by_row = dict(zip(patch.rows, patch.outcome, strict=True))
         sent = Settlement(outcome=[by_row.get(row) for row in range(len(round.predictions))])
         return Patch.of(read_outcomes(self.session, round, sent)[0], patch.digest)
@@ -236,9 +240,9 @@ class Import:
         action = self.session.task.action_length(sizes.action, len(exported.actions))
         shapes = (rows, sizes.levels, action), (rows, sizes.levels, experts), (rows, sizes.coverages, 2)
         given = exported.actions, exported.weights, exported.intervals
-        _require(list(map(len, given)) == list(map(math.prod, shapes)), "what it was served with has the wrong length")
+        require(list(map(len, given)) == list(map(math.prod, shapes)), "what it was served with has the wrong length")
         served = Served(*(np.array(values).reshape(shape) for values, shape in zip(given, shapes, strict=True)))
-        _require(self.session.task.is_possible(served), "its action is not a possible one")
+        require(self.session.task.is_possible(served), "its action is not a possible one")
         return served
 
 
@@ -266,73 +270,6 @@ def _entries(path: Path) -> Iterator[Any]:
             yield _loads(line)
 
 
-def _read_run(exported: ExportedRun, like: Round, number: int) -> Batch:
-    """Raises ValueError where the columns do not fit each other, or do not fit the round `like`."""
-    count = len(exported.ids)
-
-    def column(name: str, *shape: int, kind: str = "<f8") -> Any:
-        return np.frombuffer(bytearray(b64decode(getattr(exported, name))), kind).reshape(shape)
-
-    rows, opening, closing = (column(name, count, kind="<i8") for name in ("rows", "opening", "closing"))
-    if not like.revisions or not 1 <= rows.min() <= rows.max() <= (limits.BLOCK_ROWS if like.form & BLOCK else 1):
-        raise ValueError
-    starts = np.concatenate([[0], rows.cumsum()])
-    return Batch(
-        number + np.arange(count),
-        exported.ids,
-        like.flags,
-        like.form | like.revisions[-1].form,
-        starts,
-        Timeline(opening, closing, np.full(count, SETTLED)),
-        column("opened_at", count),
-        column("closed_at", count),
-        column("predictions", starts[-1], *like.predictions.shape[1:]),
-        Served(*(column(name, starts[-1], *values.shape[1:]) for name, values in like.served._asdict().items())),
-        pad(column("outcomes", starts[-1], -1), like.revisions[-1].outcomes.shape[1]),
-        column("result", count, -1) if exported.result else None,
-    )
-
-
-def _has_possible_values(run: Batch, task: Task) -> bool:
-    """Makes the checks that each of its rounds would have had alone. The task's own may raise `RowError`."""
-    predictions, outcomes, results = run.predictions, run.learned_outcomes, run.results
-    assert outcomes is not None
-    are_possible = (
-        all(((times >= 0) & (times <= LAST_MOMENT)).all() for times in (run.opened_at, run.closed_at))
-        and not any((np.abs(values) > limits.MAGNITUDE).any() for values in (predictions, outcomes))
-        and all(np.isfinite(values).all() for values in run.served)
-        and (results is None or (results.shape[1] > 1 and np.isfinite(results[:, :2]).all()))
-        and np.logical_or.reduceat(~np.isnan(outcomes).all(axis=1), run.starts[:-1]).all()
-        and task.is_possible(run.served)
-        and task.knows_labels(predictions, outcomes)
-    )
-    if are_possible:
-        task.check_predictions(predictions)
-        task.check_outcomes(outcomes, confirmed=True)
-    return bool(are_possible)
-
-
-def _check_changes(session: Session, end: int) -> None:
-    active, position = set(session.roster.names), 0
-    joined = set(roster_after(session.roster, session.changes).names)
-    backfilled = {name for change in session.changes if change.kind == "backfill" for name in change.names}
-    for change in session.changes:
-        _require(position <= change.position <= end, "its changes are out of order")
-        position = change.position
-        if change.kind in _SUMMARIES and not session.is_panel:
-            _parse(_SUMMARIES[change.kind], change.after, "session.changes")
-            _require(change.kind == "prune" or {*(change.after or {})["rounds"]} <= joined, "a backfill names nobody")
-        if change.kind not in OF_EXPERTS:
-            continue
-        names = set(change.names)
-        fits = names & active <= backfilled if change.kind == "join" else names < active
-        _require(fits and 0 < len(names) == len(change.names), "its changes do not fit its experts")
-        active = active | names if change.kind == "join" else active - names
-    first, task = session.spec.setup.task, session.task
-    _require(task.width - first.width == len(task.assets) == len({*task.assets}), "its assets do not fit its task")
-    _require(task.gains_field or not task.of_gains, "its task has no gains")
-
-
 @contextmanager
 def _located(where: str) -> Iterator[None]:
     try:
@@ -345,27 +282,24 @@ def _upgraded(upgrade: Callable[[Any], Any], part: Any) -> Any:
     try:
         return upgrade(part)
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise _damaged("a part of it is missing or has the wrong length") from None
+        raise damaged("a part of it is missing or has the wrong length") from None
 
 
 def _loads(text: bytes) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        raise _damaged(f"it is not JSON laid out as exported ({error.msg})") from None
+        raise damaged(f"it is not JSON laid out as exported ({error.msg})") from None
 
 
-def _parse(model: type[Model], value: Any, where: str) -> Model:
-    try:
-        return model.model_validate(value)
-    except ValidationError as error:
-        raise _damaged(explain(error, where).rstrip(".")) from None
-
-
-def _require(holds: Any, fault: str) -> None:
-    if not holds:
-        raise _damaged(fault)
-
-
-def _damaged(fault: str) -> InvalidError:
-    return InvalidError(f"The export is damaged: {fault}. Export the session again.")
+def _note_edited_rule(session: Session, header: ExportedSession) -> None:
+    """A spec that was edited to another rule counts as a switch, so the rounds stay those of the rule that served."""
+    served = header.rule
+    if served is None and header.request.get("algorithm") not in (None, session.spec.rule["algorithm"]):
+        served = {"algorithm": header.request["algorithm"]}  # The first format says no more than that.
+    if served is None or (before := session.spec.under(parse(Rule, served).model_dump()).rule) == session.spec.rule:
+        return
+    reason = "The export was edited to this rule."
+    session.changes.append(
+        Change(header.position, "switch", [], time.time(), header.rounds, reason, before, session.spec.rule)
+    )

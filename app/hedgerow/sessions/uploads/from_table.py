@@ -12,7 +12,7 @@ from hedgerow.history.tables.files import open_grid
 from hedgerow.sessions import stored
 from hedgerow.sessions.serving.service import Service
 from hedgerow.sessions.session import Reply, Session
-from hedgerow.sessions.uploads.upload import learn_and_publish, upload_for
+from hedgerow.sessions.uploads.upload import upload_for
 from hedgerow.tasks import TASKS
 
 
@@ -22,7 +22,7 @@ async def create_from_table(
     request = await service.compute(partial(_request, path, options, outcomes, prices))
     session = await service.read(lambda store: Session.create(options.id, request, stored.StoredRecord(store)))
     upload = await service.compute(partial(upload_for, session, path, options, outcomes, prices))
-    return await service.build(session, partial(learn_and_publish, upload), upload.digest)
+    return await service.build(session, upload.learn, upload.digest)
 
 
 def _request(path: Path, options: NewFromTable, outcomes: Path | None, prices: Path | None) -> NewSession:

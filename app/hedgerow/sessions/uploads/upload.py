@@ -22,7 +22,7 @@ from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import UPLOADED, Rounds, Served
 from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
-from hedgerow.sessions import stored, views
+from hedgerow.sessions import views
 from hedgerow.sessions.batch import MOST_ROUNDS, Batch
 from hedgerow.sessions.changes import DELISTED, Change, before_cut, latest, was_pruned
 from hedgerow.sessions.opening import without_retired
@@ -30,7 +30,6 @@ from hedgerow.sessions.panels.uploads import PanelUpload
 from hedgerow.sessions.record import MemoryRecord
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import needs_memo
-from hedgerow.sessions.serving.lease import Lease
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.uploads.backfill import Backfill
 from hedgerow.sessions.uploads.growing import Growth, known_rounds
@@ -135,13 +134,6 @@ def upload_for(
     if backfills and isinstance(options, UploadOptions):
         return Backfill(tables[0], reading, options.reason, task)
     return Upload(tables[0], reading, options, task)
-
-
-def learn_and_publish(upload: Upload | Backfill | PanelUpload, session: Session, lease: Lease) -> Reply:
-    reply = upload.learn(session)
-    if stored.has_changed(session) or stored.record_of(session).new_uploads():
-        lease.publish(session)
-    return reply
 
 
 def learn_in_memory(session: Session, *given: Any) -> Reply:
