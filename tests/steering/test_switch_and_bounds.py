@@ -64,7 +64,7 @@ def test_a_switch_that_the_log_cannot_satisfy_applies_nothing():
         each.settle(each.open().id, losses={"a": 0, "b": 7})
     with pytest.raises(InvalidError, match="'b' has had one of 7"):
         learner.steer(algorithm="multiplicative_weights", tags=["x"])
-    assert (learner.describe().algorithm, learner.changes().changes) == ("adahedge", [])
+    assert (learner.describe().algorithm, learner.changes().changes.changes) == ("adahedge", [])
     assert learner.settle("late", losses={"a": 1, "b": 0}) == twin.settle("late", losses={"a": 1, "b": 0})
     assert learner.steer(algorithm="multiplicative_weights", loss_range=[0, 10]).loss_range == [0, 10]
     with pytest.raises(InvalidError, match="at most 500"):
@@ -223,3 +223,53 @@ def test_an_id_is_for_one_change():
     learner.steer(id="c", tags=["x"])
     with pytest.raises(ConflictError):
         learner.steer(id="c", tags=["y"])
+
+
+def test_a_late_retry_of_a_patch_that_changed_nothing_does_not_undo_a_later_one():
+    learner = Learner("positions", ["a", "b"], max_gross=2)
+    learner.steer(id="nightly", max_gross=2)
+    learner.steer(max_gross=1, reason="Cut leverage.")
+    assert learner.steer(id="nightly", max_gross=2).max_gross == 1
+    (change,) = learner.changes().changes
+    assert (change.kind, change.reason) == ("settings", "Cut leverage.")
+    assert (change.before, change.after) == ({"max_gross": 2}, {"max_gross": 1})
+    assert learner.steer(max_gross=None).max_gross is None
+
+
+@pytest.mark.parametrize(
+    ("task", "given", "fault"),
+    [
+        ("choice", {"fee": 0.01}, "no such field"),
+        ("choice", {"holdings": {"a": 1}}, "no such field"),
+        ("portfolio", {"max_gross": 1}, "no such field"),
+        ("portfolio", {"fee": 0.5}, "fee"),
+        ("portfolio", {"max_share": 0.4}, "cannot hold all the wealth"),
+        ("portfolio", {"max_share": 0.6, "bounds": {"a": [0.7, 1]}}, "above the session's max_share"),
+        ("portfolio", {"holdings": {"a": 0.5}}, "sum to 0.5"),
+    ],
+)
+def test_a_patch_with_one_impossible_field_changes_nothing(task, given, fault):
+    learner = Learner(task, ["a", "b"])
+    before = learner.describe()
+    with pytest.raises(InvalidError, match=fault):
+        learner.steer(expire_after=3, tags=["new"], **given)
+    assert (learner.describe(), learner.changes().changes) == (before, [])
+
+
+def test_a_patched_cap_moves_the_bounds_that_it_limits_and_a_replay_agrees():
+    learner = Learner("portfolio", list("abc"), prior={"a": 8, "b": 1, "c": 1}, max_share=0.4)
+    learner.steer(bounds={"c": [0, 0.05]}, max_share=0.5)
+    first = learner.open()
+    assert first.action == pytest.approx({"a": 0.5, "b": 0.45, "c": 0.05})
+    learner.settle(first.id, dict.fromkeys("abc", 1.0))
+    weights = learner.steer(max_share=0.7).weights
+    learner.correct(first.id, dict.fromkeys("abc", 1.01))
+    assert learner.weights == pytest.approx(weights)
+    assert learner.open().action == pytest.approx({"a": 0.7, "b": 0.25, "c": 0.05})
+
+
+def test_expiry_and_newcomers_can_be_patched():
+    learner = Learner("choice", ["a", "b"])
+    learner.steer(expire_after=1, new_experts="add")
+    first, _ = learner.open(), learner.open(awake=["c"])
+    assert (learner.round(first.id).expired, learner.describe().experts) == (True, ["a", "b", "c"])

@@ -1,5 +1,6 @@
 """The bodies and answers with which a live session is steered. `docs/steering.md` describes them."""
 
+from copy import copy
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -7,12 +8,17 @@ from pydantic import Field
 
 from hedgerow.contract.answers import NoticeKind, ServedBy, Significance, Verdict
 from hedgerow.contract.backtests import LeftOut
-from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Reason, Request, TaskName
-from hedgerow.contract.requests import Cursor, PageQuery, Range, Tags, example
+from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Number, Reason, Request, TaskName
+from hedgerow.contract.requests import Cursor, NewSession, PageQuery, Range, Tags, example
 from hedgerow.contract.tables import HistoryOptions
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Bound = Annotated[ListOf[Share], Field(min_length=2, max_length=2)]
+
+
+def _as_created(name: str) -> Any:
+    """A field with the range and the description that it has in a new session."""
+    return copy(NewSession.model_fields[name])
 
 
 class Rule(Request):
@@ -26,19 +32,34 @@ class Rule(Request):
     learn_by: Literal["pooled", "series", "horizon", "both"] | None = Field(None, description="For a panel.")
 
 
-class Steering(Rule):
+class Settings(Request):
+    """A session's own fields. One that is left out stays, and null gives one its default, which lifts a limit."""
+
+    fee: float | None = _as_created("fee")
+    max_share: float | None = _as_created("max_share")
+    max_gross: float | None = _as_created("max_gross")
+    max_net: float | None = _as_created("max_net")
+    max_turnover: float | None = _as_created("max_turnover")
+    inertia: float | None = _as_created("inertia")
+    delist_after: int | None = _as_created("delist_after")
+    expire_after: int | None = _as_created("expire_after")
+    new_experts: Literal["refuse", "add"] | None = _as_created("new_experts")
+
+
+class Steering(Rule, Settings):
     model_config = example(bounds={"ann": [0, 0.6]}, tags=["weather"], reason="Ann's gauge is being repaired.")
 
     bounds: ByName[Bound | None] | None = Field(
         None, description="[low, high] for an expert's weight, or null to lift its bounds. The others keep theirs."
     )
+    holdings: ByName[Number] | None = Field(None, description="Corrects those that the session started from.")
     tags: Tags | None = Field(None, description="Replaces the session's tags.")
     reason: Reason = None
     id: Id | None = Field(None, description="The change's own. With one, a late retry never undoes a later change.")
 
 
 class Change(Answer):
-    kind: str = Field(description="Such as join, retire, switch, bounds or tags.")
+    kind: str = Field(description="Such as join, retire, switch, bounds, settings or tags.")
     at: datetime | None = Field(description="Null for a change that was made before times were kept.")
     reason: str | None
     first_round: int | None = Field(description="The number of the first round that was opened after it.")

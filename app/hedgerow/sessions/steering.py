@@ -1,44 +1,89 @@
-"""Changing a live session's rule, bounds and tags, and listing its changes."""
+"""Changing a live session's rule, settings, bounds and tags, and listing its changes."""
 
-import hashlib
 from typing import Any
 
-import orjson
-
-from hedgerow.contract.steering import Rule, Steering
+from hedgerow.contract.export import ChangeKind
+from hedgerow.contract.steering import Rule, Settings, Steering
 from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.learning.algorithms import ALGORITHMS
 from hedgerow.learning.engine import RangeError
 from hedgerow.sessions import views
-from hedgerow.sessions.changes import Change
+from hedgerow.sessions.changes import Change, fingerprint, is_retry
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.session import Reply, Session, Spec
+from hedgerow.tasks import Task
 from hedgerow.tasks.bounds import Ranges, check_bounds
+
+_OF_SPEC = "expire_after", "new_experts"
+"""Every session has these settings, and no replay needs their earlier values. The others are the task's."""
 
 
 def steer(session: Session, request: Steering) -> Reply:
     """Applies all of the request or none of it. What is already so is no change."""
-    if _is_retry(session, request):
+    mark = _fingerprint(request)
+    if is_retry(session.changes, mark):
         return Reply(views.session_view(session))
-    spec = spec_with(session, request)
-    bounds = _bounds_with(session, request.bounds or {})
+    spec, settings = _spec_after(session, request), _settings_in(session, request)
+    task = session.task.patched(settings)
+    bounds = _bounds_with(session, task, request.bounds or {})
     tags = session.tags if request.tags is None else sorted(set(request.tags))
-    wanted: dict[Any, tuple[dict[str, Any], dict[str, Any]]] = {
+    old, new = _own_fields(session.spec, session.task), _own_fields(spec, task)
+    changed = [name for name in settings if old[name] != new[name]]
+    wanted: dict[ChangeKind, tuple[dict[str, Any], dict[str, Any]]] = {
         "switch": (session.spec.rule, spec.rule),
+        "holdings": (_holdings(session.spec), _holdings(spec)),
+        "settings": ({name: old[name] for name in changed}, {name: new[name] for name in changed}),
         "bounds": (session.bounds, bounds),
         "tags": ({"tags": session.tags}, {"tags": tags}),
     }
-    if spec.rule != session.spec.rule:
+    if _relearns(session, spec):
         _switch(session, spec)
-    for kind, (before, after) in wanted.items():
-        if before != after:
-            change = Change(session.position, kind, [], reason=request.reason, before=before, after=after)
-            session.change(change._replace(request=_fingerprint(request)))
+    session.spec = spec
+    changes = [(kind, before, after) for kind, (before, after) in wanted.items() if before != after]
+    for kind, before, after in changes:
+        session.change(Change(session.position, kind, [], None, None, request.reason, before, after, mark))
+    if session.is_panel and "expire_after" in changed:
+        from hedgerow.sessions.panels.reports import count_open
+
+        count_open(session)
+    if mark and not changes:  # Otherwise its late retry would undo a later change.
+        session.note(Change(session.position, "unchanged", [], request=mark))
     return Reply(views.session_view(session))
 
 
 def is_switch(session: Session, request: Steering) -> bool:
-    return not _is_retry(session, request) and spec_with(session, request).rule != session.spec.rule
+    """Whether the log must be learned again."""
+    return not is_retry(session.changes, _fingerprint(request)) and _relearns(session, _spec_after(session, request))
+
+
+def _relearns(session: Session, spec: Spec) -> bool:
+    return spec.rule != session.spec.rule or _holdings(spec) != _holdings(session.spec)
+
+
+def _holdings(spec: Spec) -> dict[str, Any]:
+    return {"holdings": spec.setup.task.fields.get("holdings")}
+
+
+def _own_fields(spec: Spec, task: Task) -> dict[str, Any]:
+    return task.fields | {"expire_after": spec.expire_after, "new_experts": "add" if spec.adds_experts else "refuse"}
+
+
+def _spec_after(session: Session, request: Steering) -> Spec:
+    spec = spec_with(session, request)
+    if given := request.model_dump(include={*_OF_SPEC, "holdings"}, exclude_unset=True):
+        spec = spec.under(spec.rule | given)
+    if session.cut and _holdings(spec) != _holdings(session.spec):
+        raise ConflictError("holdings: the first rounds were pruned, so they are fixed now.", kind="pruned")
+    return spec
+
+
+def _settings_in(session: Session, request: Steering) -> dict[str, Any]:
+    """Null for a field that the task lacks is already so."""
+    given, own = request.model_dump(include=set(Settings.model_fields), exclude_unset=True), session.task.fields
+    for name in sorted(given.keys() - {*own, *_OF_SPEC}):
+        if given.pop(name) is not None:
+            raise InvalidError(f"{name}: a {session.task.name} session has no such field. Leave it out.")
+    return given
 
 
 def spec_with(session: Session, asked: Rule) -> Spec:
@@ -67,7 +112,7 @@ def outside_range(session: Session, spec: Spec, error: RangeError) -> InvalidErr
 
 
 def list_changes(session: Session) -> dict[str, Any]:
-    return {"changes": list(map(_change_view, session.changes))}
+    return {"changes": [_change_view(change) for change in session.changes if change.kind != "unchanged"]}
 
 
 def _switch(session: Session, spec: Spec) -> None:
@@ -81,32 +126,21 @@ def _switch(session: Session, spec: Spec) -> None:
         raise outside_range(session, spec, error) from None
 
 
-def _bounds_with(session: Session, given: dict[str, list[float] | None]) -> Ranges:
+def _bounds_with(session: Session, task: Task, given: dict[str, list[float] | None]) -> Ranges:
+    """The bounds that follow, which must fit the task's limits as they will be."""
     bounds = {name: ends for name, ends in sorted((session.bounds | given).items()) if ends is not None}
-    if given:
+    if given or task.fields != session.task.fields:
         session.roster.align(given)  # Refuses an unknown name.
-        check_bounds(session.task, session.roster, bounds)
+        task.check_enough(len(session.roster.active))
+        check_bounds(task, session.roster, bounds)
     return bounds
 
 
 def _fingerprint(request: Steering) -> str | None:
-    """The request's id, and a digest of the rest."""
-    if request.id is None:
-        return None
-    content = request.model_dump() | {"params": repr(sorted((request.params or {}).items()))}
-    return f"{request.id} {hashlib.sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]}"
-
-
-def _is_retry(session: Session, request: Steering) -> bool:
-    for change in session.changes if request.id else ():
-        if change.request and change.request.split()[0] == request.id:
-            if change.request == _fingerprint(request):
-                return True
-            raise ConflictError(
-                f"The id {request.id!r} is that of another change. Send the same one to retry, or use a new id.",
-                stored=_change_view(change),
-            )
-    return False
+    """Null is a value for the settings and the holdings, so they count only where they are given."""
+    absent = {*Settings.model_fields, "holdings"} - request.model_fields_set
+    params = repr(sorted((request.params or {}).items()))
+    return fingerprint(request.id, request.model_dump(exclude=absent) | {"params": params})
 
 
 def _change_view(change: Change) -> dict[str, Any]:
