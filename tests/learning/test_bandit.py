@@ -1,4 +1,5 @@
 import math
+from collections import deque
 from functools import partial
 
 import numpy as np
@@ -7,8 +8,10 @@ from scipy.optimize import brentq
 from scipy.stats import binom
 
 from benchmarks import bandits
-from hedgerow import Learner
+from hedgerow import Client, Learner
+from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.errors import InvalidError
+from hedgerow.history.backtest import backtest
 from hedgerow.tasks.evidence import mean_interval
 
 RULES = ["auto", "exp3", "tsallis_inf"]
@@ -69,8 +72,7 @@ def test_sleeping_neither_wins_nor_loses(algorithm):
     learner = Learner("bandit", ["a", "b", "c"], algorithm=algorithm, seed=3)
     drawn = play(learner, 500, lambda _: dict.fromkeys("abc", 0.8), lambda _: ["a", "b"])
     assert "c" not in drawn
-    # `auto` has learned that the others are poor, so it favours trying the one that it knows nothing of.
-    assert 0.15 < learner.weights["c"] < (0.7 if algorithm == "auto" else 0.5)
+    assert 0.15 < learner.weights["c"] < 0.5
 
 
 @pytest.mark.parametrize("algorithm", RULES)
@@ -84,6 +86,56 @@ def test_an_added_arm_that_is_the_best_takes_the_lead_and_a_retired_one_is_never
     learner.retire_expert("new")
     assert set(play(learner, 50, lambda _: losses)) <= {"a", "b"}
     assert sum(learner.weights.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("delay", [1_000, None])
+@pytest.mark.parametrize("failures", [0.3, 0.8])
+def test_a_newcomer_whose_results_are_late_or_lost_takes_little_and_ever_less(delay, failures):
+    learner, rng, waiting = Learner("bandit", ["a", "b"], seed=6), np.random.default_rng(0), deque()
+    chances, drawn = {"a": failures, "b": failures + 0.05, "new": 0.9}, []
+    for number in range(-1_500, 1_000):
+        if number == 0:
+            learner.add_expert("new")
+        drawn.append((opened := learner.open()).action)
+        if delay or opened.action != "new":
+            waiting.append(opened)
+        if len(waiting) > (delay or 0):
+            learner.settle((late := waiting.popleft()).id, loss=float(rng.random() < chances[late.action]))
+    early, later = drawn[-1_000:-500].count("new"), drawn[-500:].count("new")
+    assert 0 < later < early < 50
+    arm = learner.report().metrics["arms"][2]
+    assert (arm["draws"], arm["open"]) == (0, early + later)
+
+
+@pytest.mark.parametrize("algorithm", RULES)
+def test_an_arm_without_feedback_gets_a_notice_until_it_has_some(server, algorithm):
+    with Client(server.url) as client:
+        name, unanswered = client.create("bandit", ["a", "mute"], algorithm=algorithm, seed=1).id, []
+
+        def named():
+            return [notice.experts for notice in client.notices(session=name, kind="no_feedback").notices]
+
+        for number in range(120):
+            assert number != 10 or not named()
+            if (opened := client.open(name)).action == "mute":
+                unanswered.append(opened.id)
+            else:
+                client.settle(name, opened.id, loss=0.2)
+        assert named() == [["mute"]]
+        client.void(name, unanswered.pop())
+        assert client.report(name).metrics["arms"][1]["open"] == len(unanswered)
+        client.settle(name, unanswered[0], loss=1)
+        assert not named()
+
+
+def test_columns_of_costs_are_no_arms_unless_they_are_listed(tmp_path):
+    (path := tmp_path / "arms.csv").write_text(
+        "big,small,big|total_cost,small_latency_ms\n1,0,0.01,0.3\n0,1,0.02,0.2\n"
+    )
+    with pytest.raises(InvalidError, match=r"'big\|total_cost'.*`experts`"):
+        backtest(path, BacktestOptions(task="bandit", gains=True))
+    options = BacktestOptions(task="bandit", gains=True, experts=["big", "small"], algorithm=["auto"])
+    assert backtest(path, options).answer["table"]["experts"] == ["big", "small"]
 
 
 def test_a_loss_outside_the_range_is_refused_and_not_learned():

@@ -71,23 +71,30 @@ def test_a_perfect_expert_is_the_whole_mix():
 @pytest.mark.parametrize("spread", [0.01, 1.0, 30.0])
 def test_the_best_rebalanced_portfolio_meets_the_kuhn_tucker_conditions(shape, spread):
     relatives = np.exp(np.random.default_rng(5).normal(0, spread, shape).clip(-30, 30))
-    log_wealth, weights = oracles.best_rebalanced(relatives)
+    weights = oracles.best_log_mix(relatives)
     assert_on_simplex(weights)
     growth = relatives @ weights
-    assert log_wealth == pytest.approx(np.log(growth).sum())
     assert (relatives / growth[:, None]).mean(axis=0).max() <= 1 + 1e-6
 
 
 def test_rebalancing_between_cash_and_a_coin_that_doubles_or_halves():
-    """Cover's example: half in each grows by 9/8 every two days. A suspended asset does not move."""
-    log_wealth, weights = oracles.best_rebalanced(np.array([[1, 2], [np.nan, 0.5]] * 10))
-    assert log_wealth == pytest.approx(10 * np.log(9 / 8))
-    assert weights == pytest.approx([0.5, 0.5])
+    """Cover's example: half in each grows by 9/8 every two days."""
+    assert oracles.best_log_mix(np.array([[1, 2], [1, 0.5]] * 10)) == pytest.approx([0.5, 0.5])
+
+
+@pytest.mark.parametrize("cap", [0.1, 0.3])
+def test_under_a_cap_no_weight_could_be_moved_to_an_asset_that_promises_more(cap):
+    relatives = np.exp(np.random.default_rng(6).normal(0, 0.3, (200, 15)))
+    weights = oracles.best_log_mix(relatives, np.full(15, cap))
+    assert_on_simplex(weights)
+    assert weights.max() <= cap + 1e-12
+    promise = (relatives / (relatives @ weights)[:, None]).mean(axis=0)
+    assert promise[weights < cap - 1e-4].max() <= promise[weights > 1e-4].min() + 1e-4
 
 
 def test_a_horse_race_is_bet_in_proportion():
     """Kelly's result, in which every asset but one is a total loss each day."""
-    _, weights = oracles.best_rebalanced(3 * np.eye(3)[[0] * 5 + [1] * 3 + [2] * 2])
+    weights = oracles.best_log_mix(3 * np.eye(3)[[0] * 5 + [1] * 3 + [2] * 2] + 1e-15)
     assert weights == pytest.approx([0.5, 0.3, 0.2])
 
 

@@ -69,7 +69,6 @@ def test_three_days_on_paper():
     assert metrics["sharpe"] == pytest.approx((statistics.mean(growths) - 1) / statistics.stdev(growths))
     # A third in each ends as 1.5 × 0.4 × 1.2, 0.8 × 1.2 and 1.6 × 1.2 × 0.9.
     assert metrics["buy_and_hold"]["wealth"] == pytest.approx((0.72 + 0.96 + 1.728) / 3)
-    assert metrics["best_asset"] == {"name": "c", "wealth": pytest.approx(1.728)}
     # Thirds grow by 1.3 and drift to 15, 8, 16 in 39; the trade back is 10/39. They grow by 14/15 and drift to
     # 1, 3, 3 in 7. With b held, a and c get 2/7 each, a trade of 2/7, and grow by 1 + 0.1 × 2/7.
     even = 1.3 * (1 - 0.1 / 39) * 14 / 15 * (1 - 0.02 / 7) * (1 + 0.2 / 7)
@@ -160,6 +159,8 @@ def test_online_newton_step_is_the_papers_projection(delta, beta):
         ({"a": 0.0, "b": 0.0}, "returns or prices"),
         ({"a": 0.01, "b": 1.0}, "returns or prices"),
         ({"a": 101.5, "b": 37.2}, "returns or prices"),
+        ({"a": 187.3, "b": 1.01}, "'a' has a price relative of 187.3"),
+        ({"a": 1.01, "b": 0.004}, "'b' has a price relative of 0.004"),
         ({"a": math.inf, "b": 1.0}, "outcome"),
         ({"a": 1.01}, "needs a value"),
     ],
@@ -218,3 +219,15 @@ def test_a_suspended_asset_is_not_traded_when_its_round_was_opened_early():
 def test_retiring_cannot_make_the_cap_impossible():
     with pytest.raises(InvalidError, match="max_share: 2 assets"):
         Learner("portfolio", ["a", "b", "c"], max_share=0.4).retire_expert("c")
+
+
+def test_the_best_with_hindsight_keeps_to_the_cap_and_pays_the_fee():
+    learner = Learner("portfolio", ["a", "b", "usd"], cash="usd", max_share=0.25, fee=0.01)
+    for _ in range(2):
+        learner.settle(learner.open().id, {"a": 2.0, "b": 1.5})
+    metrics = learner.report().metrics
+    # A quarter in each grows by 11/8, and leaves 4, 3 and 4 elevenths, which is 3/11 of trading from the start.
+    weights = pytest.approx({"a": 0.25, "b": 0.25, "usd": 0.5})
+    assert metrics["best_rebalanced"] == {"wealth": pytest.approx((11 / 8) ** 2 * (1 - 0.03 / 11)), "weights": weights}
+    assert metrics["best_asset"]["wealth"] <= metrics["best_rebalanced"]["wealth"]
+    assert learner.report(hindsight=False).metrics["best_asset"] == {"name": "a", "wealth": 4, "within_limits": False}

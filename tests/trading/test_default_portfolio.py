@@ -1,3 +1,4 @@
+import json
 import math
 import statistics
 
@@ -6,7 +7,7 @@ import pytest
 
 from benchmarks import portfolios
 from benchmarks.playing import play_rounds
-from hedgerow import Learner
+from hedgerow import Client, Learner
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.tasks.setup import Setup
 
@@ -89,3 +90,19 @@ def test_the_bound_is_not_claimed_once_the_holdings_were_not_the_parts(fault):
     if fault == "correction":
         learner.correct("1", {"a": 0.9, "b": 1.0, "c": 1.1})
     assert not learner.report().guarantee.applies
+
+
+def test_the_bound_fails_for_actions_that_are_not_the_rules_own(server, tmp_path):
+    with Client(server.url) as client:
+        name = client.create("portfolio", ["gainer", "loser"]).id
+        for _ in range(10):
+            client.settle(name, client.open(name).id, {"gainer": 1.2, "loser": 0.8})
+        assert client.report(name).guarantee.holds
+        exported = json.loads(client.export(name, tmp_path / "export.json").read_text())
+        for round in exported["rounds"]:
+            round["actions"] = round["weights"] = [0.0, 1.0]
+        (tmp_path / "export.json").write_text(json.dumps(exported))
+        guarantee = client.report(client.import_(tmp_path / "export.json", id=f"{name}-broken").id).guarantee
+    assert (guarantee.applies, guarantee.holds) == (True, False)
+    assert guarantee.regret > guarantee.allowance
+    assert f"Wealth is {0.8**10:.4g}" in guarantee.reason

@@ -1,15 +1,15 @@
-"""Cash, assets that stop trading, yearly figures, breaches, and rankings that luck cannot win."""
+"""Cash, assets that stop trading, yearly figures, and rankings that luck cannot win."""
 
+import json
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import power_divergence
 
 from hedgerow import Client, Learner
 from hedgerow.contract.backtests import BacktestOptions
-from hedgerow.errors import InvalidError
+from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.history.backtest import backtest
 
 DELISTED = "time,oak,elm\n1,1.0,1.0\n" + "".join(f"{day},1.1,\n" for day in range(2, 10))
@@ -44,33 +44,95 @@ def test_a_table_gets_the_cash_that_it_lacks(run):
     assert found["auto"]["score"] == pytest.approx(1.05 * 1.025)
 
 
-def test_an_asset_that_never_trades_again_is_sold_at_its_last_price(run):
-    for name, entry in run(DELISTED, task="portfolio", algorithm=["auto"], fee=0.01).items():
-        if not entry.get("hindsight"):  # Half the wealth is sold, and as much is bought.
-            assert entry["score"] == pytest.approx(0.99 * 1.1**8), name
+def test_an_asset_is_sold_at_its_last_price_only_once_it_has_had_none_for_long_enough(run):
+    # It is held for three more periods, in which oak gains 0.331. Then it is sold, and as much oak is bought.
+    sold = (0.5 * 1.1**3 + 0.5 - 0.01) * 1.1**5
+    for delist_after, wealth in (3, sold), (None, 0.5 * 1.1**8 + 0.5):
+        found = run(DELISTED, task="portfolio", algorithm=["auto"], fee=0.01, delist_after=delist_after)
+        for name in ("auto", "even_rebalancing", "buy_and_hold"):
+            assert found[name]["score"] == pytest.approx(wealth), name
 
 
-def test_an_upload_retires_such_an_asset_unless_it_lacks_only_the_last_price(server, tmp_path):
-    (tmp_path / "gone.csv").write_text(DELISTED)
-    (tmp_path / "late.csv").write_text("time,oak,elm\n1,1.0,1.0\n2,1.1,\n")
+def test_a_delisting_is_told_and_the_asset_that_returns_brings_none_of_its_move(server, tmp_path):
+    closes = "time,oak,elm\n1,10,10\n2,10,10\n3,10,\n4,10,\n5,10,\n6,10,30\n7,10,33\n"
     with Client(server.url) as client:
-        for table, wealth, retired in ("gone", 1.1**8, ["elm"]), ("late", 1.1, []):
-            name = client.create("portfolio", ["oak", "elm"]).id
-            client.upload(name, tmp_path / f"{table}.csv")
-            copy = client.import_(client.export(name, tmp_path / "export.json"), id=f"{name}-copy")
-            assert client.describe(name).retired == copy.retired == retired
-            for session in (name, copy.id):
-                assert client.report(session).metrics["wealth"] == pytest.approx(wealth)
+        name = client.create("portfolio", ["oak", "elm"], delist_after=2).id
+        for days in range(2, 8):
+            (tmp_path / "daily.csv").write_text("\n".join(closes.splitlines()[: 1 + days]))
+            uploaded = client.upload(name, tmp_path / "daily.csv", values="prices")
+            notices = [(notice.kind, notice.experts) for notice in client.notices(session=name).notices]
+            assert (("halted_holding", ["elm"]) in notices) == (days == 4)
+        assert uploaded.table.delisted == {"elm": "2"}
+        assert [round.delisted for round in client.rounds(name).rounds] == [None, None, None, ["elm"], None, None]
+        assert client.report(name).metrics["wealth"] == pytest.approx(1.05)
 
 
-def test_a_daily_file_sells_such_an_asset_too(server, tmp_path):
+def test_a_halted_asset_that_is_sent_prices_is_never_delisted():
+    learner = Learner("portfolio", ["oak", "elm"], delist_after=2)
+    learner.settle(learner.open().id, {"oak": 1.0, "elm": 1.0})
+    for _ in range(4):
+        opened = learner.open(awake=["oak"])
+        learner.settle(opened.id, {"oak": 1.0, "elm": 1.1})
+    assert learner.report().metrics["wealth"] == pytest.approx(0.5 + 0.5 * 1.1**4)
+
+
+def test_a_price_that_comes_a_day_late_is_a_correction_and_is_not_lost(server, tmp_path):
     with Client(server.url) as client:
-        name = client.create("portfolio", ["oak", "elm"]).id
-        for days, retired in (1, []), (2, []), (9, ["elm"]):
-            (tmp_path / "daily.csv").write_text("\n".join(DELISTED.splitlines()[: 1 + days]))
-            client.upload(name, tmp_path / "daily.csv")
-            assert client.describe(name).retired == retired
-            assert client.report(name).metrics["wealth"] == pytest.approx(1.1 ** (days - 1))
+        name, path = client.create("portfolio", ["oak", "elm"]).id, tmp_path / "daily.csv"
+        path.write_text("time,oak,elm\n1,10,10\n2,10,\n")
+        client.upload(name, path, values="prices")
+        path.write_text("time,oak,elm\n1,10,10\n2,10,12\n3,10,12\n")
+        with pytest.raises(ConflictError, match="correct=true"):
+            client.upload(name, path, values="prices")
+        client.upload(name, path, values="prices", correct=True)
+        assert client.report(name).metrics["wealth"] == pytest.approx(1.1)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "wealth"),
+    [
+        ("halt-positions.csv", {"prices": "halt-prices.csv"}, 1),
+        ("delisted-positions.csv", {"prices": "delisted-prices.csv"}, 1),
+        ("halt-then-crash.csv", {"values": "prices"}, 0.75),
+        ("log-returns.csv", {"values": "log"}, 1.4582),
+    ],
+)
+def test_the_shared_inputs_give_their_known_wealth(data, table, options, wealth):
+    inputs, prices = data.parent / "inputs", options.get("prices")
+    given = BacktestOptions(algorithm=["auto"], values=options.get("values"))
+    answer = backtest(inputs / table, given, prices=prices and inputs / prices).answer
+    assert answer["results"][0]["metrics"]["even_rebalancing"]["wealth"] == pytest.approx(wealth, abs=1e-4)
+
+
+def test_a_gain_that_one_periods_delay_removes_is_not_better(run):
+    """Prices are noise around a level, so every move is taken back on the next day."""
+    relatives = np.exp(np.diff(np.random.default_rng(0).normal(0, 0.005, (1_001, 5)), axis=0))
+    table, options = pd.DataFrame(relatives, columns=list("abcde")), {"values": "relatives", "algorithm": ["auto"]}
+    found = run(table, fee=0.0005, actions=True, **options)
+    auto, even = found["auto"], np.full(relatives.shape, 0.2)
+    actions = np.array([list(round["action"].values()) for round in auto["rounds"]])
+
+    def wealth(shares, fee):
+        growth = (shares * relatives).sum(axis=1)
+        traded = np.abs(shares[1:] - (shares * relatives / growth[:, None])[:-1]).sum(axis=1)
+        return growth.prod() * (1 - fee * traded).prod()
+
+    assert auto["score"] > 2 * found["even_rebalancing"]["score"]
+    assert auto["versus_baseline"]["verdict"] != "better"
+    assert "one period late" in json.dumps(auto)
+    assert auto["metrics"]["delayed_wealth"] == pytest.approx(wealth(np.vstack([actions[0], actions[:-1]]), 0.0005))
+    fee = auto["metrics"]["break_even_fee"]
+    best_rival = max(wealth(even, fee), relatives.prod(axis=0).mean())
+    assert wealth(actions, fee) == pytest.approx(best_rival, rel=1e-4)
+
+
+def test_a_gain_that_survives_the_delay_is_better(run):
+    table = pd.DataFrame(
+        np.exp(np.random.default_rng(0).normal([0.005, 0, -0.005], 0.01, (400, 3))), columns=list("abc")
+    )
+    found = run(table, values="relatives", algorithm=["auto"], fee=0.001)
+    assert found["auto"]["versus_baseline"]["verdict"] == "better"
+    assert found["inverse_volatility"]["metrics"]["turnover"] > found["buy_and_hold"]["metrics"]["turnover"] < 1e-12
 
 
 @pytest.mark.parametrize(("frequency", "per_year"), [("B", 261), ("D", 365), ("MS", 12)])
@@ -90,17 +152,6 @@ def test_nothing_is_annualised_without_weeks_of_dates(ids):
     for name, relative in zip(ids, (1.01, 1.02), strict=True):
         learner.settle(learner.open(id=name).id, {"oak": relative})
     assert learner.report().metrics["annual_sharpe"] is learner.report().metrics["annual_growth"] is None
-
-
-@pytest.mark.parametrize("level", [0.01, 0.99])
-@pytest.mark.parametrize(("count", "verdict"), [(0, "too few"), (3, "as expected"), (8, "too many")])
-def test_a_pinball_session_tests_its_breach_rate(level, count, verdict):
-    learner = Learner("forecast", ["model"], algorithm="mlpol", loss="pinball", level=level)
-    tail = -1 if level < 0.5 else 1
-    learner.settle(learner.open({"model": [0.0] * 250}).id, [tail] * count + [-tail] * (250 - count))
-    breaches = learner.report().metrics["breaches"]
-    assert (breaches["count"], breaches["rate"], breaches["verdict"]) == (count, count / 250, verdict)
-    assert breaches["p_value"] == pytest.approx(power_divergence([count, 250 - count], [2.5, 247.5], lambda_=0).pvalue)
 
 
 def test_the_seed_changes_neither_the_rank_nor_the_test_of_a_rule_that_draws(run):

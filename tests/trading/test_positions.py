@@ -77,6 +77,41 @@ def test_shares_are_cut_and_then_scaled():
     assert action == pytest.approx({"OAK": 0.1, "ELM": -0.125, "FIR": 0.125})
 
 
+@pytest.mark.parametrize(
+    ("limits", "action"),
+    [
+        ({"max_net": 0.05}, {"OAK": 0.1, "ELM": -0.3, "FIR": 0.25}),
+        ({"max_net": 0, "max_gross": 0.42}, {"OAK": 0.06, "ELM": -0.21, "FIR": 0.15}),
+        ({"inertia": 0.75}, {"OAK": 0.05, "ELM": -0.075, "FIR": 0.125}),
+        ({"max_turnover": 0.1}, {"OAK": 0.02, "ELM": -0.03, "FIR": 0.05}),
+        # Halving the leverage trades 1, and leaves 0.25 for the way to the target, which is 2 long.
+        ({"holdings": {"ASH": 2}, "max_gross": 1, "max_turnover": 1.25}, {"ASH": 0.875, "OAK": 0.025}),
+    ],
+)
+def test_limits_on_paper(limits, action):
+    served = Learner("positions", ["trend", "value"], **limits).open(BOOKS).action
+    assert {asset: served[asset] for asset in action} == pytest.approx(action)
+
+
+def test_a_halted_holding_counts_toward_the_limits_and_no_strategy_can_trade_it():
+    learner = Learner("positions", ["trend", "value"], holdings={"OAK": 0.5}, max_gross=0.9)
+    opened = learner.open(BOOKS, halted=["OAK"])
+    assert opened.action == pytest.approx({"OAK": 0.5, "ELM": -0.15, "FIR": 0.25})
+    with pytest.raises(ConflictError):
+        learner.open(BOOKS, id=opened.id)
+    learner.settle(opened.id, {"OAK": 1.5, "ELM": 1.0, "FIR": 1.0})
+    shown, metrics = learner.round(opened.id), learner.report().metrics
+    assert (shown.predictions, shown.halted) == (BOOKS, ["OAK"])
+    assert (metrics["wealth"], metrics["strategy_wealth"]["trend"]) == pytest.approx((1.25, 1))
+
+
+def test_a_table_gives_prices_to_what_the_session_holds_and_no_strategy_names(client, files):
+    positions, prices = files("time,expert,asset,position\n2027-01-06,trend,ELM,0\n")
+    name = client.create("positions", ["trend"], holdings={"OAK": 1.0}, inertia=0.5).id
+    client.upload(name, positions, prices=prices)
+    assert client.report(name).metrics["wealth"] == pytest.approx(1 + 0.5 / 11)
+
+
 def test_a_strategy_is_judged_after_its_own_fees():
     learner = Learner("positions", ["calm", "restless"], fee=0.002)
     for day in range(100):

@@ -20,6 +20,7 @@ Derivatives = Callable[[Array, float], tuple[Array, Array]]
 _PRECISION = 1e-8
 _MOST_STEPS = 500
 _FIRST_ASSETS = 12
+_MOST_CORNERS = 100
 _BATCH_CELLS = 2**17
 
 
@@ -79,8 +80,10 @@ def best_pinball_mix(errors: Array, level: float) -> Array:
     return _minimise(objective, derivatives, _start(np.einsum("ti,ti->i", errors, errors)))
 
 
-def best_log_mix(values: Array) -> Array:
+def best_log_mix(values: Array, caps: Array | None = None) -> Array:
     """The weights with the greatest mean of ln(values @ weights), for `values[row, expert]` above 0."""
+    if caps is not None and caps.min() < 1:
+        return _best_capped_log_mix(values, caps)
     # Few experts are ever in it, so it is solved over those that promise most until no other would add.
     weights, promise = np.zeros(values.shape[1]), values.sum(axis=0)
     chosen = np.argsort(-promise)[:_FIRST_ASSETS]
@@ -95,23 +98,19 @@ def best_log_mix(values: Array) -> Array:
         chosen = np.concatenate([chosen, joining])
 
 
-def best_rebalanced(relatives: Array) -> tuple[float, Array]:
-    """The log-wealth, before fees, and the weights of the best constant rebalanced portfolio.
-
-    `relatives[period, asset]` is NaN for a suspended asset, which is taken not to have moved.
-    """
-    if not len(relatives):
-        return 0.0, np.full(relatives.shape[1], 1 / relatives.shape[1])
-    values = priced(relatives)
-    weights = best_log_mix(values)
-    return float(np.log(values @ weights).sum()), weights
-
-
-def priced(relatives: Array) -> Array:
-    """With 1 for a suspended asset, and a total loss raised to where it has a logarithm."""
-    if relatives.min() >= FLOOR:  # False if any is NaN.
-        return relatives
-    return np.where(np.isnan(relatives), 1.0, np.maximum(relatives, FLOOR))
+def _best_capped_log_mix(values: Array, caps: Array) -> Array:
+    """Capped weights are a mix of corners, in which some experts are filled to their caps. Those that promise most are
+    added one at a time, as in the fully corrective Frank-Wolfe method."""
+    corners, weights = list[Array](), np.full(len(caps), 1 / len(caps))
+    for _ in range(_MOST_CORNERS):
+        promise = (1 / (values @ weights)) @ values / len(values)
+        order, corner = np.argsort(-promise), np.zeros(len(caps))
+        corner[order] = np.diff(np.minimum(caps[order].cumsum(), 1.0), prepend=0.0)
+        if corners and promise @ corner <= 1 + _PRECISION:
+            break
+        mix = best_log_mix(values @ np.transpose(corners := [*corners, corner]))
+        weights, corners = mix @ corners, [kept for kept, share in zip(corners, mix, strict=True) if share]
+    return weights
 
 
 def best_switching(losses: Array, switches: int, cost: float = 0.0) -> float:

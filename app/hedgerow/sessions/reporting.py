@@ -1,24 +1,26 @@
 """A session's report: from its running totals, or counted again over its latest rounds."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
 from hedgerow.contract.requests import ReportQuery
-from hedgerow.errors import InvalidError
+from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import Rounds
-from hedgerow.learning.schedule import BOOK, COUNT, SETTLED, each
-from hedgerow.sessions import views
-from hedgerow.sessions.changes import OF_EXPERTS
+from hedgerow.learning.schedule import COUNT, OPEN, SETTLED, each
+from hedgerow.sessions import books, views
+from hedgerow.sessions.changes import OF_EXPERTS, latest, repeat_settings
+from hedgerow.sessions.replay import cut_of, starts_afresh
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
 from hedgerow.sessions.views import session_view
-from hedgerow.sessions.window import Window
-from hedgerow.tasks.base import Booked
+from hedgerow.sessions.window import Window, start_of_history
+from hedgerow.tasks.hindsight import Recorded
 from hedgerow.tasks.report import report
 
 _PAGE = 512
@@ -52,33 +54,59 @@ def answer_report(session: Session, query: ReportQuery) -> dict[str, Any]:
 def session_report(
     session: Session, last: int | None = None, hindsight: bool | None = None, window: Window | None = None
 ) -> dict[str, Any]:
-    engine, names, not_covered = session.engine, session.roster.names, None
-    booked_numbers: Sequence[int] = range(engine.booked)
-    kinds, algorithm = {change.kind for change in session.changes}, session.spec.setup.algorithm
+    engine, task, names = session.engine, session.task, session.roster.names
     count = min(last or session.settled, session.settled)
     pages: Pages = partial(latest_settled, session, count)
     if window:
         numbers = list(window.numbers(session, 0, session.opened, SETTLED))[-(last or session.settled) :]
         count, pages = len(numbers), partial(_numbered, session, numbers)
-    covered = range(session.opened)
+    if session.cut and (hindsight or window or count < session.settled):
+        _check_kept(session, count, last, window)
+    covered, not_covered = range(session.opened), _why_not_covered(session)
+    booked: Sequence[int] = range(engine.booked)
     if count < session.settled:
-        engine, booked_numbers, covered = _count_again(session, pages)
+        engine, numbers = _count_again(session, pages)
+        covered = range(numbers[0], numbers[-1] + 1) if numbers else range(0)
         not_covered = "The theorem covers all of a session's rounds, not only some."
-    elif not kinds.isdisjoint(OF_EXPERTS) and not algorithm.bounds_sleepers:
-        not_covered = "Experts were added or retired."
-    elif kinds & {"switch", "bounds"} and (engine.keeps_books or not algorithm.reweighs):
-        not_covered = f"Some rounds may not have been served with the weights of {algorithm.name}."
-    answer = {"id": session.id, **report(session.task, engine, names, session.weights, not_covered)}
+        if booked := [number for number in numbers if number < session.engine.booked]:
+            engine.task_state.sums.data[:] = books.sums_over(session, booked).data
+    answer = {"id": session.id, **report(task, engine, names, session.weights, not_covered)}
     answer["served_by"] = views.served_by(session, covered.start, covered.stop)
     # Each opening and each settlement took a position, and a voided settlement keeps its own.
     answer["voided_after_settling"] = session.position - session.opened - session.settled
+    answer["backfilled"] = _backfilled(session)
     if count:
-        booked = Booked(partial(_booked_pages, session, pages), count, partial(_waiting_for, session), hindsight)
-        answer["metrics"] |= session.task.booked_metrics(booked, names)
-    if count and booked_numbers:
-        first, latest = (session.record.at(booked_numbers[end]).id for end in (0, -1))
-        answer["metrics"] = session.task.dated_metrics(answer["metrics"], first, latest)
+        answer["metrics"] = task.recorded_metrics(_recorded(session, booked, hindsight), names, answer["metrics"])
+    if count and booked:
+        answer["metrics"] = task.dated_metrics(answer["metrics"], *(_id_of(session, booked[end]) for end in (0, -1)))
     return answer
+
+
+def _check_kept(session: Session, count: int, last: int | None, window: Window | None) -> None:
+    """Refuses a report that would need rounds that were pruned."""
+    before = latest(session.changes, "prune")["before"]
+    if window and count != last:
+        is_kept = window.first >= start_of_history(session, before)
+    else:
+        is_kept = count <= len(session.record.latest_closings(session.position, count))
+    if not is_kept:
+        detail = (
+            f"History before {before} was pruned, and this report needs it. Ask for later rounds, or for the totals."
+        )
+        raise ConflictError(detail, kind="pruned")
+
+
+def _why_not_covered(session: Session) -> str | None:
+    kinds, algorithm = {change.kind for change in session.changes}, session.spec.setup.algorithm
+    if session.cut and starts_afresh(session, cut_of(session)):
+        return "The rule has learned only the rounds since the history was pruned."
+    if not kinds.isdisjoint(OF_EXPERTS) and not algorithm.bounds_sleepers:
+        return "Experts were added or retired."
+    if kinds & {"switch", "bounds"} and (session.engine.keeps_books or not algorithm.reweighs):
+        return f"Some rounds may not have been served with the weights of {algorithm.name}."
+    if session.corrections and session.engine.keeps_books and not algorithm.reweighs:
+        return "Rounds may have been served from outcomes that were corrected later."
+    return None
 
 
 def latest_settled(session: Session, count: int) -> Iterator[list[Round]]:
@@ -96,27 +124,52 @@ def _numbered(session: Session, numbers: list[int]) -> Iterator[list[Round]]:
         yield [round for round in session.record.opened(min(wanted), max(wanted) + 1) if round.number in wanted]
 
 
-def _count_again(session: Session, pages: Pages) -> tuple[Engine, list[int], range]:
-    """An engine that has counted the rounds, the numbers of those in its books, and the range that all lie in."""
-    lowest, highest = session.opened, -1
-    engine, booked, wanted = session.engine.blank(), session.engine.booked, set[int]()
+def _backfilled(session: Session) -> dict[str, int]:
+    rows = Counter[str]()
+    for change in session.changes:
+        rows.update((change.after or {}).get("rows") if change.kind == "backfill" else None)
+    return dict(rows)
+
+
+def _count_again(session: Session, pages: Pages) -> tuple[Engine, list[int]]:
+    """An engine that has counted the rounds, and their numbers in rising order."""
+    engine, numbers = session.engine.blank(), list[int]()
+    repeat_settings(session.spec.setup.task, engine, session.changes)
     for rounds in pages():
-        lowest, highest = min(lowest, rounds[0].number), max(highest, rounds[-1].number)
         engine.play(each(COUNT, np.arange(len(rounds))), engine.gather(rounds))
-        wanted.update(round.number for round in rounds if round.number < booked)
-    # The books go by the order of opening, which may differ across pages.
-    for first in range(min(wanted, default=0), max(wanted, default=-1) + 1, _PAGE):
-        opened = session.record.opened(first, min(first + _PAGE, booked))
-        if rounds := [round for round in opened if round.number in wanted]:
-            engine.play(each(BOOK, np.arange(len(rounds))), engine.gather(rounds))
-    return engine, sorted(wanted), range(lowest, highest + 1)
+        numbers += [round.number for round in rounds]
+    return engine, sorted(numbers)
 
 
-def _booked_pages(session: Session, pages: Pages) -> Iterator[Rounds]:
-    engine = session.engine
-    booked = ([round for round in page if round.number < engine.booked] for page in pages())
-    return (engine.gather(page) for page in booked if page)
+def _recorded(session: Session, booked: Sequence[int], hindsight: bool | None) -> Recorded:
+    """`booked` holds the numbers of the report's rounds that the task's books have had."""
+    engine, is_whole = session.engine, isinstance(booked, range)
+
+    def start() -> Engine | None:
+        has_periods = engine.task_state.sums.periods > 0 if is_whole else booked
+        return books.fresh_books(session, booked[0]) if has_periods and not (is_whole and session.cut) else None
+
+    def pages() -> Iterator[Rounds]:
+        wanted = booked if is_whole else set(booked)
+        for page in books.settled_pages(session, booked[0], booked[-1] + 1):
+            if rounds := [round for round in page if round.number in wanted]:
+                yield engine.gather(rounds)
+
+    waiting_for = session.record.at(engine.booked).id if engine.keeps_books and session.pending else None
+    open_rounds = partial(_open_rounds, session)
+    return Recorded(len(booked), start, pages, hindsight, waiting_for, engine, session.pending, open_rounds)
 
 
-def _waiting_for(session: Session) -> str | None:
-    return session.record.at(session.engine.booked).id if session.pending else None
+def _open_rounds(session: Session) -> Iterator[Round]:
+    """They are looked for from the latest back."""
+    pages = (session.record.headings(max(stop - _PAGE, 0), stop) for stop in range(session.opened, 0, -_PAGE))
+    numbers = (number for page in pages for number, *_, status in page if status == OPEN)
+    return map(session.record.at, islice(numbers, session.pending))
+
+
+def _id_of(session: Session, number: int) -> str:
+    """Of the rounds that were pruned, the books ask only for the first and the last."""
+    for _, round_id, *_ in session.record.headings(number, number + 1):
+        return round_id
+    first, last = (latest(session.changes, "prune").get("ids") or [["", ""]])[0]
+    return str(last if number else first)

@@ -43,6 +43,15 @@ class Window(NamedTuple):
                     yield number
 
 
+def start_of_history(session: Session, before: str) -> datetime:
+    """The time from which a session that was pruned `before` a time or a round has all its rounds."""
+    with suppress(InvalidError):
+        return _end("before", before)
+    first = session.record.first_kept()
+    kept = (_time_of(round_id, opened_at) for _, round_id, opened_at, _ in session.record.headings(first, first + 1))
+    return next(kept, datetime.now(UTC))
+
+
 def _time_of(round_id: str, opened_at: float) -> datetime:
     """An opening is taken to the millisecond, as answers show it."""
     if round_id[4:5] in ("-", "Q"):

@@ -23,8 +23,8 @@ _BY_NAME = TypeAdapter(ByName[Number | None])
 
 class Picking(Task):
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
-        if request.predictions is not None:
-            raise InvalidError(f"A {self.name} round takes no 'predictions'. It may list who is 'awake'.")
+        if request.predictions is not None or request.halted is not None:
+            raise InvalidError(f"A {self.name} round takes no 'predictions' or 'halted'. It may list who is 'awake'.")
         listed = roster.active if request.awake is None else request.awake
         if not listed:
             raise InvalidError(
@@ -44,7 +44,7 @@ class Picking(Task):
 
     def read_by_name(self, given: Any, field: str, predictions: Array, roster: Roster) -> Array:
         """One number an expert. Each expert that was awake needs one."""
-        values = roster.align(parse(_BY_NAME, given, field, "Send a number for each expert's name."))
+        values = numbers_by_name(given, field, roster)
         if None in values:
             for place, (value, presence) in enumerate(zip(values, predictions[0, 0].tolist(), strict=False)):
                 if value is None and not math.isnan(presence):
@@ -88,6 +88,10 @@ class Drawing(Picking):
 
     def faced(self, outcomes: Array, served: Served) -> Array:
         return np.take_along_axis(outcomes, served.actions[:, 0].astype(np.int64), axis=1)[:, 0]
+
+
+def numbers_by_name(given: Any, field: str, roster: Roster) -> list[float | None]:
+    return roster.align(parse(_BY_NAME, given, field, "Send a number for each expert's name."))
 
 
 def present(names: Sequence[str], values: Array) -> dict[str, float]:

@@ -8,6 +8,9 @@ round, and each draw multiplies them by a bet on its surprise: the Shiryaev-Robe
 more as its odds of being better rise, so one good result from a beaten arm is soon followed up. Once any odds are high,
 that arm's record is dropped and the others' are cut short.
 
+Exploring pays only once its results come back. So an arm's weight is multiplied by the share of its draws that have
+been answered, unless it is the established best. An arm with no result yet starts from the others' mean weight.
+
 No bound on regret is proved for it. It takes the range of the losses from `loss_range`.
 
 >>> from hedgerow import Learner
@@ -48,6 +51,9 @@ class State(Fields):
     squares: Array = array(EXPERTS)
     odds_better: Array = array(EXPERTS)
     odds_worse: Array = array(EXPERTS)
+    answered: Array = array(EXPERTS)
+    unanswered: Array = array(EXPERTS)
+    """Its draws that were settled, and those that are open or void. A change of the arms resets neither."""
     rounds: float = number()
 
 
@@ -60,20 +66,34 @@ def _moments(state: State, arm: int) -> tuple[float, float]:
 
 @inline
 def weigh(rule: Rule[State], row: Row) -> None:
-    state, presence = rule.state, row.predictions[0]
+    state, presence, weights = rule.state, row.predictions[0], row.weights
     fewest_draws = 2 * math.log(state.rounds + 1)
-    lowest, lowest_noise, arms = math.inf, 0.0, 0
+    best, lowest, lowest_noise, arms = -1, math.inf, 0.0, 0
     for i in range(len(presence)):
         mean, variance = _moments(state, i)
         arms += awake(presence[i])
-        if awake(presence[i]) and mean < lowest:
-            lowest, lowest_noise = mean, variance / (state.draws[i] + 1)
+        if awake(presence[i]) and state.draws[i] > 0 and mean < lowest:
+            best, lowest, lowest_noise = i, mean, variance / (state.draws[i] + 1)
+    total = tried = 0.0
     for i in range(len(presence)):
-        mean, variance = _moments(state, i)
-        could_be_best = math.erfc((mean - lowest) / math.sqrt(variance / (state.draws[i] + 1) + lowest_noise))
-        weight = could_be_best + state.odds_better[i] / arms + _TRIAL_WEIGHT * (state.draws[i] < fewest_draws)
-        row.weights[i] = rule.prior[i] * min(weight, 1.0) if awake(presence[i]) else 0.0
-    normalise(row.weights, rule.prior, presence)
+        if awake(presence[i]) and state.draws[i] > 0:
+            mean, variance = _moments(state, i)
+            could_be_best = math.erfc((mean - lowest) / math.sqrt(variance / (state.draws[i] + 1) + lowest_noise))
+            is_on_trial = state.draws[i] < fewest_draws
+            weights[i] = min(could_be_best + state.odds_better[i] / arms + _TRIAL_WEIGHT * is_on_trial, 1.0)
+            total += weights[i]
+            tried += 1
+    for i in range(len(presence)):
+        weight = weights[i] if state.draws[i] > 0 else total / tried if tried else 1.0
+        if i != best or state.draws[i] < fewest_draws:
+            weight *= (state.answered[i] + 1) / (state.answered[i] + 1 + state.unanswered[i])
+        weights[i] = rule.prior[i] * weight if awake(presence[i]) else 0.0
+    normalise(weights, rule.prior, presence)
+
+
+@inline
+def hold(rule: Rule[State], row: Row) -> None:
+    rule.state.unanswered[int(row.action[0])] += 1
 
 
 @inline
@@ -94,6 +114,8 @@ def update(rule: Rule[State], row: Row) -> None:
     state.draws[drawn] += 1
     state.losses[drawn] += loss
     state.squares[drawn] += loss**2
+    state.answered[drawn] += 1
+    state.unanswered[drawn] -= 1
     state.rounds += 1
 
 
@@ -115,6 +137,7 @@ ALGORITHM = Algorithm(
     source="Hedgerow, after Bian and Jun 2022, with the Shiryaev-Roberts test for a change",
     state=State,
     weigh=weigh,
+    hold=hold,
     update=update,
     reweighs=False,
 )

@@ -19,6 +19,11 @@ class State(Fields):
     recent_loss: float = number(0.5)
     """Scaled to [0, 1]."""
     rounds: float = number()
+    unanswered: Array = array(EXPERTS)
+    """Each arm's draws that are open or void."""
+    missed: Array = array(EXPERTS)
+    """How many results each arm should have had since its last one, going by the rounds that were settled."""
+    most_missed: float = number()
 
 
 class Measures(Fields):
@@ -38,6 +43,11 @@ class Memo(Fields):
 @inline
 def note_guess(row: Row, books: Books, actions: Array, intervals: Array) -> None:
     books.memo.guess, books.memo.cap = books.state.recent_loss, math.sqrt(books.state.rounds + 1) / 8
+
+
+@inline
+def hold(row: Row, books: Books) -> None:
+    books.state.unanswered[int(row.action[0])] += 1
 
 
 @inline
@@ -85,6 +95,12 @@ def observe(row: Row, books: Books) -> None:
     state = books.state
     state.rounds += 1
     state.recent_loss += (scaled_loss(row) - state.recent_loss) / math.sqrt(state.rounds + 1)
+    state.unanswered[int(row.action[0])] -= 1
+    missed, most = state.missed, 0.0
+    for i in range(len(missed)):
+        missed[i] = missed[i] + row.weights[i] if i != int(row.action[0]) and books.prior[i] > 0 else 0.0
+        most = max(most, missed[i])
+    state.most_missed = most
 
 
 GAME = Game(
@@ -95,6 +111,7 @@ GAME = Game(
     measure,
     linearise,
     finish=note_guess,
+    hold=hold,
     observe=observe,
     state=State,
     measures=Measures,

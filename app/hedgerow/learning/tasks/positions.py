@@ -1,58 +1,95 @@
 """Each expert is a strategy with a book of signed shares, and the action is their weighted sum, netted and limited.
 
 The labels of a prediction are the assets, after cash at `CASH`. A strategy that is awake has 0 there, and NaN for the
-assets that it does not name. In an action and in the holdings, cash is what the assets leave, so the shares sum to 1.
-Sums over assets are `exact`, so that an asset that nobody holds yet changes no digit.
+assets that it does not name. In an action, cash is what the assets leave. In the books it is 0.
 """
 
 import math
 
-from hedgerow.learning import game
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, WIDTH, Array, Fields, array, number, part
 from hedgerow.learning.game import Books, Game
 from hedgerow.learning.numerics import FLOOR, awake, copy, mix, normalise
 from hedgerow.learning.rule import Row
 from hedgerow.learning.tasks import ledger
-from hedgerow.learning.tasks.ledger import BOUGHT, EVEN, LEARNER, STRATEGIES
+from hedgerow.learning.tasks.ledger import BOUGHT, CALM, EVEN, GIVEN_UP, HALTED, LEARNER, TRADED, Period
 from hedgerow.learning.tasks.portfolio import log_regrets
 
 CASH = 0
 SHARE, TRADE, NUMBERS = range(3)
 """An action has these two numbers for each asset in turn, so that a new asset only lengthens it."""
+LARGEST_GROSS = 50.0
+"""A book whose shares add up to more, signs aside, is in percent or in amounts."""
+HALT = 128.0
+"""Where an asset is halted, this is added to each strategy's share of it, which takes that past any real share."""
 
 
-class Settings(game.Settings):
-    fee: float = number()
-    max_share: float = number()
+class Settings(ledger.Settings):
     max_gross: float = number()
-    """Both limits are infinite where there is none."""
-
-
-class Account(ledger.Account):
-    shares: Array = array(WIDTH)
+    max_net: float = number()
 
 
 class Alone(Fields):
     """The strategies, as if each were traded by itself."""
 
     held: Array = array(EXPERTS, WIDTH)
-    growth: Array = array(EXPERTS)
-    """In the latest period, after its own fees."""
+    wealth: Array = array(EXPERTS, start=1.0)
 
 
-class Ledger(Fields):
-    periods: float = number()
-    accounts: Account = part(Account, len(STRATEGIES))
-    expert_wealth: Array = array(EXPERTS, start=1.0)
-    latest_round: float = number()
-    held: Array = array(WIDTH)
-    """The best knowledge of what is held: the latest action, drifted if its outcome is in."""
+class State(ledger.ledger_of(WIDTH, starts_in_cash=True)):  # type: ignore[misc]
     booked: Alone = part(Alone)
     learned: Alone = part(Alone)
     """The books go by the order of opening, and the rule by that of settlement."""
-    target: Array = array(WIDTH)
-    """Scratch, for the book that is being traded to."""
+    has_halted: float = number()
+    unnamed: float = number()
+    """The size of those first holdings that the first round did not name, and so sold."""
+    work: Array = array(len(Period._fields), WIDTH)
+
+
+@inline
+def _is_halted(row: Row, asset: int) -> bool:
+    for i in range(len(row.weights)):
+        if awake(row.predictions[CASH, i]):
+            return bool(row.predictions[asset, i] > LARGEST_GROSS)
+    return False
+
+
+@inline
+def _share(cell: float) -> float:
+    return cell if abs(cell) <= LARGEST_GROSS else 0.0
+
+
+@exact
+def _period(row: Row, work: Array) -> Period:
+    period = Period(work[0], work[1], work[2], work[3])
+    for asset in range(len(period.status)):
+        period.status[asset] = HALTED if _is_halted(row, asset) else TRADED
+    return period
+
+
+@inline
+def _priced_period(row: Row, work: Array) -> Period:
+    period = _period(row, work)
+    ledger.put_relatives(row.outcome, period.relatives)
+    return period
+
+
+@exact
+def _net(row: Row, weights: Array, shares: Array) -> None:
+    for asset in range(len(shares)):
+        share = 0.0
+        for i in range(len(weights)):
+            share += weights[i] * _share(row.predictions[asset, i])
+        shares[asset] = share
+
+
+@inline
+def _put_served(row: Row, shares: Array) -> None:
+    copy(row.action[SHARE::NUMBERS], shares)
+    shares[CASH] = 0.0
+
+
+# Opening
 
 
 @inline
@@ -60,51 +97,97 @@ def act(row: Row, chance: float) -> None:
     _net(row, row.weights, row.action[SHARE::NUMBERS])
 
 
+@inline
+def finish(row: Row, books: Books, actions: Array, intervals: Array) -> None:
+    period, held = _period(row, books.state.work), books.state.latest
+    ledger.give_up_unpriced(books, period.status, row.settings)
+    _put_served(row, period.shares)
+    _trade(period, held, row.settings)
+    _write_action(period, held, row.action)
+
+
 @exact
-def _net(row: Row, weights: Array, shares: Array) -> None:
-    """Each share is cut to `max_share`, and then all are scaled down to `max_gross`. What is cut stays in cash."""
-    gross = invested = 0.0
-    for asset in range(CASH + 1, len(shares)):
-        share = mix(weights, row.predictions[asset])
-        shares[asset] = min(max(share, -row.settings.max_share), row.settings.max_share)
-        gross += abs(shares[asset])
-    scale = row.settings.max_gross / gross if gross > row.settings.max_gross else 1.0
-    for asset in range(CASH + 1, len(shares)):
-        shares[asset] *= scale
-        invested += shares[asset]
-    shares[CASH] = 1 - invested
+def _write_action(period: Period, held: Array, action: Array) -> None:
+    action[NUMBERS * CASH + SHARE], action[NUMBERS * CASH + TRADE] = 1.0, 0.0
+    for asset in range(CASH + 1, len(held)):
+        share, trade = period.shares[asset], period.shares[asset] - held[asset]
+        action[NUMBERS * asset + SHARE], action[NUMBERS * asset + TRADE] = share, trade
+        action[NUMBERS * CASH + SHARE] -= share
+        action[NUMBERS * CASH + TRADE] -= trade
+    ledger.write_status(period.status, held, action[SHARE::NUMBERS])
+
+
+@exact
+def _trade(period: Period, held: Array, settings: Settings) -> None:
+    """Turns the netted book in `period.shares` into the holdings that halts and limits allow."""
+    ledger.keep_halted(period.status, held, period.shares)
+    _limit(period.shares, period.status, settings)
+    copy(held, period.start)
+    ledger.keep_halted(period.status, held, period.start)
+    if settings.inertia > 0:
+        ledger.hold_back(period, settings.inertia)
+        _limit(period.shares, period.status, settings)  # Prices can carry holdings over a limit.
+    if settings.max_turnover < math.inf:
+        _limit(period.start, period.status, settings)
+        ledger.limit_turnover(period, held, settings.max_turnover)
+
+
+@exact
+def _limit(shares: Array, status: Array, settings: Settings) -> None:
+    """Cuts each share to `max_share`, the larger side to `max_net`, and then both sides to `max_gross`. What is cut
+    stays in cash. Halted holdings count toward the limits, but only the others can be cut."""
+    longs = shorts = halted_net = halted_gross = 0.0
+    for asset in range(len(shares)):
+        if status[asset] == TRADED:
+            shares[asset] = min(max(shares[asset], -settings.max_share), settings.max_share)
+            longs += max(shares[asset], 0.0)
+            shorts += max(-shares[asset], 0.0)
+        else:
+            halted_net += shares[asset]
+            halted_gross += abs(shares[asset])
+    long, short = _balanced(longs, shorts, halted_net, settings.max_net)
+    room = max(settings.max_gross - halted_gross, 0.0)
+    if long + short > room:
+        scale = room / (long + short)
+        long, short = _balanced(scale * long, scale * short, halted_net, settings.max_net)
+    for asset in range(len(shares)):
+        if (long < longs or short < shorts) and status[asset] == TRADED and shares[asset] != 0:
+            shares[asset] = shares[asset] * (long / longs if shares[asset] > 0 else short / shorts) + 0.0
 
 
 @inline
-def note_trades(row: Row, books: Books, actions: Array, intervals: Array) -> None:
-    for asset in range(len(books.state.held)):
-        row.action[NUMBERS * asset + TRADE] = row.action[NUMBERS * asset + SHARE] - books.state.held[asset]
+def _balanced(long: float, short: float, halted_net: float, max_net: float) -> tuple[float, float]:
+    long = max(min(long, max_net - halted_net + short), 0.0)
+    return long, max(min(short, max_net + halted_net + long), 0.0)
 
 
 @inline
 def hold(row: Row, books: Books) -> None:
-    books.state.latest_round = row.number
-    copy(row.action[SHARE::NUMBERS], books.state.held)
+    period = _period(row, books.state.work)
+    _put_served(row, period.shares)
+    ledger.note_opening(row.number, period.shares, period.status, books)
 
 
-@inline
-def drift(row: Row, books: Books) -> None:
-    if row.number == books.state.latest_round:
-        ledger.grow(row.action[SHARE::NUMBERS], row.outcome, books.state.held)
+# Settling
 
 
 @exact
 def _loss_of(shares: Array, outcome: Array) -> float:
-    growth = 1.0
-    for asset in range(CASH + 1, len(shares)):
-        growth += shares[asset] * (ledger.relative(outcome, asset) - 1) if awake(shares[asset]) else 0.0
+    growth, relatives = 1.0, outcome[ledger.first_relative(outcome) :]
+    for asset in range(CASH + 1, min(len(shares), len(relatives))):
+        growth += shares[asset] * (relatives[asset] - 1) if awake(relatives[asset]) else 0.0
     return -math.log(max(growth, FLOOR))
 
 
 @inline
 def score_experts(row: Row, books: Books) -> None:
+    """No strategy could choose its share of a halted asset, so each is scored with the session's."""
+    period, served = _period(row, books.state.work), row.action[SHARE::NUMBERS]
     for i in range(len(row.losses)):
-        row.losses[i] = _loss_of(row.predictions[:, i], row.outcome) if awake(row.predictions[CASH, i]) else math.nan
+        for asset in range(len(served)):
+            is_traded = period.status[asset] == TRADED
+            period.shares[asset] = _share(row.predictions[asset, i]) if is_traded else served[asset]
+        row.losses[i] = _loss_of(period.shares, row.outcome) + row.predictions[CASH, i]  # NaN for a sleeper
 
 
 @inline
@@ -115,27 +198,55 @@ def score_action(row: Row, is_drawn: bool) -> tuple[float, float]:
 
 @inline
 def score_even_mix(row: Row, books: Books, intervals: Array) -> float:
-    _mix_baseline(row, books.state, False)
-    return _loss_of(books.state.target, row.outcome)
+    period = _period(row, books.state.work)
+    _net_baseline(EVEN, row, period, books)
+    _put_served(row, period.start)
+    ledger.keep_halted(period.status, period.start, period.shares)
+    _limit(period.shares, period.status, row.settings)
+    return _loss_of(period.shares, row.outcome)
 
 
 @inline
-def _mix_baseline(row: Row, books: Ledger, by_wealth: bool) -> None:
-    """Nets the strategies that are awake into `books.target`, evenly or by what each has made alone."""
-    weights, presence = row.work[0], row.predictions[CASH]
+def _net_baseline(account: int, row: Row, period: Period, books: Books) -> None:
+    """Nets the strategies that are awake: evenly, by what each has made alone, or by how calm each has been."""
+    weights, presence, even = row.work[0], row.predictions[CASH], row.work[1]
     for i in range(len(weights)):
-        weights[i] = (max(books.expert_wealth[i], FLOOR) if by_wealth else 1.0) * awake(presence[i])
-    normalise(weights, weights, presence)
-    _net(row, weights, books.target)
+        even[i] = 1.0
+        weights[i] = (max(books.state.booked.wealth[i], FLOOR) if account == BOUGHT else 1.0) * awake(presence[i])
+    if account == CALM:
+        ledger.put_calm_weights(books, presence, weights)
+    elif books.state.follows_weights:
+        for i in range(len(weights)):
+            weights[i] = row.weights[i] * awake(presence[i])
+    normalise(weights, even, presence)
+    _net(row, weights, period.shares)
 
 
 @inline
 def charge_fees(row: Row, books: Books) -> None:
     """The rule learns from each strategy's growth after its own fees, or it would favour those that trade the most."""
-    _trade_alone(row, books.state.learned, books.state.target)
+    period, growths = _priced_period(row, books.state.work), row.work[0]
+    for asset in range(len(period.status)):
+        if period.status[asset] == HALTED:
+            books.state.has_halted = 1.0
+            period.status[asset] = GIVEN_UP if books.state.unpriced[asset] >= row.settings.delist_after else HALTED
+    _trade_alone(row, period, books.state.learned, growths)
     for i in range(len(row.losses)):
         if awake(row.losses[i]):
-            row.losses[i] = -math.log(max(books.state.learned.growth[i], FLOOR))
+            row.losses[i] = -math.log(max(growths[i], FLOOR))
+
+
+@exact
+def _trade_alone(row: Row, period: Period, alone: Alone, growths: Array) -> None:
+    """A strategy that is asleep holds cash."""
+    for i in range(len(growths)):
+        held = alone.held[i]
+        for asset in range(len(held)):
+            period.shares[asset] = _share(row.predictions[asset, i])
+        ledger.keep_halted(period.status, held, period.shares)
+        left = max(1 - row.settings.fee * ledger.distance(period.shares, held), 0.0)
+        growths[i] = left * ledger.grow(period.shares, period.relatives, held)
+        alone.wealth[i] = min(alone.wealth[i] * growths[i], ledger.LARGEST_WEALTH)
 
 
 @inline
@@ -146,49 +257,40 @@ def linearise(row: Row) -> None:
     log_regrets(mix(row.weights, relatives), relatives, row.regrets)
 
 
-@exact
-def _trade_alone(row: Row, alone: Alone, book: Array) -> None:
-    """A strategy that is asleep holds cash."""
-    for i in range(len(alone.growth)):
-        book[CASH] = 1.0
-        for asset in range(CASH + 1, len(book)):
-            book[asset] = row.predictions[asset, i] if awake(row.predictions[asset, i]) else 0.0
-            book[CASH] -= book[asset]
-        left = max(1 - row.settings.fee * _traded(book, alone.held[i]), 0.0)
-        alone.growth[i] = left * max(ledger.grow(book, row.outcome, alone.held[i]), 0.0)
-
-
 @inline
-def _traded(shares: Array, held: Array) -> float:
-    return ledger.distance(shares[CASH + 1 :], held[CASH + 1 :])
+def observe(row: Row, books: Books) -> None:
+    ledger.note_outcome(row, _priced_period(row, books.state.work), books)
+
+
+# Booking
 
 
 @inline
 def account(row: Row, books: Books) -> tuple[float, float]:
-    """Books a closed round. A voided one has no outcome, and leaves no trace."""
-    state = books.state
-    own, even = state.accounts[LEARNER].loss, state.accounts[EVEN].loss
-    if awake(row.outcome[CASH]):
-        _book(row, state)
-    elif row.number == state.latest_round:
-        copy(state.accounts[LEARNER].shares, state.held)
-    return state.accounts[LEARNER].loss - own, state.accounts[EVEN].loss - even
+    is_settled = ledger.begin_period(row.outcome, books)
+    if is_settled:
+        _book(row, books)
+    return ledger.end_period(row, is_settled, books)
 
 
 @inline
-def _book(row: Row, books: Ledger) -> None:
-    books.periods += 1
-    for strategy in range(len(STRATEGIES)):
-        if strategy == LEARNER:
-            copy(row.action[SHARE::NUMBERS], books.target)
-        else:
-            _mix_baseline(row, books, strategy == BOUGHT)
-        own = books.accounts[strategy]
-        traded = _traded(books.target, own.shares)
-        ledger.record(own, row.settings.fee, traded, ledger.grow(books.target, row.outcome, own.shares), books.periods)
-    _trade_alone(row, books.booked, books.target)
-    for i in range(len(books.expert_wealth)):
-        books.expert_wealth[i] = min(books.expert_wealth[i] * books.booked.growth[i], ledger.LARGEST_WEALTH)
+def _book(row: Row, books: Books) -> None:
+    state, period = books.state, _priced_period(row, books.state.work)
+    ledger.read_status(row.action[SHARE::NUMBERS], period.status)
+    for account in range(len(ledger.ACCOUNTS)):
+        if ledger.is_booked_apart(account, books):
+            held = state.shares[account]
+            if account >= EVEN or state.follows_weights:
+                _net_baseline(account, row, period, books)
+                _trade(period, held, row.settings)
+            elif account != LEARNER or not ledger.put_held(row.outcome, period.shares):
+                _put_served(row, period.shares)
+                ledger.keep_halted(period.status, held, period.shares)
+            ledger.enter(account, period, ledger.distance(period.shares, held) + state.unnamed, row.settings.fee, books)
+    state.unnamed = 0.0
+    if not state.is_trial:
+        _trade_alone(row, period, state.booked, books.memo.growths)
+        ledger.enter_experts(row.predictions[CASH], books)
 
 
 GAME = Game(
@@ -198,14 +300,15 @@ GAME = Game(
     score_action,
     score_even_mix,
     linearise,
-    finish=note_trades,
+    finish=finish,
     hold=hold,
     charge=charge_fees,
-    observe=drift,
+    observe=observe,
     account=account,
     settings=Settings,
-    state=Ledger,
+    state=State,
+    memo=ledger.Entry,
     action="twice_width",
-    outcome=WIDTH,
+    outcome=ledger.outcome_length(WIDTH),
     has_width=True,
 )

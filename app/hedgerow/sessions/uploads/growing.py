@@ -13,7 +13,6 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED, pad
 from hedgerow.learning.schedule import KINDS, OPEN, SERVE, SETTLED, VOID, schedule
 from hedgerow.sessions import amending, correcting, opening, settling
-from hedgerow.sessions.changes import DELISTED, Change
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
@@ -45,8 +44,7 @@ class Growth:
     """The places of those that are open."""
     other_outcomes: dict[int, Round] = field(default_factory=dict)
     other_predictions: dict[int, Round] = field(default_factory=dict)
-    sold: list[str] = field(default_factory=list)
-    """The assets that it has retired, as they never have a price again."""
+    sold: tuple[()] = ()
 
     def compare(self) -> "Growth":
         for place, round in known_rounds(self.session, self.ids):
@@ -60,12 +58,20 @@ class Growth:
                 self.waiting.add(place)
             if round.status == VOID:
                 continue
-            predictions = self._predictions(place)
-            if not any(_are_same(version.predictions, predictions) for version in round.versions()):
+            if not self._has_its_predictions(place, round):
                 self.other_predictions[place] = round
             elif round.status == SETTLED and self._changed_outcomes(place, round) is not None:
                 self.other_outcomes[place] = round
         return self
+
+    def _has_its_predictions(self, place: int, round: Round) -> bool:
+        session, given = self.session, self._predictions(place)
+        if any(_are_same(version.predictions, given) for version in round.versions()):
+            return True
+        given, _ = opening.without_retired(session.task, session.roster_at(round.opening), given)
+        if any(_are_same(version.predictions, given) for version in round.versions()):
+            return True
+        return round.status == SETTLED and session.task.differ_in_halts(round.predictions, given)
 
     def repeats_session(self) -> bool:
         """Whether the table starts with all of the session's rounds, as they are."""
@@ -103,7 +109,7 @@ class Growth:
             raise _conflict("predictions", settled, advice)
         advice = "If the table is right, upload it with correct=true (--correct)."
         if self.other_outcomes and not corrects:
-            raise _conflict("outcomes", list(self.other_outcomes.values()), advice)
+            raise _conflict("outcomes", list(self.other_outcomes.values()), advice, "known-outcome")
         if self.other_predictions and not corrects:
             raise _conflict("predictions", list(self.other_predictions.values()), advice)
 
@@ -111,7 +117,8 @@ class Growth:
         """All in one replay."""
         session, names = self.session, self.session.roster.names
         for place, round in self.other_predictions.items():
-            amending.replace_predictions(session, round, self._predictions(place), self.form & ~GAINS, names, None)
+            predictions, _ = opening.without_retired(session.task, session.roster, self._predictions(place))
+            amending.replace_predictions(session, round, predictions, self.form & ~GAINS, names, None)
         for place, round in self.other_outcomes.items():
             if len(round.revisions) >= limits.REVISIONS:
                 raise ConflictError(f"Round {round.id!r} has {limits.REVISIONS} revisions, which is the limit.")
@@ -131,15 +138,12 @@ class Growth:
 
     def _open(self, place: int) -> None:
         session, table = self.session, self.past.table
-        gone = [asset for asset, row in table.delisted.items() if row <= place and asset in session.roster.active]
-        if gone:
-            session.change(Change(session.position, "retire", gone, reason=DELISTED))
-            self.sold += gone
         given = table.predictions[self._rows(place)]
         is_awake = ~np.isnan(np.fmax.reduce(given, axis=(0, 1)))
         awake = [name for name, present in zip(table.experts, is_awake.tolist(), strict=True) if present]
         newcomers = [name for name in awake if name not in session.roster.places]
         predictions = np.array(columns_for(given, table.experts, session.roster.names + newcomers), order="C")
+        predictions, _ = opening.without_retired(session.task, session.roster, predictions)
         assets = table.assets[len(session.task.assets) :]
         opening.serve(session, self.ids[place], predictions, self.form & ~GAINS, newcomers, assets, UPLOADED)
 
@@ -175,12 +179,13 @@ class Growth:
 
     def _changed_outcomes(self, place: int, round: Round) -> Array | None:
         """A settled round's outcomes as the table has them, if they differ. An empty cell changes nothing."""
-        told = self._outcomes(place, round)
-        stored = pad(round.revisions[-1].outcomes, told.shape[1])
+        task, told, stored = self.session.task, self._outcomes(place, round), round.revisions[-1].outcomes
+        own, stored = np.hsplit(stored, [task.first_told(stored)])
+        stored = pad(stored, told.shape[1])
         outcomes = settling.fill(told, stored)
         if not round.form & BLOCK:  # A round that was settled live may have been told nothing of those asleep.
-            outcomes[np.isnan(stored)] = np.nan
-        return None if _are_same(stored, outcomes) else outcomes
+            outcomes[np.isnan(stored) & (pad(task.at_stake(round), told.shape[1], 0.0) == 0)] = np.nan
+        return None if _are_same(stored, outcomes) else np.hstack([own, outcomes])
 
 
 def _are_same(stored: Array, given: Array) -> bool:
@@ -191,10 +196,11 @@ def _are_same(stored: Array, given: Array) -> bool:
     return stored.tobytes() == given.tobytes() or np.allclose(stored, given, rtol=1e-14, atol=0, equal_nan=True)
 
 
-def _conflict(what: str, rounds: list[Round], advice: str) -> ConflictError:
+def _conflict(what: str, rounds: list[Round], advice: str, kind: str = "other-predictions") -> ConflictError:
     ids = [round.id for round in rounds]
     more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
     return ConflictError(
         f"The table has other {what} than the session for {', '.join(map(repr, ids[:_NAMED]))}{more}. {advice}",
+        kind=kind,
         rounds=ids[: limits.PAGE],
     )

@@ -12,8 +12,12 @@ from hedgerow.learning.results import Served, Tallies
 from hedgerow.learning.tasks import bandit
 from hedgerow.tasks.base import GAINS, RowError
 from hedgerow.tasks.evidence import mean_interval
+from hedgerow.tasks.hindsight import Recorded
 from hedgerow.tasks.picking import Drawing
 from hedgerow.tasks.roster import Roster
+
+MISSED_RESULTS = 10.0
+"""An arm gets a notice once it should have had so many results and has had none. By chance that is 1 in 22,000."""
 
 
 class Bandit(Drawing):
@@ -75,8 +79,29 @@ class Bandit(Drawing):
         arms = []
         for name, draws, losses in zip(names, engine.measures[0].draws.tolist(), self._arms(engine), strict=True):
             low, mean, high = sorted(map(self.quote, losses.tolist())) if draws else (None, None, None)
-            arms.append({"name": name, "draws": int(draws), "mean": mean, "low": low, "high": high})
+            arms.append({"name": name, "draws": int(draws), "open": 0, "mean": mean, "low": low, "high": high})
         return {"arms": arms, "gains": self.of_gains}
+
+    def recorded_metrics(self, recorded: Recorded, names: Sequence[str], metrics: dict[str, Any]) -> dict[str, Any]:
+        counts = recorded.engine.task_state.unanswered
+        if counts.sum() != recorded.pending:  # Some are void, and only the record says which.
+            drawn = [int(round.served.actions.item()) for round in recorded.open_rounds()]
+            counts = np.bincount(np.array(drawn, np.int64), minlength=len(names))
+        return metrics | {"arms": [arm | {"open": int(counts[place])} for place, arm in enumerate(metrics["arms"])]}
+
+    def notices(self, engine: Engine, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+        state = engine.task_state
+        if state.most_missed < MISSED_RESULTS:
+            return {}
+        places = np.flatnonzero((state.missed >= MISSED_RESULTS) & (state.unanswered > 0) & (engine.prior > 0))
+        if not (arms := [names[place] for place in places.tolist()]):
+            return {}
+        detail = (
+            f"Results come for other arms but not for {arms[0]}, which has {state.unanswered[places[0]]:,.0f} draws "
+            "without one. Settle its rounds, failures included."
+        )
+        detail += f" The same goes for others, {len(arms):,} in all." * (len(arms) > 1)
+        return {"no_feedback": {"detail": detail, "experts": arms[:100]}}
 
     def tallies(self, engine: Engine) -> Tallies:
         """An arm is taken to have lost, in every round that it was awake in, the mean of its own draws."""

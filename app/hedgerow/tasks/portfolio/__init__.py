@@ -1,37 +1,58 @@
 """`portfolio`: wealth is shared among assets, and each round's outcome is their price relatives."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hedgerow.contract.requests import LearnerSpec, Predictions
+from hedgerow.contract.requests import LearnerSpec, Predictions, Settlement
 from hedgerow.errors import InvalidError
+from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import ROUNDING
-from hedgerow.learning.results import Served, pad
+from hedgerow.learning.results import Played, Served, pad
 from hedgerow.learning.tasks import portfolio
+from hedgerow.learning.tasks.ledger import SPECK
+from hedgerow.tasks.base import RowError
 from hedgerow.tasks.columns import Columns, by_name
-from hedgerow.tasks.picking import Picking, present
+from hedgerow.tasks.picking import Picking, numbers_by_name
 from hedgerow.tasks.roster import Roster
-from hedgerow.tasks.wealth import Wealth, check_relatives
+from hedgerow.tasks.wealth import (
+    NEEDS_PRICE,
+    Wealth,
+    are_usual,
+    as_outcome,
+    check_relatives,
+    delisted_in,
+    split,
+    without_specks,
+)
+
+SUM_SLACK = 0.002
+"""How far from 1 a broker's rounded shares may sum. They are then scaled to sum to 1."""
 
 
 class Portfolio(Wealth, Picking):
     name = "portfolio"
     game = portfolio.GAME
     takes_cash = True
+    limits: ClassVar[dict[str, float | None]] = {"max_share": 1.0, "inertia": 0.0, "max_turnover": None}
 
     def __init__(self, spec: LearnerSpec) -> None:
-        numbers = {"fee": spec.fee or 0.0, "max_share": spec.max_share or 1.0, "inertia": spec.inertia or 0.0}
-        if numbers["max_share"] < 1 or numbers["inertia"]:
-            self.no_guarantee = "With max_share or inertia, the action is not the rule's own."
         if spec.cash is not None and spec.cash not in spec.experts:
             raise InvalidError(f"cash: {spec.cash!r} is not among the experts. List it there too.")
-        self.cash = spec.cash
-        self._cash_place = -1 if spec.cash is None else sorted(spec.experts).index(spec.cash)
-        self.configure(spec, {**numbers, "cash": spec.cash}, (0.0, 1.0), **numbers, cash=self._cash_place)
+        super().__init__(spec, cash=spec.cash)
+        roster, self.cash = Roster(sorted(spec.experts)), spec.cash
+        self._cash_place = self.settings["cash"] = -1 if spec.cash is None else roster.places[spec.cash]
+        self._holdings = None if spec.holdings is None else self._read_shares(spec.holdings, "holdings", roster)
         self.check_enough(len(spec.experts))
+
+    def prepare(self, engine: Engine, new_assets: Sequence[str]) -> None:
+        if self._holdings:
+            self.take_holdings(engine, dict(enumerate(np.divide(self._holdings, sum(self._holdings)).tolist())))
+
+    def asset_names(self, names: Sequence[str]) -> Sequence[str]:
+        return names
 
     def most_share(self, name: str | None) -> float:
         return 1.0 if name is not None and name == self.cash else float(self.fields["max_share"])
@@ -49,40 +70,74 @@ class Portfolio(Wealth, Picking):
             )
 
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
+        if request.halted is not None:
+            roster.align(halted := dict.fromkeys(request.halted))  # Refuses an unknown name.
+            awake = [name for name in (roster.active if request.awake is None else request.awake) if name not in halted]
+            request = request.model_copy(update={"halted": None, "awake": awake if halted else request.awake})
         presence, form = super().read_predictions(request, roster)
         if self.cash is not None:
             presence[0, 0, self._cash_place] = 0.0
         return presence, form
 
-    def read_outcome(self, given: Any, predictions: Array, served: Served, form: int, roster: Roster) -> Array:
-        if self.cash is not None and isinstance(given, dict) and given.get(self.cash) is None:
-            given = {**given, self.cash: 1.0}
-        return self.read_by_name(given, "outcome", predictions, roster)
+    def read_outcome(self, given: Settlement, predictions: Array, served: Served, form: int, roster: Roster) -> Array:
+        relatives, held = numbers_by_name(given.outcome, "outcome", roster), None
+        if self.cash is not None and relatives[self._cash_place] is None:
+            relatives[self._cash_place] = 1.0
+        if None in relatives and not given.confirm:
+            for place, (relative, presence) in enumerate(zip(relatives, predictions[0, 0].tolist(), strict=False)):
+                if relative is None and presence == 0:
+                    raise RowError(f"was awake in this round, {NEEDS_PRICE}", 0, place)
+        if relatives.count(None) == len(relatives):
+            raise InvalidError("outcome: no asset has a price relative. Send at least one, or void the round.")
+        if given.held is not None:
+            held = self._read_shares(given.held, "held", roster)
+            if any(held[predictions.shape[2] :]):
+                late = next(name for name in roster.names[predictions.shape[2] :] if given.held.get(name))
+                raise InvalidError(f"held: {late!r} had not joined when this round was opened. Leave it out.")
+        return as_outcome(relatives, held)
+
+    def _read_shares(self, given: Mapping[str, float], field: str, roster: Roster) -> list[float]:
+        """An asset that is left out has none, but cash has what the others leave."""
+        shares = [share or 0.0 for share in roster.align(given)]
+        if self.cash is not None and self.cash not in given:
+            shares[self._cash_place] = max(1 - sum(shares), 0.0)
+        if min(shares) < 0:
+            short = roster.names[shares.index(min(shares))]
+            raise InvalidError(f"{field}: the share of {short!r} is negative. For shorts, use the task positions.")
+        if abs(sum(shares) - 1) > SUM_SLACK:
+            raise InvalidError(
+                f"{field}: the shares sum to {sum(shares):g}, and a portfolio's sum to 1. Send shares of wealth, such "
+                "as 0.3 for 30%. For wealth that is not invested, the session needs an asset that is its `cash`."
+            )
+        return shares
 
     def check_outcomes(self, outcomes: Array, confirmed: bool) -> None:
+        if are_usual(outcomes):
+            return
+        relatives, _ = split(outcomes)
         if self.cash is not None:
-            # Cash at 1 would make a round of prices look plausible, so the others are judged without it.
-            is_one = outcomes == 1
-            outcomes = np.where(is_one & (is_one.sum(axis=1, keepdims=True) == 1), np.nan, outcomes)
-        check_relatives(outcomes, confirmed)
+            # Cash at 1 would make a round of returns look plausible, so the others are judged without it.
+            is_one = relatives == 1
+            relatives[is_one & (is_one.sum(axis=1, keepdims=True) == 1)] = np.nan
+        check_relatives(relatives, confirmed)
 
     def write_action(self, served: Served, form: int, names: Sequence[str]) -> dict[str, Any]:
-        return {"action": present(names, served.actions[0, 0])}
+        shares = served.actions[0, 0].tolist()
+        action = {name: share if share > SPECK else 0.0 for name, share in zip(names, shares, strict=False)}
+        return {"action": action, **delisted_in(shares, names)}
 
-    def write_outcome(self, outcomes: Array, form: int, names: Sequence[str]) -> dict[str, Any]:
-        return {"outcome": present(names, outcomes[0])}
+    def differ_in_halts(self, stored: Array, given: Array) -> bool:
+        return True
+
+    def at_stake(self, round: Played) -> Array:
+        return 1.0 * ((round.served.actions[:, 0] > SPECK) | ~np.isnan(round.predictions[:, 0]))
 
     def action_columns(self, served: Served, names: Sequence[str]) -> Columns:
-        return by_name("action", names, served.actions[:, 0])
-
-    def outcome_columns(self, outcomes: Array, names: Sequence[str]) -> Columns:
-        return by_name("outcome", names, outcomes)
-
-    def expert_relatives(self, predictions: Array, outcomes: Array) -> Array:
-        return outcomes
+        return by_name("action", names, without_specks(served.actions[:, 0]))
 
     def shares(self, served: Served) -> Array:
-        return served.actions
+        return without_specks(served.actions)
 
     def faced(self, outcomes: Array, served: Served) -> Array:
-        return np.asarray(np.nansum(served.actions[:, 0] * pad(outcomes, served.actions.shape[2]), axis=1))
+        relatives = np.nan_to_num(pad(split(outcomes)[0], served.actions.shape[2]), nan=1.0)
+        return np.asarray((served.actions[:, 0] * relatives).sum(axis=1))

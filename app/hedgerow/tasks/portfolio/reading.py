@@ -1,20 +1,35 @@
-"""Each asset's price, return or price relative."""
+"""Each asset's price, return or price relative, and checks that a table holds what it is said to."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from hedgerow import limits
+from hedgerow.contract.tables import PriceForm, Reading
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables import prices
+from hedgerow.history.table_rounds import columns_for
+from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.names import plain_name
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
-from hedgerow.history.tables.table import Floats, changes
+from hedgerow.history.tables.table import Floats, Ints, Mask, Table, changes
 from hedgerow.history.tables.values import Values
-from hedgerow.tasks.choice.reading import with_results
+from hedgerow.tasks.wealth import DELIST_AFTER
 
 CLOSES = "adj_close", "close"  # The first counts dividends, so it is preferred.
 OTHER_QUOTES = "open", "high", "low", "volume", "dividends", "stock_splits", "capital_gains"
+USUAL_RELATIVES = 1 / 3, 3.0
+FEWEST_ROWS = 5
+MANY_ROWS = 30
+MOST_ROWS = 5_000  # More would change no verdict.
+ADVICE = (
+    "Set `values` to what the table holds: `prices`, `returns` (0.01 for a gain of 1%), `percent` (1), "
+    "`log` returns (0.00995) or `relatives` (1.01)."
+)
 
 
 class PortfolioReader(TaskReader):
@@ -34,28 +49,75 @@ class PortfolioReader(TaskReader):
             source.options = source.options.model_copy(update={"values": source.options.values or "prices"})
 
     def finish(self, source: Source, rows: Rows) -> Rows:
-        cells, form = rows.predictions[:, 0], source.options.values
-        if form == "prices" and not (is_new := changes(rows.series, rows.times.order)).all():
-            raise InvalidError(
-                f"Row {rows.lines[is_new.argmin()]} repeats a time, and an asset has one price at a time. If each row "
-                "is one asset's, name the column of assets as `expert` and that of prices as `prediction`."
-            )
-        relatives = prices.as_relatives(cells, changes(rows.series), form or "relatives")
-        prices.refuse_impossible(cells, relatives, form, rows.experts, rows.lines)
-        if form != "relatives" and not source.options.confirm:
-            if form == "prices":
-                prices.refuse_unlike_prices(cells)
-            else:
-                prices.refuse_unlike_relatives(relatives, rows.experts, form)
-        firsts = np.asarray(np.isnan(relatives).all(axis=1))
-        if firsts.all():
+        rows = _with_relatives(source, rows)
+        if (is_unmoved := np.isnan(rows.outcomes).all(axis=1)).all():
             raise InvalidError("No asset has two prices, so the table holds no period to trade in.")
-        rows = with_results(rows, relatives)
-        return rows.without(firsts, "there are only first prices") if firsts.any() else rows
+        # A period is traded at the prices of the row before it. Only a first row of returns must vouch for itself.
+        rows = replace(rows, predictions=rows.predictions[np.arange(len(is_unmoved)) - ~changes(rows.series)])
+        return rows.without(is_unmoved, "there are only first prices") if is_unmoved.any() else rows
 
-    def delisted(self, experts: list[str], outcomes: Floats) -> dict[str, int]:
-        ends = prices.last_priced(outcomes).tolist()
-        return {asset: end for asset, end in zip(experts, ends, strict=True) if 0 < end < len(outcomes)}
+    def fit(
+        self, tables: list[Table], reading: Reading, fields: Mapping[str, Any], assets: Sequence[str] = ()
+    ) -> tuple[list[Table], Reading]:
+        tables, delisted = [_with_cash(table, fields["cash"]) for table in tables], {}
+        for table in tables:
+            is_asleep = np.isnan(table.predictions[:, 0])
+            is_halted = is_asleep & np.logical_or.accumulate(~is_asleep)
+            delisted |= delistings(table, table.experts, is_halted, fields["delist_after"])
+        return tables, reading.model_copy(update={"experts": tables[0].experts, "delisted": delisted})
+
+
+def closing_prices(source: Source) -> list[Table]:
+    """A table's every row, for prices that go with positions."""
+
+    class Reader(PortfolioReader):
+        keeps_empty_rows = True
+
+        def finish(self, source: Source, rows: Rows) -> Rows:
+            return _with_relatives(source, rows)
+
+    return Reader().read(source)[0]
+
+
+def _with_relatives(source: Source, rows: Rows) -> Rows:
+    """The rows with price relatives as their outcomes. An asset is awake in those that have a price for it."""
+    cells, form = rows.predictions[:, 0], source.options.values
+    if form == "prices" and not (is_new := changes(rows.series, rows.times.order)).all():
+        raise InvalidError(
+            f"Row {rows.lines[is_new.argmin()]} repeats a time, and an asset has one price at a time. If each row "
+            "is one asset's, name the column of assets as `expert` and that of prices as `prediction`."
+        )
+    relatives = _as_relatives(cells, changes(rows.series), form or "relatives")
+    _refuse_impossible(cells, relatives, form, rows.experts, rows.lines)
+    if form == "prices" and not source.options.confirm:
+        _refuse_unlike_prices(cells)
+    elif form != "relatives" and not source.options.confirm:
+        refuse_unlike_relatives(relatives, rows.experts, form)
+    return replace(rows, predictions=np.where(np.isnan(cells), np.nan, 0.0)[:, None], outcomes=relatives)
+
+
+def delistings(table: Table, assets: Sequence[str], is_halted: Mask, delist_after: int | None) -> dict[str, str]:
+    """The assets that are given up, each with the period of its last price. `is_halted` is `[row, asset]`."""
+    rows, patience = np.arange(len(is_halted))[:, None], delist_after or DELIST_AFTER
+    last_traded = np.maximum.accumulate(np.where(is_halted, -1, rows))
+    series = "" if table.series is None else f"{table.series}/"
+    return {
+        series + assets[asset]: table.ids[max(table.starts.searchsorted(row - patience - 1, "right") - 1, 0)]
+        for row, asset in np.argwhere(rows - last_traded == patience).tolist()
+    }
+
+
+def _with_cash(table: Table, cash: str | None) -> Table:
+    """Cash can always be held, and stands still wherever the table gives it no price."""
+    if cash is None:
+        return table
+    names = sorted({*table.experts, cash})
+    predictions, outcomes = (
+        columns_for(part, table.experts, names).copy() for part in (table.predictions, table.outcomes)
+    )
+    place = names.index(cash)
+    predictions[:, :, place], outcomes[:, place] = 0.0, np.nan_to_num(outcomes[:, place], nan=1.0)
+    return replace(table, experts=names, predictions=predictions, outcomes=outcomes)
 
 
 def _closes(names: list[str]) -> dict[str, str]:
@@ -74,3 +136,93 @@ def _closes(names: list[str]) -> dict[str, str]:
     if sum(map(len, quotes.values())) < len(names) and len(quotes) < 4:
         return {}
     return next((quotes[kind] for kind in CLOSES if kind in quotes), {})
+
+
+def _as_relatives(cells: Floats, firsts: Mask, form: PriceForm) -> Floats:
+    """Both are [rows, assets], and `firsts` marks each series' first row.
+
+    A price is divided by the asset's last one before it, however long ago. Its first price has no relative.
+    """
+    if form == "log":
+        with np.errstate(over="ignore"):
+            return np.minimum(np.exp(cells), limits.MAGNITUDE)
+    if form != "prices":
+        return cells if form == "relatives" else 1 + cells / (100 if form == "percent" else 1)
+    relatives = np.full(cells.shape, np.nan)
+    for first, last in pairwise([*np.flatnonzero(firsts), len(cells)]):
+        prices = cells[first:last]
+        latest = np.maximum.accumulate(np.where(np.isnan(prices), 0, np.arange(len(prices))[:, None]))
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            relatives[first + 1 : last] = prices[1:] / np.take_along_axis(prices, latest[:-1], axis=0)
+    return relatives
+
+
+def _refuse_impossible(
+    cells: Floats, relatives: Floats, form: PriceForm | None, assets: Sequence[str], lines: Ints
+) -> None:
+    for row, asset in np.argwhere(np.isinf(relatives))[:1]:
+        raise InvalidError(
+            f"Row {lines[row]}: {quoted([assets[asset]])} has a price again after one of 0. If 0 marks a missing "
+            "price, list it in `missing`.",
+            row=int(lines[row]),
+        )
+    for row, asset in np.argwhere((relatives < 0) | ((cells < 0) & (form == "prices")))[:1]:
+        raise InvalidError(
+            f"Row {lines[row]}: {quoted([assets[asset]])} has the value {cells[row, asset]:g}, and neither a price nor "
+            f"a price relative can be negative. {ADVICE}",
+            row=int(lines[row]),
+        )
+
+
+def refuse_unlike_relatives(relatives: Floats, assets: Sequence[str], form: PriceForm | None) -> None:
+    """Relatives scatter around 1. Prices, even rebased ones and exchange rates, stay where they last were."""
+    read_as = f"Read as {form}, the" if form else "The"
+    wandering, moving = [], 0
+    for asset, column in zip(assets, relatives.T, strict=True):
+        cells = column[column > 0][:MOST_ROWS]
+        # In a few rows, one asset may well crash or soar, but hardly all of them.
+        if len(cells) >= FEWEST_ROWS and not _is_usual(cells):
+            raise InvalidError(
+                f"{read_as} values of {quoted([asset])} would multiply wealth by about {np.median(cells):.4g} in every "
+                f"period, so they look like returns or prices. {ADVICE} If the column is no asset, list it in `ignore`."
+            )
+        if len(cells) >= FEWEST_ROWS and np.mean(np.diff(cells) != 0) > 0.25 + 1 / len(cells):
+            moving += 1
+            wandering += [asset] * _wanders(cells)
+    if (relatives > 0).any() and not _is_usual(relatives[relatives > 0]) and (relatives > 0).sum() > 1:
+        raise InvalidError(f"{read_as} values are far from 1, so they look like returns or prices. {ADVICE}")
+    # Cash that earns a slowly changing interest wanders too, but hardly leaves 1.
+    if wandering and 2 * len(wandering) >= moving:
+        raise InvalidError(
+            f"{read_as} values of {quoted(wandering, 4)} stay near those of the row before, so they look like prices "
+            f"and not like price relatives. {ADVICE}"
+        )
+
+
+def _refuse_unlike_prices(prices: Floats) -> None:
+    """Relatives or returns that were taken for prices would bounce back every day, which any rule can exploit."""
+    columns = [cells for column in prices.T if len(cells := column[column > 0][:MOST_ROWS]) >= MANY_ROWS]
+    moving = [cells for cells in columns if np.ptp(cells) > 0]
+    if moving and all(abs(np.median(cells) - 1) < 0.05 and _variance_ratio(cells) < 1.25 for cells in moving):
+        raise InvalidError(
+            "The values scatter around 1, so they look like price relatives and not like prices. If they are, set "
+            "`values` to `relatives`. If they really are prices, set `confirm`."
+        )
+
+
+def _is_usual(relatives: Floats) -> bool:
+    return bool(USUAL_RELATIVES[0] < np.median(relatives) < USUAL_RELATIVES[1])
+
+
+def _wanders(cells: Floats) -> bool:
+    """Whether its steps are small beside its distance from 1, and it is not just a steady gainer with some noise."""
+    step, distance = np.abs(np.diff(cells)).mean(), np.abs(cells - 1).mean()
+    is_steady = _variance_ratio(cells) < 1.4 and distance < (0.25 if len(cells) >= MANY_ROWS else 0.02)
+    # Relatives step 1.4 times their distance. In a few rows they may step much less by chance.
+    most = min(0.2 + 0.02 * len(cells), 0.7)
+    return bool(step < most * distance and distance > 0.002 and not is_steady)
+
+
+def _variance_ratio(cells: Floats) -> float:
+    """The mean square of changes over two rows, by that over one: 1 for noise around a level, 2 for a random walk."""
+    return float(np.mean((cells[2:] - cells[:-2]) ** 2) / np.mean(np.diff(cells) ** 2))

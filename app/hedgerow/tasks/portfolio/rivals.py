@@ -1,51 +1,133 @@
-"""The rivals of a portfolio, which all pay the same fees. Each is scored by its wealth."""
+"""The rivals of a portfolio or a netted book, which all pay the same fees. Each is scored by its wealth."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hedgerow.history.backtest.judge import Benchmark, Judge, shown_weights
+from hedgerow.history.backtest.judge import Benchmark, Hindsight, Judge, Scores, gains_over, shown_weights
 from hedgerow.history.backtest.trial import Trial
-from hedgerow.history.table_rounds import TableRounds
 from hedgerow.learning import oracles
-from hedgerow.learning.fields import Array
-from hedgerow.learning.schedule import BOOK, each
+from hedgerow.learning.fields import Array, Indexes
+from hedgerow.learning.numerics import FLOOR
+from hedgerow.learning.schedule import SERVE, each
 from hedgerow.learning.tasks import ledger
+from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, CALM, EVEN, LEARNER
+from hedgerow.tasks.hindsight import book, find_best
 from hedgerow.tasks.setup import Setup
+from hedgerow.tasks.verdict import in_words
+from hedgerow.tasks.wealth import Wealth, summary
+
+RIVALS = EVEN, BOUGHT
+_FEES = np.geomspace(1e-7, 0.5, 40)
+"""The fee at which a gain is gone is looked for between two of these."""
 
 
 class PortfolioJudge(Judge):
     best_expert, best_mix = "best_asset", "best_rebalanced"
+    columns: ClassVar[dict[str, str]] = {
+        "turnover": "turnover",
+        "sharpe": "Sharpe",
+        "max_drawdown": "drawdown",
+        "delayed_wealth": "a period late",
+        "break_even_fee": "break-even fee",
+    }
+    task: Wealth
 
     def __init__(self, setup: Setup, of_gains: bool) -> None:
         super().__init__(setup, of_gains)
         self.unit, self.higher_is_better = "wealth", True
-        self.switching_cost = -math.log1p(-2 * setup.task.fields["fee"])  # All is sold, and as much is bought.
-
-    def benchmarks(self, past: TableRounds, predictions: Array, outcomes: Array) -> dict[str, Benchmark]:
-        relatives = oracles.priced(self.expert_relatives(predictions, outcomes))
-        weights = oracles.best_log_mix(relatives)
-        # The books are kept as for a learner that served the best weights in every round.
-        trial, _ = Trial.prepare(past, self.setup)
-        self.put_actions(past, weights, trial.rounds.served.actions[:, 0])
-        trial.run(each(BOOK, np.flatnonzero(past.settles)))
-        losses = trial.engine.task_state.accounts.loss.ravel()
-        return {
-            "buy_and_hold": Benchmark(losses[ledger.BOUGHT], {}, is_oracle=False),
-            "best_rebalanced": Benchmark(losses[ledger.LEARNER], shown_weights(past.table.experts, weights)),
-        }
-
-    def losses(self, predictions: Array, outcomes: Array) -> Array:
-        return -np.log(oracles.priced(self.expert_relatives(predictions, outcomes)))
-
-    def expert_relatives(self, predictions: Array, outcomes: Array) -> Array:
-        return outcomes
-
-    def put_actions(self, past: TableRounds, weights: Array, actions: Array) -> None:
-        """Fills in what these fixed weights would have held in each round."""
-        actions[:] = weights
-        for asset, row in past.table.delisted.items():
-            actions[row:, past.table.experts.index(asset)] = 0.0
 
     def quote(self, loss: float, rows: float, series: int) -> float:
         return ledger.wealth(-loss / series)
+
+    def scores(self, trial: Trial) -> Scores:
+        scores, losses = super().scores(trial), trial.engine.task_memos(trial.rounds).losses
+        late = self._one_period_late(trial)
+        for rival in RIVALS:
+            name = ACCOUNTS[rival]
+            scores.rivals[name] = losses[:, rival].copy()
+            hurdle = f"{in_words(name)} when each trade is made one period later"
+            scores.hurdles[hurdle] = gains_over(losses[:, rival], late)
+        return scores
+
+    def figures(self, trial: Trial) -> dict[str, Any]:
+        entries = trial.engine.task_memos(trial.rounds)
+        return {
+            "delayed_wealth": ledger.wealth(-self._one_period_late(trial).sum()),
+            "break_even_fee": break_even_fee(entries.losses, entries.turnovers, self.task.fields["fee"]),
+        }
+
+    def _one_period_late(self, trial: Trial) -> Array:
+        """Each period's loss after fees, had it held the action of the period before, as far as halts allowed."""
+        engine, rounds = trial.setup.start(), trial.rounds
+        actions, engine.task_state.is_trial = rounds.served.actions.copy(), 1.0
+        shares, is_halted = self.shares_and_halts(actions, rounds.predictions)
+        first = engine.task_state.latest if engine.task_state.has_begun else shares[0]
+        shares[:] = np.where(is_halted, shares, np.vstack([first, shares[:-1]]))
+        late = rounds._replace(
+            served=rounds.served._replace(actions=actions), memos=np.zeros_like(rounds.memos), scores=rounds.scores[:0]
+        )
+        book(engine, late)
+        return np.array(engine.task_memos(late).losses[:, LEARNER])
+
+    def shares_and_halts(self, actions: Array, predictions: Array) -> tuple[Array, Array]:
+        """Both are `[period, asset]`, and the first is a view of the actions."""
+        return actions[:, 0], np.isnan(predictions[:, 0])
+
+    def hindsight(
+        self,
+        names: Sequence[str],
+        predictions: Array,
+        outcomes: Array,
+        firsts: Indexes,
+        switches: int | None,
+        found: dict[str, Benchmark],
+    ) -> Hindsight:
+        engine, count = self.setup.start(), len(predictions)
+        rounds = engine.new_rounds(np.arange(count + 1), predictions, outcomes)
+        engine.play(each(SERVE, np.arange(count)), rounds)  # Any rule's actions say which assets are given up.
+        best = find_best(self.task, self.setup.start(), lambda: [rounds], names)
+
+        def benchmark(account: ledger.Account, details: dict[str, Any], is_oracle: bool = True) -> Benchmark:
+            loss = -max(account.log_wealth, count * math.log(FLOOR))
+            return Benchmark(loss, details | {"metrics": summary(account, count)}, is_oracle)
+
+        found = {ACCOUNTS[place]: benchmark(best.sums.accounts[place], {}, False) for place in (*RIVALS, CALM)}
+        found[self.best_expert] = benchmark(best.alone, {"expert": names[best.expert]})
+        found[self.best_mix] = benchmark(best.rebalanced, shown_weights(names, best.weights))
+        losses, is_awake = -np.log(best.growths), ~np.isnan(predictions).all(axis=1)
+        if switches is not None and self.task.experts_stand_alone:
+            cost = -math.log1p(-2 * self.task.fields["fee"])  # All is sold, and as much is bought.
+            loss = oracles.best_switching(np.add.reduceat(losses, firsts), switches, cost)
+            found["best_switching"] = Benchmark(loss, {})
+        own = zip(is_awake.sum(axis=0).tolist(), losses.sum(axis=0).tolist(), strict=True)
+        return Hindsight(found, dict(zip(names, own, strict=True)))
+
+
+def break_even_fee(losses: Array, turnovers: Array, fee: float) -> float | None:
+    """The fee at which the same trades would end level with the better rival. Both arrays are `[period, account]`.
+
+    It is 0 if they are behind at any fee up to the one that was paid, and None if no fee would undo their lead."""
+    accounts = [LEARNER, *RIVALS]
+    losses, turnovers = losses[:, accounts].sum(axis=0), turnovers[:, accounts]
+
+    def costs(rate: float) -> Array:
+        return np.asarray(-np.log(np.maximum(1 - rate * turnovers, FLOOR)).sum(axis=0))
+
+    before_fees = losses - costs(fee)
+
+    def is_ahead(rate: float) -> bool:
+        own, *others = before_fees + costs(rate)
+        return bool(own < min(others) - 1e-12)
+
+    if not (is_ahead(fee) or is_ahead(0.0)):
+        return 0.0
+    low = fee if is_ahead(fee) else 0.0
+    if (high := next((rate for rate in _FEES.tolist() if rate > low and not is_ahead(rate)), None)) is None:
+        return None
+    while high - low > 1e-6 * high + 1e-15:
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_ahead(middle) else (low, middle)
+    return high

@@ -1,20 +1,27 @@
 """Strategies' signed shares, a row for each time, strategy and asset. Their prices come in a second table."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
+from hedgerow.history.table_rounds import columns_for
 from hedgerow.history.tables.columns import find_column
 from hedgerow.history.tables.files import open_grid
 from hedgerow.history.tables.grid import check_cells, quoted
 from hedgerow.history.tables.periods import split_periods
 from hedgerow.history.tables.reader import Source, TaskReader, describe
-from hedgerow.history.tables.rows import Rows, arrange
-from hedgerow.history.tables.table import Floats, Table, changes
-from hedgerow.tasks.portfolio.reading import PortfolioReader
+from hedgerow.history.tables.rows import arrange
+from hedgerow.history.tables.table import Floats, Mask, Table, changes
+from hedgerow.learning.results import pad
+from hedgerow.learning.tasks.positions import CASH
+from hedgerow.tasks.base import RowError
+from hedgerow.tasks.portfolio.reading import closing_prices, delistings
+from hedgerow.tasks.positions import as_sent, check_gross, halted_in, mark_halted
 
 USUAL_NAMES = {
     "expert": ("expert", "strategy"),
@@ -23,6 +30,22 @@ USUAL_NAMES = {
 }
 PRICE_OPTIONS = {"confirm", "time_format", "decimal", "timezone", "encoding", "missing"}
 """The options that hold for the table of prices too."""
+
+
+class Prices(NamedTuple):
+    """For each period of the positions, and each asset of the second table."""
+
+    assets: list[str]
+    relatives: Floats
+    """They end with the last period that has its prices."""
+    halted: Mask
+    """Whether it had no price when the period began."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Positioned(Table):
+    prices: Prices
+    """A session may hold assets that the table does not name, so all are kept."""
 
 
 class PositionsReader(TaskReader):
@@ -58,13 +81,30 @@ class PositionsReader(TaskReader):
         books[periods, places + 1] = rows.predictions[:, 0]
         books[:, 0] = np.where(np.isnan(books).all(axis=1), np.nan, 0.0)
 
-        prices = _read_prices(path, given)
-        relatives, known = _relatives(ids, assets, books, prices)
-        table = Table(
-            None, self.name, rows.experts, None, None, ids, True, np.arange(len(ids) + 1), books, relatives, known,
-            given.delay or 0, rows.lines[firsts], assets=assets,
+        try:
+            check_gross(books)
+        except RowError as error:
+            raise error.worded(rows.experts, f"Row {rows.lines[firsts[error.row]]}") from None
+        prices = _read_prices(path, given, ids)
+        table = Positioned(
+            series=None, task=self.name, experts=rows.experts, labels=None, levels=None, ids=ids, timed=True,
+            starts=np.arange(len(ids) + 1), predictions=books, outcomes=prices.relatives, known=len(prices.relatives),
+            delay=given.delay or 0, lines=rows.lines[firsts], assets=assets, prices=prices,
         )  # fmt: skip
-        return [table], _describe(source, rows, table, given, prices)
+        table = _priced(table, assets, 0)
+        facts = {"rows": len(ids), "options": given.model_dump(exclude_defaults=True)}
+        return [table], describe(source, rows, [table]).model_copy(update=facts)
+
+    def fit(
+        self, tables: list[Table], reading: Reading, fields: Mapping[str, Any], assets: Sequence[str] = ()
+    ) -> tuple[list[Table], Reading]:
+        (table,) = tables
+        assert isinstance(table, Positioned)
+        known = list(assets or sorted(fields.get("holdings") or ()))
+        if known:
+            table = _priced(table, list(dict.fromkeys([*known, *table.assets])), len(known))
+        delisted = delistings(table, ["", *table.assets], halted_in(table.predictions), fields["delist_after"])
+        return [table], reading.model_copy(update={"delisted": delisted})
 
 
 def _long_form(source: Source) -> TableOptions:
@@ -82,49 +122,52 @@ def _long_form(source: Source) -> TableOptions:
     return TableOptions(**options.model_dump(include=set(TableOptions.model_fields) - {"values"}) | found)
 
 
-def _read_prices(path: Path, given: TableOptions) -> Table:
+def _read_prices(path: Path, given: TableOptions, ids: list[str]) -> Prices:
     options = TableOptions(**given.model_dump(include=PRICE_OPTIONS), values=given.values or "prices")
     try:
         with open_grid(path, options) as grid:
-            (table, *others), _ = PortfolioReader().read(Source(grid, options))
+            table, *others = closing_prices(Source(grid, options))
     except InvalidError as error:
         raise InvalidError(f"In the prices: {error.detail}") from None
     if others or not table.timed or len(table.ids) < len(table.outcomes):
         raise InvalidError("The prices need a column of times, one row for each time, and a column for each asset.")
-    return table
+    # A row with no price at all is a halt where the positions have its time, and otherwise a holiday or yet to come.
+    is_unpriced = np.isnan(table.predictions[:, 0])
+    is_empty = is_unpriced.all(axis=1)
+    rows = np.flatnonzero(~is_empty | (np.isin(table.ids, ids) & np.logical_or.accumulate(~is_empty[::-1])[::-1]))
+    first = _first_row(ids, [table.ids[row] for row in rows], options.values == "prices")
+    before = rows[np.clip(np.arange(len(ids)) + first - 1, 0, len(rows) - 1)]
+    return Prices(table.experts, table.outcomes[rows[first : first + len(ids)]], is_unpriced[before])
 
 
-def _relatives(ids: list[str], assets: list[str], books: Floats, prices: Table) -> tuple[Floats, int]:
-    """`[period, cash or asset]`, and how many of the periods have their prices."""
-    if ids[0] not in prices.ids:
+def _first_row(ids: list[str], priced: list[str], needs_base: bool) -> int:
+    """That of the prices at which the positions start. From there on, both must have the same times."""
+    if ids[0] not in priced[needs_base:]:
         raise InvalidError(
             f"The positions start at {ids[0]}, and the prices give no return for that time; theirs run from "
-            f"{prices.ids[0]} to {prices.ids[-1]}. A position earns its time's price over the one before."
+            f"{priced[0]} to {priced[-1]}. A position earns its time's price over the one before."
         )
-    first = prices.ids.index(ids[0])
-    for own, priced in zip(ids, prices.ids[first:], strict=False):
-        if own != priced:
+    first = priced.index(ids[0])
+    for own, other in zip(ids, priced[first:], strict=False):
+        if own != other:
             raise InvalidError(
-                f"The positions go on at {own}, and the prices at {priced}. Give both tables the same times. Where "
+                f"The positions go on at {own}, and the prices at {other}. Give both tables the same times. Where "
                 "every strategy holds only cash, give one of them a position of 0."
             )
-    known, columns = min(len(ids), len(prices.ids) - first), {name: place for place, name in enumerate(prices.experts)}
-    relatives = np.full(books.shape[:2], np.nan)
-    relatives[:known, 0] = 1.0
-    is_held = np.count_nonzero(np.nan_to_num(books[:known]), axis=2) > 0
-    for place, asset in enumerate(assets, 1):
-        column = prices.outcomes[:, columns[asset]] if asset in columns else np.full(len(prices.ids), np.nan)
-        is_listed = np.logical_or.accumulate(~np.isnan(column))[first : first + known]
-        for period in np.flatnonzero(is_held[:, place] & ~is_listed)[:1]:
-            raise InvalidError(
-                f"{quoted([asset])} is held at {ids[period]}, and the prices have no return for it by then."
-            )
-        # An asset that is halted, or never trades again, stays at its last price.
-        relatives[:known, place] = np.where(is_listed, np.nan_to_num(column[first : first + known], nan=1.0), np.nan)
-    return relatives, known
+    return first
 
 
-def _describe(source: Source, rows: Rows, table: Table, given: TableOptions, prices: Table) -> Reading:
-    delisted = {asset: prices.ids[row - 1] for asset, row in prices.delisted.items() if asset in table.assets}
-    facts = {"rows": len(table.ids), "options": given.model_dump(exclude_defaults=True), "delisted": delisted}
-    return describe(source, rows, [table]).model_copy(update=facts)
+def _priced(table: Positioned, assets: list[str], known: int) -> Positioned:
+    """The table with these assets, and with their halts and price relatives. The first `known` are the session's."""
+    check_cells(len(table.ids), (len(assets) + 1) * len(table.experts))
+    prices, slots = table.prices, ["", *assets]
+    books = columns_for(as_sent(table.predictions).swapaxes(1, 2), ["", *table.assets], slots).swapaxes(1, 2).copy()
+    relatives = pad(columns_for(prices.relatives, prices.assets, slots), len(books), axis=0).copy()
+    relatives[: len(prices.relatives), CASH] = 1.0
+    is_priced = np.isin(slots, prices.assets)
+    for period, place in np.argwhere(~is_priced & (np.abs(books) > 0).any(axis=2))[:1]:
+        raise InvalidError(f"{quoted([slots[place]])} is held at {table.ids[period]}, and the prices lack it.")
+    # A live session would know nothing of an asset until a book had named it.
+    is_named = np.logical_or.accumulate(~np.isnan(books).all(axis=2)) | (np.arange(len(slots)) <= known)
+    mark_halted(books, (columns_for(1.0 * prices.halted, prices.assets, slots) == 1) & is_named)
+    return replace(table, assets=assets, predictions=books, outcomes=relatives)

@@ -4,9 +4,10 @@ Three parts each hold a portfolio: even rebalancing, `trend` and `reversal`. A f
 exponential weights on their wealth after fees. Wealth is split among the four at the start and never moved between
 them, so each part's share grows only as it earns. Whatever the prices, wealth therefore stays at or above every part's
 first share of what that part alone would have made. This is the argument of T. Cover, "Universal portfolios",
-Mathematical Finance 1, 1991, and `docs/portfolios.md` extends it to fees.
+Mathematical Finance 1, 1991, and `docs/reference/money.md` extends it to fees.
 
-Its weakness is the price of that safety: where one part is far the best, it ends with only a fraction of that wealth.
+That compares it with its parts and protects no capital, since all of them can lose. Where one part is far the best, it
+ends with only a fraction of that part's wealth.
 
 >>> from hedgerow import Learner
 >>> learner = Learner("portfolio", ["cash", "gainer", "loser"], algorithm="auto", fee=0.001)
@@ -18,10 +19,9 @@ Its weakness is the price of that safety: where one part is far the best, it end
 
 import math
 
-from hedgerow.learning.algorithms.auto_portfolio import reversal, trend
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number, part
-from hedgerow.learning.numerics import FLOOR, TINY, awake, copy, fill, mean, mix, normalise
+from hedgerow.learning.numerics import FLOOR, ROUNDING, TINY, awake, copy, fill, largest, mean, mix, normalise, softmax
 from hedgerow.learning.rule import Algorithm, Row, Rule
 
 NAMES = "even_rebalancing", "trend", "reversal", "leader"
@@ -33,7 +33,36 @@ _LEADER_RATE = 0.6
 would take decades to tell calm assets apart."""
 _LARGEST_MOVE = 1.0
 """The parts learn from log growth cut to this size, or one total loss would drown all that comes after it."""
-_SAME_SHARE = 1e-10
+_TREND_RATE = 2.0
+_DIP_MEMORY = 0.6
+_REGRESSION_MEMORY = 0.999
+_STANDARD_ERRORS = 2.0
+"""The reversal's slope is lowered by this many, so that luck alone seldom starts the trading."""
+_RETURN_TO_PRIOR = 0.02
+"""The reversal makes this much of the way in each round, so that an old bet does not stay in the book."""
+
+
+class Trend(Fields):
+    """The bet on winners persisting: exponential weights on each asset's log growth so far. The rate is 2/√variance,
+    so a lead counts by how many standard deviations it amounts to, whether the assets are calm or wild."""
+
+    leads: Array = array(EXPERTS)
+    """Each asset's log growth less that of the average asset."""
+    variance: float = number()
+    """The variance of the assets' log growth in a round, summed."""
+
+
+class Reversal(Fields):
+    """The bet on prices reverting, as in moving average reversion (Li and Hoi 2012). A regression finds how much of a
+    dip comes back in the next round. The part buys the deepest dip when that is expected to pay the fee, and otherwise
+    stays close to the prior."""
+
+    dips: Array = array(EXPERTS)
+    """How far each asset has trailed the average one over the last few rounds."""
+    rebound: float = number()
+    """The sum of each dip times the excess growth that followed it."""
+    rebound_variance: float = number()
+    dip_squares: float = number()
 
 
 class Part(Fields):
@@ -45,12 +74,12 @@ class Part(Fields):
 
 class State(Fields):
     parts: Part = part(Part, len(NAMES))
-    trends: trend.State = part(trend.State)
-    reversals: reversal.State = part(reversal.State)
+    trends: Trend = part(Trend)
+    reversals: Reversal = part(Reversal)
     rounds: float = number()
     latest_round: float = number(-1.0)
     has_strayed: float = number()
-    """Whether the holdings were ever something other than what the parts would hold together."""
+    """Whether a late outcome, a halt or a retirement has kept the session from holding what the parts do together."""
 
 
 class Memo(Fields):
@@ -58,6 +87,8 @@ class Memo(Fields):
 
     proposals: Array = array(len(NAMES), EXPERTS)
     dips: Array = array(EXPERTS)
+    rounds: float = number()
+    """How many had been learned."""
 
 
 @inline
@@ -65,15 +96,46 @@ def weigh(rule: Rule[State], row: Row) -> None:
     state, proposals, presence = rule.state, rule.memo.proposals, row.predictions[0]
     fill(proposals[EVEN], 0.0)
     normalise(proposals[EVEN], rule.prior, presence)
-    trend.allocate(state.trends, rule.prior, presence, proposals[TREND])
+    _follow_trend(state.trends, rule.prior, presence, proposals[TREND])
     held, fee = state.parts[REVERSAL].held, row.settings.fee
     if row.number > state.latest_round + 1:
         # An earlier round is open, so the holdings are unknown. A bet must then pay for the way there and back.
         held, fee = proposals[EVEN], 2 * fee
-    reversal.allocate(state.reversals, rule.prior, presence, held, fee, proposals[REVERSAL])
+    _buy_dips(state.reversals, rule.prior, presence, held, fee, proposals[REVERSAL])
     copy(state.reversals.dips, rule.memo.dips)
+    rule.memo.rounds = state.rounds
     _follow_leader(rule, presence)
     _pool(rule, row, row.weights)
+
+
+@inline
+def _follow_trend(state: Trend, prior: Array, presence: Array, shares: Array) -> None:
+    softmax(shares, prior, state.leads, _TREND_RATE / math.sqrt(state.variance + TINY), presence)
+
+
+@inline
+def _buy_dips(state: Reversal, prior: Array, presence: Array, held: Array, fee: float, shares: Array) -> None:
+    held_awake = prior_awake = 0.0
+    for i in range(len(shares)):
+        held_awake += held[i] * awake(presence[i])
+        prior_awake += prior[i] * awake(presence[i])
+    for i in range(len(shares)):
+        kept, even = held[i] / (held_awake + TINY), prior[i] / prior_awake
+        shares[i] = kept + _RETURN_TO_PRIOR * (even - kept) if awake(presence[i]) else 0.0
+    normalise(shares, prior, presence)
+
+    evidence = state.rebound - _STANDARD_ERRORS * math.sqrt(state.rebound_variance)
+    slope, deepest = max(evidence, 0.0) / (state.dip_squares + TINY), largest(state.dips, presence)
+    proceeds = buyers = 0.0
+    for i in range(len(shares)):
+        if awake(presence[i]) and deepest - state.dips[i] <= ROUNDING:
+            buyers += 1
+        elif slope * (deepest - state.dips[i]) > 2 * fee:  # A sale and a purchase both pay.
+            proceeds += shares[i]
+            shares[i] = 0.0
+    for i in range(len(shares)):
+        if awake(presence[i]) and deepest - state.dips[i] <= ROUNDING:
+            shares[i] += proceeds / buyers
 
 
 @inline
@@ -124,8 +186,8 @@ def update(rule: Rule[State], row: Row) -> None:
     average = mean(excess)
     for i in range(len(excess)):
         excess[i] = excess[i] - average if awake(excess[i]) else 0.0
-    trend.update(state.trends, excess, row.losses)
-    reversal.update(state.reversals, excess, rule.memo.dips)
+    _learn_trend(state.trends, excess, row.losses)
+    _learn_dips(state.reversals, excess, rule.memo.dips)
 
     even = 0.0
     for k in range(len(NAMES)):
@@ -141,13 +203,32 @@ def update(rule: Rule[State], row: Row) -> None:
 
 
 @inline
+def _learn_trend(state: Trend, excess: Array, presence: Array) -> None:
+    squares = count = 0.0
+    for i in range(len(excess)):
+        state.leads[i] += excess[i]
+        squares += excess[i] ** 2
+        count += awake(presence[i])
+    state.variance += squares / count
+
+
+@inline
+def _learn_dips(state: Reversal, excess: Array, served_dips: Array) -> None:
+    """The regression uses the dips that the round was served with, so it finds no slope that a delay has used up."""
+    rebound = mix(served_dips, excess)
+    state.rebound = _REGRESSION_MEMORY * state.rebound + rebound
+    state.rebound_variance = _REGRESSION_MEMORY**2 * state.rebound_variance + rebound**2
+    state.dip_squares = _REGRESSION_MEMORY * state.dip_squares + mix(served_dips, served_dips)
+    for i in range(len(excess)):
+        state.dips[i] = _DIP_MEMORY * state.dips[i] - excess[i]
+
+
+@inline
 def _note_straying(rule: Rule[State], row: Row) -> None:
-    """A late outcome or a correction makes the weights differ from the parts' mix, and a suspension the holdings."""
-    state, pooled, distance = rule.state, row.work[1], 0.0
-    _pool(rule, row, pooled)
-    for i in range(len(pooled)):
-        distance += abs(pooled[i] - row.weights[i]) + (0.0 if awake(row.losses[i]) else state.parts[EVEN].held[i])
-    if distance > _SAME_SHARE or row.number < state.latest_round:
+    state, untraded = rule.state, 0.0
+    for i in range(len(row.losses)):
+        untraded += 0.0 if awake(row.losses[i]) else state.parts[EVEN].held[i]
+    if untraded > 0 or rule.memo.rounds != state.rounds:
         state.has_strayed = 1.0
     state.latest_round = row.number
 
@@ -162,6 +243,6 @@ ALGORITHM = Algorithm(
     update=update,
     memo=Memo,
     reweighs=False,
-    guarantee="wealth after fees ≥ 0.25 of even rebalancing's, 0.05 of the trend's and the reversal's, and 0.65 of the "
-    "leader's, where these parts pay fee / (1 − 2·fee)",
+    guarantee="compared with its own parts, which pay fee / (1 − 2·fee): wealth after fees ≥ 0.25 of even "
+    "rebalancing's, 0.05 of the trend's and the reversal's, and 0.65 of the leader's. All of them can lose money",
 )
