@@ -15,6 +15,7 @@ from hedgerow.sessions.changes import repeat_settings
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
+from hedgerow.sessions.views import round_view
 from hedgerow.tasks.base import nullable
 from hedgerow.tasks.hindsight import book
 
@@ -85,6 +86,10 @@ def with_entries(session: Session, views: list[dict[str, Any]]) -> list[dict[str
         for view, value in zip(settled, nullable(values.tolist()), strict=True):
             view[name] = value
     return views
+
+
+def round_with_entry(session: Session, round_id: str) -> dict[str, Any]:
+    return with_entries(session, [round_view(session, session.round(round_id))])[0]
 
 
 def _entries(session: Session, rounds: Rounds) -> dict[str, Array]:
