@@ -54,7 +54,9 @@ def test_a_deleted_session_cannot_be_read_in_the_files(server, http, create, is_
 
 
 def fill(http, name):
-    http.post("/v1/sessions", json={"id": name, "task": "vote", "experts": ["ann", "bob"]}).raise_for_status()
+    http.post(
+        "/v1/sessions", json={"id": name, "task": "vote", "algorithm": "weighted_majority", "experts": ["ann", "bob"]}
+    ).raise_for_status()
     table = "time,ann,bob,outcome\n" + "".join(
         f"{900_000 + number},{number % 2},1,{number % 3 % 2}\n" for number in range(20_000)
     )

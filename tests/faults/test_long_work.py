@@ -51,7 +51,8 @@ def kill_midway(server, request):
 
 
 def create(server, name):
-    server.http.post("/v1/sessions", json={"id": name, "task": "vote", "experts": ["ann", "bob"]}).raise_for_status()
+    spec = {"id": name, "task": "vote", "algorithm": "weighted_majority", "experts": ["ann", "bob"]}
+    server.http.post("/v1/sessions", json=spec).raise_for_status()
 
 
 def upload(server, name):

@@ -68,7 +68,10 @@ def test_a_full_disk(tmp_path, small_disk):
 def test_deleting_works_on_a_full_disk_and_makes_room(tmp_path, small_disk, restarts):
     with Server(tmp_path, data_dir=small_disk / "data") as server:
         probe = Probe(server)
-        server.http.post("/v1/sessions", json={"id": "large", "task": "vote", "experts": ["ann", "bob"]})
+        server.http.post(
+            "/v1/sessions",
+            json={"id": "large", "task": "vote", "algorithm": "weighted_majority", "experts": ["ann", "bob"]},
+        )
         server.http.post(
             "/v1/sessions/large/history", content="ann,bob,outcome\n" + "0,1,1\n" * 8_000
         ).raise_for_status()

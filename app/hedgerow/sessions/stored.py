@@ -137,17 +137,17 @@ class StoredRecord:
 
     def keep_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self.lease and checkpoint.position > self.lease.published_position:
-            self.lease.stage([], [_checkpoint_row(self.key, checkpoint)], len(checkpoint.state))
+            self.lease.staging.add([], [_checkpoint_row(self.key, checkpoint)], len(checkpoint.state))
         else:
             self.checkpoints[checkpoint.position] = checkpoint
 
     def append(self, rows: Sequence[Values], size: int) -> None:
         assert self.lease
-        self.lease.stage(rows, [], size)
+        self.lease.staging.add(rows, [], size)
 
     def flush(self) -> None:
         if self.lease:
-            self.lease.finish_staging()
+            self.lease.staging.finish()
             self.store.end_snapshot()  # The next read must see them.
 
     def keep_memos(self, memos: Mapping[int, bytes]) -> None:
@@ -225,7 +225,7 @@ def read_session(store: Store, row: SessionRow) -> Session:
 def insert(store: Store, session: Session, **overrides: Any) -> None:
     record, fields = record_of(session), _progress(session, 0, b"", 0)._asdict()
     del fields["key"]
-    if "id" in overrides:  # It is filed when it is published.
+    if "id" in overrides:  # It is listed when it is published.
         fields["filing"] = None
     else:
         fields["filing"] = summarise(store, session, index := IndexChanges())
@@ -267,6 +267,8 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
                 changed.append(codec.round_progress(record.key, round))
             else:
                 new.append(codec.round_row(record.key, round))
+        if record.memos:  # Rounds that have changed carry theirs already.
+            store.replace_memos(record.key, record.memos)
         if record.checkpoints:
             checkpoints += [_checkpoint_row(record.key, checkpoint) for checkpoint in record.checkpoints.values()]
         if "pieces" in vars(record) and record.pieces.has_changed:
@@ -276,8 +278,10 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
     store.advance_sessions(progress)
     store.add_rounds(new)
     store.advance_rounds(changed)
-    store.put_checkpoints(checkpoints)
-    index.write(store)
+    if checkpoints:
+        store.put_checkpoints(checkpoints)
+    if index:
+        index.write(store)
 
 
 def save_unlocked(store: Store, session: Session) -> bool:
@@ -286,23 +290,23 @@ def save_unlocked(store: Store, session: Session) -> bool:
     if len(record.changed) != 1 or record.checkpoints or len(session.changes) != record.saved_changes:
         return False
     (round,) = record.changed.values()
-    filing = summarise(store, session, index := IndexChanges())
+    summary = summarise(store, session, index := IndexChanges())
     if round.amendments:
         return False
     if index:  # They must commit with the round, so a transaction is begun after all.
         list(store.lock_sessions([session.id]))
     row = (codec.round_progress if round.is_stored else codec.round_row)(record.key, round)
-    is_saved = store.advance_unlocked(_progress(session, record.version + 1, filing, record.key), row)
+    is_saved = store.advance_unlocked(_progress(session, record.version + 1, summary, record.key), row)
     if is_saved:
         index.write(store)
     return is_saved
 
 
-def _progress(session: Session, version: int, filing: bytes, key: int) -> SessionProgress:
+def _progress(session: Session, version: int, summary: bytes, key: int) -> SessionProgress:
     engine = session.engine
     return SessionProgress(
         version, session.updated_at, session.position, session.opened, session.pending, session.corrections,
-        engine.totals.tobytes(), array("d", session.weights).tobytes(), engine.snapshot(), filing, key,
+        engine.totals.tobytes(), array("d", session.weights).tobytes(), engine.snapshot(), summary, key,
     )  # fmt: skip
 
 

@@ -33,30 +33,61 @@ _GONE: dict[str, Any] = {"id": None, "opened": 0, "position": 0, "pieces": 0, "r
 T = TypeVar("T")
 
 
+class Staging:
+    """Stores rows past a session's published end, a commit at a time, while the work goes on."""
+
+    def __init__(self, submit: Callable[[Callable[[Store], None]], Future[None]]) -> None:
+        self._submit, self._size = submit, 0
+        self._rounds: list[Values] = []
+        self._checkpoints: list[CheckpointRow] = []
+        self.commit: Future[None] | None = None
+        """The latest one, which may still be under way."""
+
+    def add(self, rounds: Sequence[Values], checkpoints: list[CheckpointRow], array_bytes: int) -> None:
+        size = array_bytes + _ROW_BYTES * len(rounds)
+        self._checkpoints += checkpoints
+        step = STAGE_BYTES * len(rounds) // size + 1
+        for start in range(0, len(rounds) or 1, step):
+            self._rounds += (some := rounds[start : start + step])
+            self._size += size * len(some) // len(rounds) if rounds else size
+            if self._size >= STAGE_BYTES:
+                self._start_commit()
+
+    def finish(self) -> None:
+        if self._size:
+            self._start_commit()
+        if self.commit:
+            self.commit.result()
+
+    def _start_commit(self) -> None:
+        rounds, checkpoints = self._rounds, self._checkpoints
+
+        def add(store: Store) -> None:
+            store.add_rounds(rounds)
+            store.put_checkpoints(checkpoints)
+
+        if self.commit:
+            self.commit.result()
+        self._rounds, self._checkpoints, self._size, self.commit = [], [], 0, self._submit(add)
+
+
 class Lease:
     def __init__(self, writer: Writer, session_id: str | None = None, key: int = 0, frees_space: bool = False) -> None:
-        self._frees_space = frees_space
-        self._writer, self._loop = writer, asyncio.get_running_loop()
+        self._writer, self._loop, self._frees_space = writer, asyncio.get_running_loop(), frees_space
         self.session_id, self.key, self.token = session_id, key, secrets.randbits(62)
         self._is_ours = self._has_staged = False
         self.published_position = self._published_cut = 0
-        self._session: Session | None = None
-        self._successor: Lease | None = None
-        self._inner_leases = AsyncExitStack()
-        self._rows: list[Values] = []
-        self._checkpoints: list[CheckpointRow] = []
-        self._size = 0
-        self._commit: Future[None] | None = None
+        self.staging, self._successors = Staging(self._stage), AsyncExitStack()
 
     async def take(self) -> bool:
         """False while another holds the session."""
-        previous = await self._chore(self._take)
+        previous = await self._submit(self._take)
         self._is_ours, self._has_staged = previous is not False, previous is not None
         return self._is_ours
 
     async def take_new(self, session: Session) -> None:
         """Stores a session that has no id until it is published."""
-        await self._chore(lambda store: stored.insert(store, session, id=None, opened=0, position=0, **self._terms()))
+        await self._submit(lambda store: stored.insert(store, session, id=None, opened=0, position=0, **self._terms()))
         self.key, self._is_ours, self._has_staged = stored.record_of(session).key, True, True
 
     @asynccontextmanager
@@ -64,13 +95,13 @@ class Lease:
         renewing = asyncio.create_task(self._keep_renewing())
         try:
             await self._sweep()
-            async with self._inner_leases:
+            async with self._successors:
                 yield
         finally:
             self._frees_space = True  # Work that has filled the disk must still be able to clear up.
             try:
-                if self._commit:  # Work that failed may have left one under way.
-                    await asyncio.wait([asyncio.wrap_future(self._commit)])
+                if self.staging.commit:  # Work that failed may have left one under way.
+                    await asyncio.wait([asyncio.wrap_future(self.staging.commit)])
                 if self._is_ours:
                     await self._sweep()
                     await self._mine(self._release)
@@ -90,67 +121,32 @@ class Lease:
 
     # These are for the thread that does the work.
 
-    def stage(self, rounds: Sequence[Values], checkpoints: list[CheckpointRow], array_bytes: int) -> None:
-        """Stores them past the session's published end, a commit at a time, while the work goes on."""
-        size = array_bytes + _ROW_BYTES * len(rounds)
-        self._checkpoints += checkpoints
-        step = STAGE_BYTES * len(rounds) // size + 1
-        for start in range(0, len(rounds) or 1, step):
-            self._rows += (some := rounds[start : start + step])
-            self._size += size * len(some) // len(rounds) if rounds else size
-            if self._size >= STAGE_BYTES:
-                self._start_commit()
-
-    def finish_staging(self) -> None:
-        if self._size:
-            self._start_commit()
-        if self._commit:
-            self._commit.result()
-
     def successor(self) -> stored.StoredRecord:
         """A record under a new key. If the session is published with it, the old one is erased."""
-        assert self._session
         old = stored.record_of(self._session)
         blank = replace(self._session, record=(record := stored.StoredRecord(old.store)))
 
         async def take() -> Lease:
             await (lease := Lease(self._writer)).take_new(blank)
-            await self._inner_leases.enter_async_context(lease.kept())
+            await self._successors.enter_async_context(lease.kept())
             return lease
 
-        record.lease = self._successor = self._wait(take())
+        record.lease = self._wait(take())
         record.stored_summary, record.saved_changes, record.cut = old.stored_summary, -1, old.cut
         return record
-
-    def _start_commit(self) -> None:
-        rounds, checkpoints = self._rows, self._checkpoints
-
-        def add(store: Store) -> None:
-            store.add_rounds(rounds)
-            store.put_checkpoints(checkpoints)
-
-        if self._commit:
-            self._commit.result()
-        self._rows, self._checkpoints, self._size, self._has_staged = [], [], 0, True
-        self._commit = asyncio.run_coroutine_threadsafe(self._mine(add, GROUP_WEIGHT), self._loop)
 
     def attach(self, session: Session) -> None:
         """Lets the session's record stage what it is given."""
         self._session, stored.record_of(session).lease = session, self
         if self.session_id:
             self.published_position, self._published_cut = session.position, session.cut
-
-        def stage(work: Callable[[Store], None]) -> Future[None]:
-            self._has_staged = True
-            return asyncio.run_coroutine_threadsafe(self._mine(work, GROUP_WEIGHT), self._loop)
-
         if session.is_panel:
-            stored.record_of(session).pieces.stage = stage
+            stored.record_of(session).pieces.stage = self._stage
 
-    def publish(self, session: Session, uploads: dict[str, bytes] | None = None, release: bool = True) -> None:
+    def publish(self, session: Session, release: bool = True) -> None:
         record = stored.record_of(session)
-        lease = record.lease or self
-        lease.finish_staging()
+        lease = record.lease or self  # It is a successor's, if the log was written anew.
+        lease.staging.finish()
         has_leftovers = lease is not self or session.cut != self._published_cut
         if session.is_panel:
             record.pieces.prepare()
@@ -162,10 +158,9 @@ class Lease:
                 lease._renew(store)
                 store.change_session(self.key, **_GONE)
                 store.change_session(lease.key, review_at=0)
-            store.replace_memos(lease.key, record.memos)
             record.summary = None  # An attempt that was rolled back may have moved it on.
             stored.save(store, [session])
-            store.add_uploads(lease.key, record.new_uploads() | (uploads or {}))
+            store.add_uploads(lease.key, record.new_uploads())
             store.change_session(lease.key, id=session.id, state_tag=session.engine.design.tag, cut=session.cut)
             if release:
                 lease._release(store)
@@ -176,7 +171,11 @@ class Lease:
         lease._is_ours = not release
         with suppress(UnavailableError):  # No one reads a piece that is dropped, so one that is left does no harm.
             for work in record.pieces.tidying() if session.is_panel else ():
-                self._wait(self._chore(work, GROUP_WEIGHT))
+                self._wait(self._submit(work, GROUP_WEIGHT))
+
+    def _stage(self, work: Callable[[Store], None]) -> Future[None]:
+        self._has_staged = True
+        return asyncio.run_coroutine_threadsafe(self._mine(work, GROUP_WEIGHT), self._loop)
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -236,8 +235,8 @@ class Lease:
             self._renew(store)
             return work(store)
 
-        return await self._chore(checked, weight)
+        return await self._submit(checked, weight)
 
-    async def _chore(self, work: Callable[[Store], T], weight: int = 1) -> T:
+    async def _submit(self, work: Callable[[Store], T], weight: int = 1) -> T:
         result: T = await self._writer.submit(Chore(self.session_id, work, self._frees_space), weight)
         return result

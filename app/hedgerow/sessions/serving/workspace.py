@@ -164,7 +164,7 @@ class Workspace:
         record = record_of(session)
         for round in record.changed.values():
             round.is_stored = True
-        record.changed, record.checkpoints, record.saved_changes = {}, {}, len(session.changes)
+        record.changed, record.checkpoints, record.memos, record.saved_changes = {}, {}, {}, len(session.changes)
         rounds = [round for round in record.known.values() if round and round.status == OPEN][-_KEPT_ROUNDS:]
         record.known = {round.id: round for round in rounds}
         self._evict(session.id)
@@ -198,7 +198,7 @@ def _read_ahead(store: Store, records: dict[str, StoredRecord], commands: list[C
                 fitting.append((key, round_id))
             else:
                 del wanted[key, round_id].known[round_id]
-    for found in store.rounds_by_id(fitting):
+    for found in store.rounds_by_id(fitting) if fitting else ():
         wanted[found.session, found.id].known[found.id] = codec.read_round(found)
 
 
