@@ -190,10 +190,12 @@ def test_pruning_keeps_the_totals_and_the_weights_and_what_is_kept_can_be_repair
     assert (pruned.rounds_pruned, pruned.rounds_kept) == (3 * (1 + 2 + 3 * 3), 81 - 36)
     assert (min(row.time for row in panel.forecasts().rows), panel.report()) == (6, whole.report())
     assert panel.observe(outcomes(3, 5)).unchanged == 3
+    assert panel.breakdown("cutoff").groups == whole.breakdown("cutoff", since=5).groups
     for reach_back in (
         lambda: panel.observe(outcomes(3, 5, wrong_at=[5])),
         lambda: panel.retract_outcomes(time=5),
         lambda: panel.void_forecasts(cutoff=1),
+        lambda: panel.report(since=4),
         lambda: panel.upload(forecasts(3, 1, experts=THREE), backfill=True),
     ):
         with pytest.raises(ConflictError, match="before 6 has been pruned"):

@@ -33,7 +33,7 @@ _ROLES = "teaches", "revises", "unmatched", "retracted"
 _MARKS = {"void": VOID, "replaced": REPLACED, "amends": AMENDS}
 _ARRAYS = "predictions", "actions", "weights", "intervals"
 _OF_HEAD = "layout", "first_cutoff", "origin"
-_OF_CUT = "cut", "cut_changes", "pruned", "erased", "pruned_before", "is_relearned", "learned_by"
+_OF_CUT = "cut", "cut_changes", "pruned", "erased", "pruned_before", "whole_from", "is_relearned", "learned_by"
 _NAMES_A_LINE = 10_000
 
 
@@ -50,6 +50,7 @@ class _Head(Request):
     pruned: Count = 0
     erased: Count = 0
     pruned_before: Time = FIRST
+    whole_from: Time = FIRST
     is_relearned: bool = False
     learned_by: str = ""
     open: Any = None  # Version 2 has this count and the next, which a replay works out.

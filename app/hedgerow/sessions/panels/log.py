@@ -132,6 +132,8 @@ class Head:
     erased: int = 0
     """The void rows that went with them."""
     pruned_before: int = FIRST
+    whole_from: int = FIRST
+    """Every cutoff from this one on still has all of its rows."""
     is_relearned: bool = False
     """Whether the weights have been learned anew since pruning, from the rows that are left."""
     learned_by: str = ""

@@ -129,14 +129,18 @@ def _standing(log: Log) -> dict[str, Any]:
 
 
 def _cutoffs_within(log: Log, query: ReportQuery) -> list[int]:
-    """The latest first."""
+    """The latest first. One that has lost some rows to pruning would give scores that look whole, and are not."""
     first = FIRST if query.since is None else log.calendar.parse(query.since, "since", any_zone=True)
     last = LAST if query.until is None else log.calendar.parse(query.until, "until", any_zone=True)
     if log.calendar.kind != "number" and len(query.until or "") == len("2027-01-02"):
         last = log.calendar.parse(f"{query.until}T23:59:59.999999", "until", any_zone=True)
     if first > last:
         raise InvalidError("since: it is later than until, so no cutoff could lie between them.")
-    return sorted((cutoff for cutoff in log.pieces.cutoffs() if first <= cutoff <= last), reverse=True)
+    whole_from = log.head.whole_from
+    if last < whole_from or FIRST < first < whole_from or (first < whole_from and last < LAST and not query.last):
+        latest = log.calendar.spell_one(whole_from - 1)
+        raise log.refuse_before_cut(f"This counts the cutoffs up to {latest}")
+    return sorted((cutoff for cutoff in log.pieces.cutoffs() if max(first, whole_from) <= cutoff <= last), reverse=True)
 
 
 def _count_again(log: Log, cutoffs: list[int], query: ReportQuery, backfilled: Counter[str]) -> Engine:
