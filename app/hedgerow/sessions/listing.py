@@ -12,7 +12,7 @@ from hedgerow import limits
 from hedgerow.contract.requests import RoundQuery, SessionQuery
 from hedgerow.errors import InvalidError
 from hedgerow.learning.results import TOTALS
-from hedgerow.sessions import codec, stored, views
+from hedgerow.sessions import books, codec, stored, views
 from hedgerow.sessions.changes import roster_after, tags_after, task_after
 from hedgerow.sessions.notices import Summary
 from hedgerow.sessions.round import STATUSES
@@ -105,4 +105,7 @@ def list_rounds(session: Session, query: RoundQuery) -> dict[str, Any]:
         for round in sorted(rounds, key=lambda round: round.number, reverse=newest):
             page.append(views.round_view(session, round))
             size += 4 * round.nbytes
-    return {"rounds": page, "next_cursor": str(page[-1]["number"]) if len(numbers) > len(page) else None}
+    return {
+        "rounds": books.with_entries(session, page),
+        "next_cursor": str(page[-1]["number"]) if len(numbers) > len(page) else None,
+    }

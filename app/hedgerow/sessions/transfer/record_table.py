@@ -10,7 +10,7 @@ from hedgerow.contract.panels import RecordQuery
 from hedgerow.history.tables.writer import check_width, write_table
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.results import UPLOADED, Rounds, Served, pad
-from hedgerow.sessions import views
+from hedgerow.sessions import books, views
 from hedgerow.sessions.batch import pages
 from hedgerow.sessions.changes import backfilled_in
 from hedgerow.sessions.codec import read_round
@@ -53,6 +53,7 @@ def _columns(session: Session, page: list[Round]) -> Columns:
         **task.action_columns(_alike(session, rounds.served), names),
         **task.outcome_columns(told, names),
         "loss": losses,
+        **books.ledger_columns(session, rounds.numbers.tolist()),
         "revision": np.ma.masked_equal(np.array([len(round.revisions) for round in page], np.int64).repeat(sizes), 0),
         **task.prediction_columns(live, names),
         **by_name("weight", names, weights),
