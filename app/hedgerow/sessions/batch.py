@@ -114,7 +114,7 @@ class Batch:
             if self.form & BLOCK and not np.isnan(told).all():
                 details["patches"] = [Patch.of(told)._asdict()]
             columns["outcomes"][place], columns["details"][place] = None, orjson.dumps(details) if details else None
-        return list(zip(*map(columns.get, RoundRow._fields), strict=False))  # type: ignore[arg-type]
+        return list(zip(*map(columns.get, RoundRow._fields), strict=False))
 
 
 def likeness(row: RoundRow) -> tuple[Any, ...]:

@@ -145,7 +145,7 @@ class Events:
         return rounds
 
     def _finish(self, played: Rounds) -> None:
-        """Does to the session and its rounds what `opening.serve` and `settling.learn` do, and gives the answers."""
+        """Does to the session and its rounds what single openings and settlements do, and gives the answers."""
         session, task, names, results, now = self._session, self._task, self._roster.names, self._results, time.time()
         if self._roster.retired:
             played.standings[:, session.engine.prior == 0] = np.nan

@@ -114,7 +114,7 @@ class Backfill:
                 "and a backfill replaces none. Leave that column out."
             )
         retired = session.roster_at(round.opening).retired
-        return is_given.any(axis=(0, 1)) & ~was_awake & [name not in retired for name in experts]  # type: ignore[no-any-return]
+        return np.asarray(is_given.any(axis=(0, 1)) & ~was_awake & np.array([name not in retired for name in experts]))
 
     def _copy(self, old: Session, new: Session, names: list[str], rows: Counter[str]) -> dict[str, list[list[int]]]:
         """Gives, for each expert, the first and last rounds of each stretch in which it was backfilled and not live."""
