@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from hedgerow.api.routes import File, route
 from hedgerow.contract import answers, requests
 from hedgerow.errors import HedgerowError, InvalidError, explain
-from hedgerow.sessions import listing, opening, views
+from hedgerow.sessions import books, listing, opening
 from hedgerow.sessions.commands import Amend, Command, Correct, Create, Open, Settle, SettleInPart, Void
 from hedgerow.sessions.serving.batching import apply_all
 from hedgerow.sessions.serving.service import Service
@@ -70,7 +70,7 @@ async def list_rounds(service: Service, session: str, query: requests.RoundQuery
 
 @route("GET", "/v1/sessions/{session}/rounds/{round}", answers.Round)
 async def read_round(service: Service, session: str, round: str) -> dict[str, Any]:
-    return await service.view_log(session, lambda found: views.round_view(found, found.round(round)))
+    return await service.view_log(session, lambda found: books.round_with_entry(found, round))
 
 
 @route("DELETE", "/v1/sessions/{session}/rounds/{round}", answers.Round)
