@@ -19,6 +19,8 @@ NoticeKind = Literal[
     "behind_baseline",
     "benched_expert",
     "stray_expert",
+    "halted_holding",
+    "no_feedback",
 ]
 
 
