@@ -108,7 +108,7 @@ class Wealth(Task):
     def metrics(self, engine: Engine, rows: float, names: Sequence[str]) -> dict[str, Any]:
         sums = engine.task_state.sums
         periods, best = int(sums.periods), int(sums.expert_wealth.argmax())
-        figures = {name: summary(account, periods) for name, account in self.accounts(engine).items()}
+        figures = {name: summary(sums.accounts[place], periods) for place, name in enumerate(ACCOUNTS)}
         own = figures.pop("learner")
         best_asset = {"name": names[best], "wealth": sums.expert_wealth.item(best)}
         return {
@@ -152,7 +152,7 @@ class Wealth(Task):
         return ledger.wealth(logs[LEARNER]), {ACCOUNTS[at]: ledger.wealth(logs[at]) for at in (EVEN, BOUGHT)}
 
     def accounts(self, engine: Engine) -> dict[str, ledger.Account]:
-        return {name: engine.task_state.sums.accounts[place] for place, name in enumerate(ACCOUNTS)}
+        return {ACCOUNTS[place]: engine.task_state.sums.accounts[place] for place in (LEARNER, EVEN, BOUGHT)}
 
     def notices(self, engine: Engine, names: Sequence[str]) -> dict[str, dict[str, Any]]:
         books = engine.task_state

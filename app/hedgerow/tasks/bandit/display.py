@@ -32,6 +32,7 @@ class BanditDisplay(ChoiceDisplay):
 
         return [
             Column("Draws", values("draws")),
+            Column("Open", values("open"), "Draws that still wait for their result"),
             Column(capital(report["unit"]), values("mean")),
             Column("Low", values("low"), "The low end of a 95% interval for the mean", is_extra=True),
             Column("High", values("high"), "Its high end", is_extra=True),
