@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables import prices, read_tables
+from hedgerow.history.tables import read_tables
+from hedgerow.tasks.portfolio.reading import refuse_unlike_relatives
 
 ROWS = 60
 DAYS = pd.date_range("2027-01-01", periods=ROWS)
@@ -313,7 +314,8 @@ def test_a_wrong_form_is_refused(read, values):
 def test_halts_listings_and_delistings(read):
     table, reading = read("time,gone,halt,new | 4,,15,6 | 3,,,5 | 2,8,12, | 1,10,10,", values="prices")
     assert_allclose(table.outcomes, [[0.8, 1.2, np.nan], [np.nan, 1.25, 1.2]])
-    assert (table.ids, table.delisted, reading.delisted) == (["2", "4"], {"gone": 1}, {"gone": "2"})
+    assert (table.ids, reading.delisted) == (["2", "4"], {})
+    assert_allclose(table.predictions[:, 0], [[0, 0, np.nan], [np.nan, np.nan, 0]])  # Awake after a row with a price.
     with pytest.raises(InvalidError, match=r"Row 4: 'a'.*`missing`"):
         read("a,b | 5,5 | 0,6 | 6,7", values="prices")
     with pytest.raises(InvalidError, match="negative"):
@@ -345,7 +347,7 @@ def test_a_few_rows_of_relatives_are_rarely_taken_for_prices():
     refused = 0
     for relatives in np.random.default_rng(0).uniform(0.95, 1.05, (300, 8, 3)):
         try:
-            prices.refuse_unlike_relatives(relatives, "abc", None)
+            refuse_unlike_relatives(relatives, "abc", None)
         except InvalidError:
             refused += 1
     assert refused <= 3

@@ -175,10 +175,6 @@ class TaskReader:
         """What was read, for a learner whose task has these fields and already knows these assets."""
         return tables, reading
 
-    def delisted(self, experts: list[str], outcomes: Floats) -> dict[str, int]:
-        """See `Table.delisted`."""
-        return {}
-
     def _tables(self, source: Source, rows: Rows, starts: Ints, ids: list[str]) -> list[Table]:
         bounds = [*np.flatnonzero(changes(rows.series[starts])), len(starts)]
         starts = np.append(starts, len(rows.lines))
@@ -202,16 +198,19 @@ class TaskReader:
                     known=int(np.searchsorted(offsets, answered[-1], side="right")) if len(answered) else 0,
                     delay=source.options.delay or 0,
                     lines=rows.lines[span],
-                    delisted=self.delisted(rows.experts, rows.outcomes[span]),
                 )
             )
         return tables
 
 
+def reader_of(task: str) -> TaskReader:
+    return part_of(TASKS[task], "reading", TaskReader)()  # type: ignore[no-any-return]
+
+
 def reader_for(source: Source, task: TaskName | None) -> TaskReader:
     """The reader of the task that is named, or else that the table shows. The source gets the options that it needs."""
     grid, options = source.grid, source.options
-    readers: list[TaskReader] = [part_of(TASKS[name], "reading", TaskReader)() for name in ([task] if task else TASKS)]
+    readers = [reader_of(name) for name in ([task] if task else TASKS)]
     readers.sort(key=lambda reader: -reader.precedence)
     for_panels = [reader for reader in readers if TASKS[reader.name].takes_panels]
     source.is_panel |= bool(options.cutoff) or is_hub(grid) or "cutoff" in find_roles(grid, options)[0]
@@ -283,18 +282,9 @@ def describe(source: Source, rows: Rows, tables: list[Table]) -> Reading:
         unscored_series=[table.series for table in tables if table.series and not table.known][:100],
         resorted=rows.resorted,
         missing_outcomes=sum(map(_missing_outcomes, tables)),
-        delisted={
-            asset if len(tables) == 1 else f"{table.series}/{asset}": _period_of(table, row - 1)
-            for table in tables
-            for asset, row in table.delisted.items()
-        },
     )
 
 
 def _missing_outcomes(table: Table) -> int:
     answered = np.flatnonzero(~np.isnan(table.outcomes).all(axis=1))
     return int(answered[-1]) + 1 - len(answered) if len(answered) else 0
-
-
-def _period_of(table: Table, row: int) -> str:
-    return table.ids[int(np.searchsorted(table.starts, row, side="right")) - 1]
