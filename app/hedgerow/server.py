@@ -1,4 +1,4 @@
-"""Starts the service."""
+"""Starts the service, and sets up its log."""
 
 import fcntl
 import gc
@@ -10,19 +10,23 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+import orjson
 import uvicorn
 from starlette.types import ASGIApp
 
 from hedgerow.api.access import Access, stored_key
-from hedgerow.api.app import Application
+from hedgerow.api.app import Application, request_id
 from hedgerow.errors import StartError, UnavailableError
 from hedgerow.hosts import is_loopback
-from hedgerow.logs import log_config
 from hedgerow.settings import Settings, read_settings
 from hedgerow.storage.database import Database, connect, sqlite_path
 from hedgerow.storage.migrate import migrate
+
+_LOGGED_FIELDS = "method", "path", "status", "seconds", "cause"
 
 
 def serve(settings: Settings) -> None:
@@ -31,7 +35,7 @@ def serve(settings: Settings) -> None:
         raise StartError("SQLite takes one worker. Point HEDGEROW_DATABASE_URL at PostgreSQL to run several.")
     # uvicorn finishes what it accepted and then raises the signal again. That is a clean stop.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    logging.config.dictConfig(log_config(settings.log_level))
+    logging.config.dictConfig(_log_config(settings.log_level))
     logging.captureWarnings(True)
     with ExitStack() as stack:
         try:
@@ -56,7 +60,7 @@ def serve(settings: Settings) -> None:
             http="httptools",
             ws="none",
             lifespan="on",
-            log_config=log_config(settings.log_level),
+            log_config=_log_config(settings.log_level),
             access_log=False,
             proxy_headers=False,
             server_header=False,
@@ -123,3 +127,31 @@ def _worker() -> ASGIApp:
     return _build(
         settings, connect(settings.database), settings.api_key.get_secret_value() if settings.api_key else None
     )
+
+
+class _JsonFormatter(logging.Formatter):
+    """One JSON object a line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **{field: getattr(record, field) for field in _LOGGED_FIELDS if hasattr(record, field)},
+        }
+        if name := request_id.get():
+            entry["request_id"] = name.decode()
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return orjson.dumps(entry).decode()
+
+
+def _log_config(level: str) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"json": {"()": _JsonFormatter}},
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+        "root": {"handlers": ["stderr"], "level": "WARNING"},
+        "loggers": {name: {"level": level.upper()} for name in ("hedgerow", "uvicorn.error")},
+    }

@@ -11,6 +11,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -36,7 +37,6 @@ from hedgerow.api.routes import DECLARED, File, Route, find_route
 from hedgerow.contract.base import ID_PATTERN, is_id
 from hedgerow.contract.requests import read_query
 from hedgerow.errors import HedgerowError, InvalidError, MethodError, NotFoundError, explain_faults
-from hedgerow.logs import request_id
 from hedgerow.sessions.serving.service import Service
 from hedgerow.sessions.session import Reply
 from hedgerow.storage.database import Database
@@ -48,6 +48,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 5
 _CHUNK_BYTES = 2**20
 
 log = logging.getLogger("hedgerow")
+request_id: ContextVar[bytes | None] = ContextVar("request_id", default=None)
 
 
 class Application:

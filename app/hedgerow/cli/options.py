@@ -3,15 +3,16 @@
 from collections.abc import Callable, Collection, Iterator
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import click
 from pydantic import BaseModel
 
-from hedgerow.cli.terminal import progress
+from hedgerow.cli.terminal import progress, say_json
 from hedgerow.limits import PAGE
 
 Command = Callable[..., None]
+T = TypeVar("T")
 
 
 class NewFile(click.Path):
@@ -30,6 +31,13 @@ RETRY_FOR = 5.0
 """Seconds. Someone at a terminal soon wants to hear that no server runs, and every command is safe to run again."""
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
+_json = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, given: context.meta.update(json=given),
+    help="Print the whole answer as JSON.",
+)
 with_outcomes = click.option(
     "--outcomes", type=TABLE, help="A panel's outcomes, if they come apart from its forecasts."
 )
@@ -74,6 +82,25 @@ def with_client(command: Command) -> Command:
             command(client, **options)
 
     return connected
+
+
+def client_command(name: str | None = None, json: bool = True) -> Callable[[Command], click.Command]:
+    """A command that calls a server. With `json`, it has the option that `answered` looks for."""
+    return lambda command: click.command(name)(with_client(_json(command) if json else command))
+
+
+def session_command(name: str | None = None, json: bool = True) -> Callable[[Command], click.Command]:
+    """The same, with the first argument SESSION."""
+    return lambda command: client_command(name, json)(click.argument("session")(command))
+
+
+def answered(answer: T) -> T:
+    """With --json, this prints the answer and ends the command."""
+    context = click.get_current_context()
+    if context.meta.get("json"):
+        say_json(answer)
+        context.exit()
+    return answer
 
 
 def pages(read: Callable[..., Any], **query: Any) -> Iterator[Any]:

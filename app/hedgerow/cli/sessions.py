@@ -6,19 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hedgerow.cli.options import (
-    FILE,
-    NEW_FILE,
-    TABLE,
-    as_json,
-    options_from,
-    pages,
-    with_client,
-    with_outcomes,
-    with_prices,
-    with_reason,
-)
-from hedgerow.cli.terminal import number, say, say_json, say_reading, some_of, table
+from hedgerow.cli import options
+from hedgerow.cli.options import answered, client_command, options_from, pages, session_command
+from hedgerow.cli.terminal import number, say, say_reading, some_of, table
 from hedgerow.contract.answers import Guarantee, Report, Session, Uploaded
 from hedgerow.contract.backtests import NewFromTable
 from hedgerow.contract.steering import UploadOptions
@@ -30,74 +20,57 @@ if TYPE_CHECKING:
 MOST_EXPERTS_SHOWN = 30
 
 
-@click.command()
-@click.argument("session")
-@click.argument("file", type=TABLE)
-@with_outcomes
-@with_prices
+@session_command()
+@click.argument("file", type=options.TABLE)
+@options.with_outcomes
+@options.with_prices
 @options_from(NewFromTable, leave_out={"id"})
-@as_json
-@with_client
-def create(client: "Client", session: str, file: Path, as_json: bool, **options: Any) -> None:
+def create(client: "Client", session: str, file: Path, **given: Any) -> None:
     """Create SESSION with the task and experts of the table in FILE, and teach it that table.
 
     It ends as `hedgerow backtest` did with the same options. Running it again changes nothing.
     """
-    uploaded = client.create_from_table(session, file, **options)
-    _show_upload(uploaded, as_json)
-    if not as_json:
-        takes = "forecasts" if client.describe(session).panel else "rounds"
-        say(f"It takes {takes} at {client.url}/v1/sessions/{session}/{takes}")
+    _show_upload(answered(client.create_from_table(session, file, **given)))
+    takes = "forecasts" if client.describe(session).panel else "rounds"
+    say(f"It takes {takes} at {client.url}/v1/sessions/{session}/{takes}")
 
 
-@click.command()
-@click.argument("session")
-@click.argument("file", type=TABLE)
-@with_outcomes
-@with_prices
+@session_command()
+@click.argument("file", type=options.TABLE)
+@options.with_outcomes
+@options.with_prices
 @options_from(UploadOptions)
-@as_json
-@with_client
-def upload(client: "Client", session: str, file: Path, as_json: bool, **options: Any) -> None:
+def upload(client: "Client", session: str, file: Path, **given: Any) -> None:
     """Teach SESSION the past rounds in FILE: all of them or none. Rounds that it has already are skipped.
 
     --correct takes the file's changes to those rounds, and --backfill adds a new expert's predictions to them.
     """
-    _show_upload(client.upload(session, file, **options), as_json)
+    _show_upload(answered(client.upload(session, file, **given)))
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @click.option("--before", required=True, help="A day or a time, or the id of a round.")
-@with_reason
+@options.with_reason
 @click.option("--yes", is_flag=True, help="Do not ask.")
-@as_json
-@with_client
-def prune(client: "Client", session: str, before: str, reason: str | None, yes: bool, as_json: bool) -> None:
+def prune(client: "Client", session: str, before: str, reason: str | None, yes: bool) -> None:
     """Erase what SESSION settled before a time. Its totals and its weights stay."""
     if sys.stdin.isatty() and not yes:
         click.confirm(f"Erase {session}'s history before {before}, for good?", abort=True)
-    pruned = client.prune(session, before, reason=reason)
-    if as_json:
-        say_json(pruned)
-    else:
-        say(f"Pruned {pruned.rounds_pruned:,} of {session}'s rounds, and kept {pruned.rounds_kept:,}.")
+    pruned = answered(client.prune(session, before, reason=reason))
+    say(f"Pruned {pruned.rounds_pruned:,} of {session}'s rounds, and kept {pruned.rounds_kept:,}.")
 
 
-@click.command("list")
+@client_command("list")
 @click.option("--search", default="", help="Text that the id must hold.")
 @click.option("--tag", multiple=True, help="A tag that it must have. May be repeated.")
 @click.option("--task", help="The task that it must have.")
 @click.option("--notice", help="A kind of notice that it must have, or any.")
 @click.option("--sort", type=click.Choice(["id", "lead", "-lead"]), help="lead puts the worst first.")
-@as_json
-@with_client
-def list_sessions(client: "Client", as_json: bool, **filters: Any) -> None:
+def list_sessions(client: "Client", **filters: Any) -> None:
     """List a server's sessions."""
     sessions = [session for page in pages(client.sessions, **filters) for session in page.sessions]
-    if as_json:
-        say_json({"sessions": sessions})
-    elif not sessions:
+    answered({"sessions": sessions})
+    if not sessions:
         say("No session matches." if any(filters.values()) else "There are no sessions. `hedgerow demo` makes some.")
     else:
         rows = [
@@ -112,46 +85,36 @@ def list_sessions(client: "Client", as_json: bool, **filters: Any) -> None:
         table(headings, rows, numeric=[2, 3, 4, 6])
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @click.option("--last", type=int, help="Report on only so many of the latest rounds.")
 @click.option("--since", help="Report on the rounds from this day or time on.")
 @click.option("--until", help="Report on the rounds up to this day or time.")
-@as_json
-@with_client
-def show(client: "Client", session: str, as_json: bool, **covered: Any) -> None:
+def show(client: "Client", session: str, **covered: Any) -> None:
     """Show a session's weights and its report."""
     found, report = client.describe(session), client.report(session, **covered)
-    if as_json:
-        say_json({"session": found, "report": report})
-    else:
-        _show(found, report)
+    answered({"session": found, "report": report})
+    _show(found, report)
 
 
-@click.command()
-@click.argument("session")
-@click.argument("file", type=NEW_FILE)
-@with_client
+@session_command(json=False)
+@click.argument("file", type=options.NEW_FILE)
 def export(client: "Client", session: str, file: Path) -> None:
     """Save a session to FILE: whole as .json, or its record as a .csv or .parquet table."""
     client.export(session, file)
     say(f"Exported {session} to {file}.")
 
 
-@click.command("import")
-@click.argument("file", type=FILE)
+@client_command("import", json=False)
+@click.argument("file", type=options.FILE)
 @click.option("--id", help="Import it under another id.")
-@with_client
 def import_session(client: "Client", file: Path, id: str | None) -> None:
     """Restore a session that was exported whole."""
     session = client.import_(file, id=id)
     say(f"Imported {session.id}, with {count(session.rounds_settled, 'settled round')}.")
 
 
-@click.command()
-@click.argument("session")
+@session_command(json=False)
 @click.option("--yes", is_flag=True, help="Do not ask.")
-@with_client
 def delete(client: "Client", session: str, yes: bool) -> None:
     """Erase a session and all of its rounds."""
     if not yes:
@@ -161,10 +124,7 @@ def delete(client: "Client", session: str, yes: bool) -> None:
     say(f"Deleted {session}.")
 
 
-def _show_upload(uploaded: Uploaded, as_json: bool) -> None:
-    if as_json:
-        say_json(uploaded)
-        return
+def _show_upload(uploaded: Uploaded) -> None:
     say_reading(uploaded.table)
     if uploaded.rounds_known:
         say(f"It had {count(uploaded.rounds_known, 'round')} already, and corrected {uploaded.rounds_corrected:,}.")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from hedgerow.cli.options import Command, as_json, pages, with_client, with_reason
-from hedgerow.cli.terminal import number, say, say_json, some_of, table
+from hedgerow.cli.options import Command, answered, client_command, pages, session_command, with_reason
+from hedgerow.cli.terminal import number, say, some_of, table
 from hedgerow.contract.answers import NoticeKind
 from hedgerow.contract.steering import Change, Steering
 from hedgerow.dashboard.wording import count
@@ -45,8 +45,7 @@ def _setting(text: str) -> Any:
         return text
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @click.option("--algorithm", help="Learn the log again with this one.")
 @_params
 @_loss_range
@@ -55,9 +54,7 @@ def _setting(text: str) -> Any:
 @click.option("--tags", help="Replace the tags with these, separated by commas.")
 @_with_settings
 @with_reason
-@as_json
-@with_client
-def steer(client: "Client", session: str, as_json: bool, **options: Any) -> None:
+def steer(client: "Client", session: str, **options: Any) -> None:
     """Switch SESSION's algorithm, bound its experts' weights, or change its limits or its tags.
 
     The value `none` lifts a limit.
@@ -67,26 +64,19 @@ def steer(client: "Client", session: str, as_json: bool, **options: Any) -> None
     settings = {name: _setting(fields[name]) for name in _SETTINGS if name in fields}
     if "tags" in fields:
         fields["tags"] = [tag.strip() for tag in fields["tags"].split(",") if tag.strip()]
-    steered = client.steer(session, **fields | settings)
-    if as_json:
-        return say_json(steered)
+    steered = answered(client.steer(session, **fields | settings))
     say(f"{session} learns with {steered.algorithm}.")
     if settings:
         say(f"Settings: {_settings({name: getattr(steered, name, None) for name in settings})}")
     say(f"Bounds: {_bounds(steered.bounds)}")
-    return say(f"Tags: {', '.join(steered.tags) or 'none'}")
+    say(f"Tags: {', '.join(steered.tags) or 'none'}")
 
 
-@click.command()
-@click.argument("session")
-@as_json
-@with_client
-def changes(client: "Client", session: str, as_json: bool) -> None:
+@session_command()
+def changes(client: "Client", session: str) -> None:
     """List the changes to SESSION, with their reasons."""
-    found = client.changes(session)
-    if as_json:
-        say_json(found)
-    elif not found.changes:
+    found = answered(client.changes(session))
+    if not found.changes:
         say(f"{session} has not been changed.")
     else:
         rows = [
@@ -102,39 +92,27 @@ def changes(client: "Client", session: str, as_json: bool) -> None:
         table(["When (UTC)", "From round", "Change", "To", "Reason"], rows, numeric=[1])
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @click.argument("round")
 @click.argument("predictions", required=False, callback=_from_json)
 @click.option("--awake", multiple=True, help="For tasks without predictions. May be repeated.")
 @click.option("--halted", multiple=True, help="For positions: an asset that cannot be traded. May be repeated.")
 @click.option("--revision", type=int, help="The revision that this replaces. Default: 1, the original.")
 @with_reason
-@as_json
-@with_client
-def amend(client: "Client", session: str, round: str, predictions: Any, as_json: bool, **fields: Any) -> None:
+def amend(client: "Client", session: str, round: str, predictions: Any, **fields: Any) -> None:
     """Replace the PREDICTIONS, given as JSON, of a ROUND that is open."""
-    amended = client.amend(
-        session, round, predictions, **{name: value for name, value in fields.items() if value != ()}
-    )
-    if as_json:
-        say_json(amended)
-    else:
-        say(f"{round} is at revision {amended.revision}. Its action is {json.dumps(amended.action)}.")
+    given = {name: value for name, value in fields.items() if value != ()}
+    amended = answered(client.amend(session, round, predictions, **given))
+    say(f"{round} is at revision {amended.revision}. Its action is {json.dumps(amended.action)}.")
 
 
-@click.command("what-if")
-@click.argument("session")
+@session_command("what-if")
 @click.option("--algorithm", multiple=True, help="Default: every one that fits. May be repeated.")
 @_params
 @_loss_range
-@as_json
-@with_client
-def what_if(client: "Client", session: str, as_json: bool, **options: Any) -> None:
+def what_if(client: "Client", session: str, **options: Any) -> None:
     """Rank the algorithms on SESSION's own log, beside what was served. Nothing changes."""
-    found = client.what_if(session, **options)
-    if as_json:
-        return say_json(found)
+    found = answered(client.what_if(session, **options))
     served, rival = found.served, found.served.versus_rivals
     rows = [[str(served.rank), "as served", number(served.score), "", rival.verdict or ""]]
     for each in found.results:
@@ -146,22 +124,19 @@ def what_if(client: "Client", session: str, as_json: bool, **options: Any) -> No
     table(headings, sorted(rows, key=lambda row: int(row[0])), [0, 2])
     for each in found.left_out:
         say(f"Left out: {each.name}. {each.reason}")
-    return None
 
 
-@click.command()
+@client_command()
 @click.option("--kind", type=click.Choice(get_args(NoticeKind)))
 @click.option("--session", help="Only this session's.")
-@as_json
-@with_client
-def notices(client: "Client", as_json: bool, **query: Any) -> None:
+def notices(client: "Client", **query: Any) -> None:
     """List what needs attention across a server's sessions."""
     found = [notice for page in pages(client.notices, **query) for notice in page.notices]
-    if as_json:
-        return say_json({"notices": found})
+    answered({"notices": found})
     for notice in found:
         say(f"{notice.session} ({notice.kind}): {notice.detail}")
-    return None if found else say("Nothing needs attention.")
+    if not found:
+        say("Nothing needs attention.")
 
 
 def _bounds(bounds: dict[str, list[float]]) -> str:

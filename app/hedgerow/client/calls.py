@@ -127,7 +127,7 @@ class SessionCalls:
 
         With `save`, the answer goes to that .csv, .parquet or .json file, whose path is returned. `submission` lays
         the file out for a hub. `options` are `on_conflict`, `weights`, `reason`, and those that say how to read a
-        table. `on_notes` is given the answer's `counts` and `left_out`. Without it, an expert left out is a warning.
+        table. `on_notes` is given the answer's `counts`, `left_out` and `skipped`. Without it, the last two warn.
         """
         target, notes = None if save is None else Path(save), dict[str, Any]()
         options = self._once(options) | {"format": answer_format(table, target, submission)}
@@ -463,6 +463,8 @@ def _read(model: type[Model], body: bytes) -> Model:
 def _warn_of_left_out(notes: dict[str, Any]) -> None:
     if names := notes.get("left_out"):
         warnings.warn(f"The predictions of retired experts were left out: {', '.join(names)}.", stacklevel=5)
+    for reason, rows in notes.get("skipped", {}).items():
+        warnings.warn(f"{rows:,} of the table's rows were not answered, where {reason}.", stacklevel=5)
 
 
 def _creates(operation: dict[str, Any]) -> str | None:

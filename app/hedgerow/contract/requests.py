@@ -175,28 +175,25 @@ class OpenOperation(Opening):
     round: Id | None = Field(None, description="The same as id.")
 
 
-class SettleOperation(Settlement):
+class _OnRound(Request):
+    session: Id
+    round: Id
+
+
+class SettleOperation(Settlement, _OnRound):
     op: Literal["settle"]
-    session: Id
-    round: Id
 
 
-class CorrectOperation(Correction):
+class CorrectOperation(Correction, _OnRound):
     op: Literal["correct"]
-    session: Id
-    round: Id
 
 
-class PatchOperation(PartialSettlement):
+class PatchOperation(PartialSettlement, _OnRound):
     op: Literal["patch"]
-    session: Id
-    round: Id
 
 
-class AmendOperation(Amendment):
+class AmendOperation(Amendment, _OnRound):
     op: Literal["amend"]
-    session: Id
-    round: Id
 
 
 Operation = Annotated[
