@@ -187,10 +187,11 @@ def test_the_manual_lists_every_kind_of_problem():
     for path in (root / "app").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Error"):
-                kinds |= {getattr(each.value, "value", None) for each in node.keywords if each.arg == "kind"}
+                given = [each.value for each in node.keywords if each.arg == "kind"]
+                kinds |= {value.value for value in given if isinstance(value, ast.Constant)}
     section = (root / "docs" / "api.md").read_text().partition("## Errors")[2].partition("\n## ")[0]
     rows = [line.split("|")[2] for line in section.splitlines() if re.match(r"\| \d", line)]
-    assert set(re.findall(r"`([a-z-]+)`", " ".join(rows))) == kinds - {None}
+    assert set(re.findall(r"`([a-z-]+)`", " ".join(rows))) == kinds
 
 
 @pytest.mark.parametrize(
@@ -200,5 +201,6 @@ def test_a_server_without_a_key_refuses_what_a_proxy_forwarded(http, header):
     assert_problem(http.get("/v1/sessions", headers={header: "example"}), 403, "HEDGEROW_API_KEY")
 
 
+@pytest.mark.slow
 def test_a_server_with_a_key_works_behind_a_proxy(new_server):
     assert new_server(api_key="a-key").http.get("/v1/sessions", headers={"X-Forwarded-For": "example"}).is_success

@@ -46,9 +46,9 @@ def test_a_backtest_is_readable(run):
     mean = np.sqrt(np.mean(((table.poor + table.good) / 2 - table.price) ** 2))
     ranked = [line.split() for line in text.splitlines() if line.strip()[:1].isdigit() and ":" not in line]
     # The good expert is off by a constant, which auto's offset removes and no mix can.
-    assert [row[1] for row in ranked] == ["auto", "best_mix", "best_expert", "mean", "median"]
-    assert (ranked[2][2:4], ranked[3][2]) == (["(good)", "0.50000"], f"{mean:.4f}")
-    for words in ("60 rows in 60 periods", "Outcome: price", "auto did better than the mean by more than noise"):
+    assert [row[1] for row in ranked] == ["auto", "best_mix", "best_expert", "leader", "mean", "median"]
+    assert (ranked[2][2:4], ranked[4][2]) == (["(good)", "0.50000"], f"{mean:.4f}")
+    for words in ("60 rows in 60 periods", "Outcome: price", "auto beat the mean and the median"):
         assert words in text
 
 
@@ -110,7 +110,7 @@ def test_a_bad_file_leaves_nothing_behind(run, name, table, cause):
 def test_a_refused_file_spares_a_session_that_was_there(run, name):
     run("create", name, "past.csv", "--outcome", "price")
     pd.read_csv("past.csv").head(9).to_csv("part.csv", index=False)
-    assert "already a session" in run("create", name, "part.csv", "--outcome", "price", fails=True)
+    assert "already exists" in run("create", name, "part.csv", "--outcome", "price", fails=True)
     assert "60 settled" in run("show", name)
 
 

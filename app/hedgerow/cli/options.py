@@ -52,9 +52,9 @@ def options_from(model: type[BaseModel], leave_out: Collection[str] = ()) -> Cal
         fields = {name: field for name, field in model.model_fields.items() if name not in leave_out}
 
         @wraps(command)
-        def given(**options: Any) -> None:
+        def given(*arguments: Any, **options: Any) -> None:
             unset = {name for name in fields if options[name] in (None, ()) or options[name] is False}
-            command(**{name: value for name, value in options.items() if name not in unset})
+            command(*arguments, **{name: value for name, value in options.items() if name not in unset})
 
         for name, field in reversed(fields.items()):
             flag, text = f"--{name.replace('_', '-')}", (field.description or "").replace("`", "")

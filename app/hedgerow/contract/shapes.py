@@ -45,6 +45,7 @@ class IntervalMetrics(TypedDict, total=False):
 class Breaches(TypedDict, total=False):
     level: float
     count: int
+    ties: int
     rows: int
     rate: float
     expected_rate: float
@@ -56,6 +57,7 @@ class CalibrationBin(TypedDict, total=False):
     forecast: float
     observed: float
     count: float
+    ties: float
     p_value: float
 
 
