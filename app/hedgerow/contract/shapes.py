@@ -97,6 +97,7 @@ class Holding(TypedDict, total=False):
 class Arm(TypedDict, total=False):
     name: str
     draws: int
+    open: int
     mean: float | None
     low: float | None
     high: float | None
@@ -118,6 +119,9 @@ class TaskMetrics(IntervalMetrics, Account, total=False):
     periods_per_year: float | None
     even_rebalancing: Account
     buy_and_hold: Account
+    inverse_volatility: Account
+    as_served: Account
+    shortfall: float
     best_asset: Holding
     best_rebalanced: Holding | None
     parts: dict[str, Holding] | None
