@@ -1,5 +1,6 @@
 """Plays tables, arrays and panels through the product, and scores the result independently of it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -163,6 +164,20 @@ def panel_loss(panel, actions):
 
 def over_the_median(panel, actions):
     return panel_loss(panel, actions) / panel_loss(panel, np.sort(np.nanmedian(panel.forecasts.predictions, axis=2)))
+
+
+def share_of_gain(panel, expert, first):
+    """The expert joins after `first` cutoffs. Of the absolute error that it saves when it has always been there, this
+    is the share that it saves 6 to 14 cutoffs later."""
+    forecasts, errors = panel.forecasts, []
+    cutoffs = np.unique(forecasts.cutoffs, return_inverse=True)[1]
+    for joins in (0, first, np.inf):
+        predictions = forecasts.predictions.copy()
+        predictions[cutoffs < joins, :, forecasts.experts.index(expert)] = np.nan
+        actions = play_panel(panel._replace(forecasts=replace(forecasts, predictions=predictions))).actions
+        errors.append(np.abs(actions[:, 0] - panel.outcomes)[(first + 6 <= cutoffs) & (cutoffs <= first + 14)].sum())
+    always, joined, never = errors
+    return (never - joined) / (never - always)
 
 
 def covered(feed, intervals):

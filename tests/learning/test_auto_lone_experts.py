@@ -31,6 +31,14 @@ def test_an_expert_that_alone_foresees_peaks_is_soon_followed(others, noise, pea
     assert run.learner.bound().regrets[-1] <= run.learner.bound().allowances[-1]
 
 
+@pytest.mark.slow
+def test_it_is_followed_at_every_level_of_quantiles():
+    predictions, outcomes = promotions(400, noise=1)
+    quantiles = predictions[:, None] + np.array([-2.0, 0, 2])[:, None]
+    actions = play(feed_of(quantiles, outcomes, task="quantiles", levels=[0.1, 0.5, 0.9])).actions
+    assert np.abs(actions - outcomes[:, None])[309::10].mean(axis=0).max() < 200 / 5
+
+
 def test_the_regret_to_it_stops_growing_and_benching_is_blamed():
     predictions, outcomes = promotions()
     run = play(feed_of(predictions, outcomes))
@@ -96,15 +104,17 @@ def test_a_wild_majority_is_benched_once_an_outcome_shows_it():
     assert run.learner.weights() == pytest.approx([1, 0, 0])
 
 
-@pytest.mark.parametrize(("joins", "rounds"), [(20, 10), (500, 20), (5000, 40)])
-def test_a_better_newcomer_soon_leads_however_late_it_joins(joins, rounds):
-    """The mean of the three others was best before, and the lead that it has built up takes a while to undo."""
-    shares = []
-    for seed in range(10):
-        predictions, outcomes = panel([2, 2, 2, 0.5], rows=joins + rounds, seed=seed)
-        predictions[:joins, 3] = np.nan
-        shares.append(play(feed_of(predictions, outcomes)).weights[-5:, 3].mean())
-    assert np.mean(shares) > 0.7
+@pytest.mark.parametrize(("joins", "window"), [(20, slice(6, 15)), (500, slice(6, 15)), (5000, slice(20, 40))])
+def test_most_of_a_better_newcomers_gain_is_soon_had(joins, window):
+    """The mean of the three others was best before, and a lead that it has built up for long takes longer to undo."""
+    errors = np.zeros(3)
+    for seed in range(20):
+        predictions, outcomes = panel([2, 2, 2, 0.5], rows=joins + window.stop, seed=seed)
+        for at, first in enumerate((0, joins, len(outcomes))):
+            predictions[:first, 3] = np.nan
+            errors[at] += np.abs(play(feed_of(predictions, outcomes)).actions - outcomes)[joins:][window].sum()
+    always, joined, never = errors
+    assert never - joined > 0.7 * (never - always)
 
 
 def test_a_late_expert_that_is_average_gets_an_average_weight():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.feeds import covered, over_the_median, play_panel, read_panel
+from benchmarks.feeds import covered, over_the_median, play_panel, read_panel, share_of_gain
 from benchmarks.harness import DATA
 
 
@@ -16,7 +16,8 @@ def panel_of(folder, truth, forecast, horizons=3):
         for cutoff in range(truth.shape[1] - horizons)
         for time in range(cutoff + 1, cutoff + horizons + 1)
     ]
-    pd.DataFrame(rows, columns=["series", "cutoff", "time", "a", "b", "outcome"]).to_csv(folder / "p.csv", index=False)
+    columns = ["series", "cutoff", "time", *"abc"[: len(rows[0]) - 4], "outcome"]
+    pd.DataFrame(rows, columns=columns).to_csv(folder / "p.csv", index=False)
     return read_panel(folder / "p.csv")
 
 
@@ -68,10 +69,35 @@ def test_each_series_finds_its_own_expert_and_bias(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not DATA.is_dir(), reason="the real tables are absent")
-@pytest.mark.parametrize(("name", "bar"), [("m3_monthly", 0.945), ("intraday_load", 0.92)])
+@pytest.mark.parametrize(("name", "bar"), [("m3_monthly", 0.945), ("intraday_load", 0.88)])
 def test_real_panels_beat_the_median_and_are_covered(name, bar):
     panel = read_panel(DATA / "panels" / name / "forecasts.parquet")
     run = play_panel(panel, coverage=0.9)
     assert over_the_median(panel, run.actions) <= bar
     hits, horizons = covered(panel, run.intervals), panel.forecasts.horizons
     assert all(0.87 <= hits[horizons == horizon].mean() <= 0.93 for horizon in set(horizons))
+
+
+def test_a_lone_expert_wins_every_series_and_a_break_in_one_harms_none(tmp_path):
+    rng, times = np.random.default_rng(0), np.arange(90)
+    truth = np.where((times + np.arange(8)[:, None]) % 10 == 9, 300.0, 100.0)
+
+    def forecast(series, cutoff, time):
+        is_broken = series == 0 and cutoff >= 60
+        return *rng.normal(100, 1, 2), truth[series, time] * (1000 if is_broken else 1)
+
+    panel = panel_of(tmp_path, truth, forecast)
+    run, forecasts = play_panel(panel, coverage=0.8), panel.forecasts
+    errors, is_broken = np.abs(run.actions[:, 0] - panel.outcomes), forecasts.predictions[:, 0, 2] > 1000
+    is_late = forecasts.cutoffs > forecasts.cutoffs.min() + 30
+    assert errors[is_late & ~is_broken].max() < 200 / 5
+    assert np.abs(run.intervals[is_broken] - 100).max() < 200
+    assert run.learner.benched() == pytest.approx([0, 0, 1 / 8], abs=0.05)
+    bound = run.learner.bound()
+    assert (bound.regrets <= bound.allowances).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [20, 41])
+def test_most_of_the_gain_of_a_model_that_knows_promotions_is_had_soon_after_it_joins(first, data):
+    assert share_of_gain(read_panel(data / "panels" / "retail_juice" / "forecasts.parquet"), "GBM", first) >= 0.7

@@ -16,8 +16,17 @@
 """
 
 from hedgerow.learning import rule as rules
-from hedgerow.learning.algorithms.auto import bench, blend, history, offset, safeguard
-from hedgerow.learning.algorithms.auto.scoring import MEAN, MEDIAN, OWN, is_number
+from hedgerow.learning.algorithms.auto import bench, blend, offset, safeguard
+from hedgerow.learning.algorithms.auto.scoring import (
+    MEAN,
+    MEDIAN,
+    OWN,
+    SURPRISE,
+    History,
+    is_number,
+    unit_of,
+    update_history,
+)
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, WIDTH, Array, Fields, array, number, part
 from hedgerow.learning.numerics import copy, mean, median
@@ -41,7 +50,7 @@ class State(Fields):
 class Series(Fields):
     clock: Clock = part(Clock)
     bench: "bench.Series" = part(bench.Series)
-    history: "history.History" = part(history.History)
+    history: History = part(History)
     record: "blend.Record" = part(blend.Record)
     safeguard: "safeguard.Series" = part(safeguard.Series)
 
@@ -95,7 +104,7 @@ def propose(rule: Rule[State], row: Row) -> None:
     if is_number(row):
         centre = median(trusted, spare) if bench.is_in_use(memo.fence) else centre
         spread = spread_of(trusted, centre)
-        memo.unit = history.unit_of(series.history, spread)
+        memo.unit = unit_of(series.history, spread)
 
     blend.weigh(rule, row, centre, spread)
     copy(memo.blend.action, proposals[OWN])
@@ -119,15 +128,15 @@ def update(rule: Rule[State], row: Row) -> None:
         mean_error, least_error = bench.review(rule, row)
         blend_error = abs(row.outcome[0] - memo.blend.action[0])
         # A row is scored in the unit that it was served with, unless it would then swamp all others.
-        unit = max(memo.unit, max(mean_error, blend_error) / history.SURPRISE)
-        is_surprise = min(least_error, blend_error) > history.SURPRISE * memo.unit
+        unit = max(memo.unit, max(mean_error, blend_error) / SURPRISE)
+        is_surprise = min(least_error, blend_error) > SURPRISE * memo.unit
     safeguard.update(rule, row, is_surprise)
     if memo.unit > 0:
         blend.update(rule, row, unit)
         if is_number(row):
             offset.update(rule, row, unit)
     if is_number(row):
-        history.update(rule, row)
+        update_history(rule, row)
     rule.series.history.known = max(rule.series.history.known, row.period + 1)
 
 

@@ -8,8 +8,7 @@ somewhat further. It loses that leeway as soon as it misleads.
 import math
 from typing import Any
 
-from hedgerow.learning.algorithms.auto.history import SURPRISE
-from hedgerow.learning.algorithms.auto.scoring import MEDIAN, is_number
+from hedgerow.learning.algorithms.auto.scoring import MEDIAN, SURPRISE, is_number
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number, part
 from hedgerow.learning.numerics import awake, largest, middles, significant
@@ -24,6 +23,7 @@ class State(Fields):
     rows: float = number()
     shares: Array = array(EXPERTS)
     """In how many of its rows of the last few periods each expert was benched, as a share."""
+    has_shares: float = number()
 
 
 class Series(Fields):
@@ -31,6 +31,7 @@ class Series(Fields):
     median_was_wild: float = number()
     """1 if the median missed the latest outcome wildly, and some expert did not."""
     leeways: Array = array(EXPERTS)
+    has_leeways: float = number()
 
 
 class Fence(Fields):
@@ -95,30 +96,50 @@ def _set_fence(series: Series, latest_outcome: float, forecasts: Array, spare: A
 def review(rule: Rule[Any], row: Row) -> tuple[float, float]:
     """Writes to the scratch the forecasts to learn from: those that were trusted, and those that proved right from the
     bench. Gives their mean error, and the least error of all."""
-    state, series, fence, trusted = rule.state.bench, rule.series.bench, rule.memo.fence, rule.scratch.trusted
-    forecasts, outcome, median = row.predictions[0], row.outcome[0], rule.memo.proposals[MEDIAN, 0]
-    nearness, leeways, shares, usual = rule.scratch.spare, series.leeways, state.shares, series.usual_error.value
+    state, series, memo, trusted = rule.state.bench, rule.series.bench, rule.memo, rule.scratch.trusted
+    forecasts, outcome, nearness = row.predictions[0], row.outcome[0], rule.scratch.spare
+    total, count, usual = 0.0, 0, series.usual_error.value
     for i in range(len(forecasts)):
-        nearness[i] = -abs(forecasts[i] - outcome)
-    least_error, blend_error = -largest(nearness, forecasts), abs(rule.memo.blend.action[0] - outcome)
+        trusted[i], nearness[i] = forecasts[i], -abs(forecasts[i] - outcome)
+        total += error_of(forecasts[i], outcome)
+        count += awake(forecasts[i])
+    least_error = -largest(nearness, forecasts)
     wild_error = WILD * (usual + least_error) if usual else math.inf
-    series.median_was_wild = abs(median - outcome) > wild_error
-    # Only a jump in the outcomes earns leeway, and not a jump in the other experts' forecasts.
-    earned = _LEEWAY * min(abs(outcome - median), abs(outcome - rule.series.history.outcome))
-
+    series.median_was_wild = abs(memo.proposals[MEDIAN, 0] - outcome) > wild_error
     state.rows = kept(rule.state.clock, SHORT) * state.rows + 1
-    total, count, per_row = 0.0, 0, 1 / state.rows
-    for i in range(len(forecasts)):
-        error, is_benched = error_of(forecasts[i], outcome), is_outside(fence, forecasts[i])
-        proved_right, misled = is_benched & (2 * error < blend_error), (not is_benched) & (error > wild_error)
-        leeways[i] = 0.0 if misled else max(leeways[i], earned if proved_right else 0.0)
-        shares[i] = significant(shares[i] + (is_benched - shares[i]) * per_row * awake(forecasts[i]), 1.0)
-        trusted[i] = forecasts[i] if proved_right or not is_benched else math.nan
-        total += error if awake(trusted[i]) else 0.0
-        count += awake(trusted[i])
+    if is_in_use(memo.fence) or state.has_shares or series.has_leeways:  # Most rows are spared this.
+        total, count = _judge(state, series, memo, trusted, outcome, rule.series.history.outcome, wild_error)
     if total > 0:
         absorb(series.usual_error, total / count, kept(rule.series.clock, USUAL))
     return total / max(count, 1), least_error
+
+
+@exact
+def _judge(
+    state: State, series: Series, memo: Any, forecasts: Array, outcome: float, last_outcome: float, wild_error: float
+) -> tuple[float, int]:
+    """Grants and takes leeway, and blanks the forecasts that were rightly benched. Gives the others' summed error, and
+    their number."""
+    # Only a jump in the outcomes earns leeway, and not a jump in the other experts' forecasts.
+    earned = _LEEWAY * min(abs(outcome - memo.proposals[MEDIAN, 0]), abs(outcome - last_outcome))
+    leeways, shares, blend_error = series.leeways, state.shares, abs(memo.blend.action[0] - outcome)
+    total, count, with_shares, with_leeways = 0.0, 0, 0, 0
+    for i in range(len(forecasts)):
+        error, is_benched = error_of(forecasts[i], outcome), is_outside(memo.fence, forecasts[i])
+        if awake(forecasts[i]):
+            shares[i] = significant(shares[i] + (is_benched - shares[i]) / state.rows, 1.0)
+        if not is_benched:
+            leeways[i] = 0.0 if error > wild_error else leeways[i]
+        elif 2 * error < blend_error:
+            leeways[i] = max(leeways[i], earned)
+        else:
+            forecasts[i], error = math.nan, 0.0
+        total += error
+        count += awake(forecasts[i])
+        with_shares += shares[i] > 0
+        with_leeways += leeways[i] > 0
+    state.has_shares, series.has_leeways = with_shares > 0, with_leeways > 0
+    return total, count
 
 
 def shares(rule: Rule[Any]) -> Array:

@@ -13,15 +13,15 @@ from hedgerow.learning.algorithms.auto.scoring import (
     add_gain,
     fade,
     is_number,
-    level_of,
     near,
     outcome_of,
+    rarity_of,
     variance_of,
 )
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, WIDTH, Array, Fields, array, number, part
 from hedgerow.learning.losses import gradient_of, loss_of, needs_positive, put_losses
-from hedgerow.learning.numerics import TINY, awake, copy, mean, mix, normalise, significant
+from hedgerow.learning.numerics import ROUNDING, TINY, awake, copy, significant
 from hedgerow.learning.rule import Row, Rule
 from hedgerow.learning.running import LONG, Clock, kept
 
@@ -29,15 +29,16 @@ _EVEN, _STEADY, _QUICK, _MIXES = range(4)
 _FIRST_SHARES = (1.0, 8.0, 4.0)
 _POWER = 16
 _QUICK_MEMORY = 0.5
-_OWN_SERIES = 0.4
+_OWN_SERIES = 0.5
 """The part of the steady mix's record that comes from the row's own series."""
 _TIED_ROUNDS = 2.0
 """Every record is read as if it had this many more rounds, all tied, so that a lucky start takes little weight."""
 _CROWD = 7.0
 """Among many experts some newcomer is always lucky, so up to (experts / this)² rounds that it missed count as tied."""
-_BELIEVED = 1 / 3
-"""An expert's distance from the median is not held against it once this part of it tends to come true."""
-_BEST_RECORD = 1e-3
+_BELIEF = 4.0
+"""An expert's distance from the median is not held against it once a quarter of it tends to come true."""
+_WIDEST_RECORD = 1e3
+"""No expert counts as more than this many times better, or worse, than the mean."""
 _LEAST_VARIANCE = 1e-6
 """Keeps differences between mixes that are all but equal from being taken for evidence."""
 
@@ -65,62 +66,82 @@ class Memo(Fields):
 
 
 class Scratch(Fields):
-    weights: Array = array(_MIXES, EXPERTS)
-    steady_losses: Array = array(EXPERTS)
-    quick_losses: Array = array(EXPERTS)
+    even: Array = array(EXPERTS)
+    steady: Array = array(EXPERTS)
+    quick: Array = array(EXPERTS)
+    """The weights of each mix, not normalised."""
+    scaled: Array = array(EXPERTS)
+    """The forecasts in the row's unit."""
 
 
 @inline
 def weigh(rule: Rule[Any], row: Row, centre: float, spread: float) -> None:
     """Writes the blend's weights to the row, and its action to the memo."""
-    state, memo, scratch, trusted = rule.state.blend, rule.memo.blend, rule.scratch.blend, rule.scratch.trusted
-    mixes, steady, quick, count = scratch.weights, scratch.steady_losses, scratch.quick_losses, 0
-    for i in range(len(trusted)):
-        steady[i] = quick[i] = 1.0
-        count += awake(trusted[i])
-    # Late outcomes overlap, and a tail quantile is tested only by the few that breach it. Both need longer records.
-    level = level_of(row)
-    ties, missed_ties = _TIED_ROUNDS * math.sqrt(1 + rule.memo.lag) / (4 * level * (1 - level)), (count / _CROWD) ** 2
-    _add_relative_excess(state.steady, ties, missed_ties, 1 - _OWN_SERIES, steady)
-    _add_relative_excess(rule.series.record, ties, missed_ties, _OWN_SERIES, steady)
-    _add_relative_excess(state.quick, ties, missed_ties, 1.0, quick)
-
-    # A forecast is stray if it is far from the median, beside both the others' distances and the usual error. A loss
-    # for variances charges most for forecasts that are too low, as the median of skewed ones is, so there none is.
-    per_distance = 1 / (1.25 * spread + rule.memo.unit / 3) if spread > 0 and not needs_positive(row) else 0.0
-    prior, benched, tilts = rule.prior, rule.state.bench.shares, rule.horizon.offset.tilts
-    for i in range(len(prior)):
-        doubt = min(max(1 - tilts[i] / _BELIEVED, 0.0), 1.0)
-        distance = significant(trusted[i] - centre, centre) * per_distance * doubt
-        mixes[_EVEN, i] = even = prior[i] * (1 - benched[i]) if awake(trusted[i]) else 0.0
-        close = even / (1 + distance**2) ** 2
-        mixes[_STEADY, i] = close / max(steady[i], _BEST_RECORD) ** _POWER
-        mixes[_QUICK, i] = close / max(quick[i], _BEST_RECORD) ** _POWER
-    for which in range(_MIXES):
-        normalise(mixes[which], prior, trusted)
-
-    of_even, of_steady, of_quick = _shares(state.gains)
-    for i in range(len(prior)):
-        row.weights[i] = of_even * mixes[_EVEN, i] + of_steady * mixes[_STEADY, i] + of_quick * mixes[_QUICK, i]
+    memo, scratch = rule.memo.blend, rule.scratch.blend
+    even, steady, quick, weights = scratch.even, scratch.steady, scratch.quick, row.weights
+    per_even, per_steady, per_quick = _weigh_mixes(rule, row, centre, spread)
+    of_even, of_steady, of_quick = _shares(rule.state.blend.gains)
+    for i in range(len(weights)):
+        weights[i] = of_even * per_even * even[i] + of_steady * per_steady * steady[i] + of_quick * per_quick * quick[i]
     for label in range(len(row.action)):
-        for which in range(_MIXES):
-            memo.mixes[which, label] = mix(mixes[which], row.predictions[label])
-        memo.action[label] = mix(row.weights, row.predictions[label])
+        forecasts, by_even, by_steady, by_quick = row.predictions[label], 0.0, 0.0, 0.0
+        for i in range(len(weights)):
+            forecast = forecasts[i] if awake(forecasts[i]) else 0.0
+            by_even += even[i] * forecast
+            by_steady += steady[i] * forecast
+            by_quick += quick[i] * forecast
+        memo.mixes[_EVEN, label] = by_even = by_even * per_even
+        memo.mixes[_STEADY, label] = by_steady = by_steady * per_steady
+        memo.mixes[_QUICK, label] = by_quick = by_quick * per_quick
+        memo.action[label] = of_even * by_even + of_steady * by_steady + of_quick * by_quick
 
 
 @inline
-def _add_relative_excess(record: Record, ties: float, missed_ties: float, share: float, losses: Array) -> None:
-    """Adds a `share` of each expert's excess, over the mean loss of its rounds and of some tied ones."""
-    total, when_awake, excess = record.mean_loss, record.mean_loss_when_awake, record.excess
-    per_round = total / max(record.rounds, 1.0) + TINY
-    for i in range(len(losses)):
-        losses[i] += share * excess[i] / (min(when_awake[i] + missed_ties * per_round, total) + ties * per_round)
+def _weigh_mixes(rule: Rule[Any], row: Row, centre: float, spread: float) -> tuple[float, float, float]:
+    """Writes the weights to the scratch, and gives the factors that normalise them."""
+    state, own, trusted, count = rule.state.blend, rule.series.record, rule.scratch.trusted, 0
+    even, steady, quick = rule.scratch.blend.even, rule.scratch.blend.steady, rule.scratch.blend.quick
+    # A forecast is stray if it is far from the median, beside both the others' distances and the usual error. A loss
+    # for variances charges most for forecasts that are too low, as the median of skewed ones is, so there none is.
+    per_distance = 1 / (1.25 * spread + rule.memo.unit / 3) if spread > 0 and not needs_positive(row) else 0.0
+    prior, benched, tilts, even_sum = rule.prior, rule.state.bench.shares, rule.horizon.offset.tilts, 0.0
+    for i in range(len(prior)):
+        even[i] = prior[i] * max(1 - benched[i], ROUNDING) if awake(trusted[i]) else 0.0
+        even_sum += even[i]
+        count += awake(trusted[i])
+
+    # Late outcomes overlap, and a tail quantile is tested only by the few that breach it. Both need longer records.
+    ties, missed_ties = _TIED_ROUNDS * math.sqrt(1 + rule.memo.lag) * rarity_of(row), (count / _CROWD) ** 2
+    for i in range(len(prior)):
+        steady[i] = 1 + (1 - _OWN_SERIES) * _relative_excess(state.steady, i, ties, missed_ties)
+        steady[i] += _OWN_SERIES * _relative_excess(own, i, ties, missed_ties)
+        quick[i] = 1 + _relative_excess(state.quick, i, ties, missed_ties)
+    steady_sum = quick_sum = 0.0
+    for i in range(len(prior)):
+        doubt = min(max(1 - _BELIEF * tilts[i], 0.0), 1.0)
+        distance = significant(trusted[i] - centre, centre) * per_distance * doubt
+        steady_loss = min(max(steady[i], 1 / _WIDEST_RECORD), _WIDEST_RECORD) ** _POWER
+        quick_loss = min(max(quick[i], 1 / _WIDEST_RECORD), _WIDEST_RECORD) ** _POWER
+        common = even[i] / ((1 + distance**2) ** 2 * steady_loss * quick_loss)  # One division serves both mixes.
+        steady[i], quick[i] = common * quick_loss, common * steady_loss
+        steady_sum += common * quick_loss
+        quick_sum += common * steady_loss
+    return 1 / even_sum, 1 / steady_sum, 1 / quick_sum
+
+
+@inline
+def _relative_excess(record: Record, expert: int, ties: float, missed_ties: float) -> float:
+    """An expert's excess, over the mean loss of its own rounds and of some tied ones."""
+    per_round = record.mean_loss / max(record.rounds, 1.0) + TINY
+    counted = min(record.mean_loss_when_awake[expert] + missed_ties * per_round, record.mean_loss)
+    return float(record.excess[expert] / (counted + ties * per_round))
 
 
 @inline
 def _shares(gains: Any) -> tuple[float, float, float]:
     """Exponential weights on the mixes, with their gains counted in standard errors."""
-    rate = 1 / math.sqrt(variance_of(gains[0]) + variance_of(gains[1]) + variance_of(gains[2]) + _LEAST_VARIANCE)
+    variance = variance_of(gains[0]) + variance_of(gains[1]) + variance_of(gains[2]) + _LEAST_VARIANCE
+    rate = 1 / math.sqrt(2 * variance)
     top = max(gains[0].gain, gains[1].gain, gains[2].gain)
     even = _FIRST_SHARES[_EVEN] * math.exp(rate * (gains[_EVEN].gain - top))
     steady = _FIRST_SHARES[_STEADY] * math.exp(rate * (gains[_STEADY].gain - top))
@@ -142,7 +163,7 @@ def update(rule: Rule[Any], row: Row, unit: float) -> None:
 
     losses, least_loss = rule.scratch.spare, 0.0
     if is_number(row):
-        scaled, outcome = rule.scratch.blend.steady_losses, row.outcome[0] * per_unit
+        scaled, outcome = rule.scratch.blend.scaled, row.outcome[0] * per_unit
         for i in range(len(scaled)):
             scaled[i] = rule.scratch.trusted[i] * per_unit
         put_losses(row, scaled, outcome, losses, False)
@@ -150,14 +171,15 @@ def update(rule: Rule[Any], row: Row, unit: float) -> None:
     else:
         copy(row.losses, losses)
 
-    count = newcomers = 0
+    total, count, newcomers, seen = 0.0, 0, 0, state.steady.mean_loss_when_awake
     for i in range(len(losses)):
+        total += losses[i] if awake(losses[i]) else 0.0
         count += awake(losses[i])
-        newcomers += awake(losses[i]) & (state.steady.mean_loss_when_awake[i] == 0)
+        newcomers += awake(losses[i]) & (seen[i] == 0)
     if newcomers:  # The mixes were judged without them, which matters less in a crowd.
         for which in range(_MIXES):
             fade(state.gains[which], max(1 - (2 * _CROWD / count) ** 2, 0.0))
-    mean_loss = mean(losses)
+    mean_loss = total / max(count, 1)
     _add(state.steady, losses, mean_loss, least_loss, clock, LONG)
     _add(state.quick, losses, mean_loss, least_loss, clock, _QUICK_MEMORY)
     _add(rule.series.record, losses, mean_loss, least_loss, rule.series.clock, LONG)
@@ -171,5 +193,5 @@ def _add(record: Record, losses: Array, mean_loss: float, least_loss: float, clo
     record.mean_loss = total = keep * record.mean_loss + counted
     when_awake, excess = record.mean_loss_when_awake, record.excess
     for i in range(len(losses)):
-        when_awake[i] = significant(keep * when_awake[i] + counted * awake(losses[i]), total)
+        when_awake[i] = significant(keep * when_awake[i] + (counted if awake(losses[i]) else 0.0), total)
         excess[i] = significant(keep * excess[i] + significant(losses[i] - mean_loss, mean_loss), total)

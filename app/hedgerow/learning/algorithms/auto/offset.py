@@ -8,8 +8,17 @@ own as well, which is shrunk toward the shared one.
 import math
 from typing import Any, NamedTuple
 
-from hedgerow.learning.algorithms.auto.history import OUTLIER, SURPRISE, History
-from hedgerow.learning.algorithms.auto.scoring import Evidence, add_gain, level_of, near, variance_of
+from hedgerow.learning.algorithms.auto.scoring import (
+    OUTLIER,
+    SURPRISE,
+    Evidence,
+    History,
+    add_gain,
+    level_of,
+    near,
+    rarity_of,
+    variance_of,
+)
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number, part
 from hedgerow.learning.losses import is_kinked, loss_of, needs_positive
@@ -27,7 +36,7 @@ _STEP = 0.25
 _TRIAL = 0.75
 """The share of the offset that is scored, to learn whether it pays."""
 _BAR, _BAR_FOR_VARIANCES = 0.4, 2.0
-"""In standard errors. A lower forecast of a variance gains on most days, and loses it all on a rare one."""
+"""In standard errors. A lower variance or a milder tail quantile gains on most days and loses it all on a rare one."""
 _CHANCE_ROUNDS = 3.0
 """A gain must stand out against the whole loss of about this many rounds, however steady it has been."""
 _LEAST_LEFT = 0.25
@@ -116,7 +125,7 @@ def propose(rule: Rule[Any], row: Row, centre: float, spread: float) -> float:
         offset += fit.coefficients[k] * predictor
     memo.proposed = _keep_sign(history, level_of(row), blend, unit * clip(offset, SURPRISE))
     # None of it is served until its gain passes the bar, and all of it from half a standard error beyond.
-    bar = _BAR_FOR_VARIANCES if needs_positive(row) else _BAR
+    bar = _BAR_FOR_VARIANCES if needs_positive(row) else _BAR * math.sqrt(rarity_of(row))
     return float(min(max(2 * (_standard_errors(state) - bar), 0.0), 1.0) * memo.proposed)
 
 
@@ -162,20 +171,20 @@ def update(rule: Rule[Any], row: Row, scoring_unit: float) -> None:
         # Such short steps would stop well before the quantile, if the doubt stayed once they had paid.
         doubt /= 1 + (_standard_errors(state) / 2) ** 4
 
-    _refit(state.fit, clock, memo.predictors, target, proposed, weight, doubt, state.fit, 0.0)
+    _add_row(state.fit, clock, memo.predictors, target, proposed, weight)
+    if (
+        clock.rows < _PREDICTORS or int(clock.rows) % _PREDICTORS == 0
+    ):  # One more row of many hardly moves the solution.
+        _solve(state.fit, doubt, state.fit, 0.0)
     if row.size > 1:
-        _refit(horizon.fit, rule.horizon.clock, memo.predictors, target, proposed, weight, 4 * doubt, state.fit, 1.0)
+        _add_row(horizon.fit, rule.horizon.clock, memo.predictors, target, proposed, weight)
+        _solve(horizon.fit, 4 * doubt, state.fit, 1.0)
     _learn_tilts(horizon, rule.scratch.trusted, rule.scratch.spare, blend, unit, target, weight)
 
 
-@exact
-def _refit(
-    fit: Fit, clock: Clock, predictors: Array, target: float, proposed: float, weight: float,
-    doubt: float, anchor: Fit, trust_in_anchor: float,
-) -> None:  # fmt: skip
-    """Adds a row, and makes one Gauss-Seidel sweep toward the solution, which spares an inversion. The coefficients
-    are shrunk toward `trust_in_anchor` times those of the `anchor`, by `doubt` rounds' worth of rows."""
-    keep, gram, cross, coefficients = kept(clock, _FIT_MEMORY), fit.gram, fit.cross, fit.coefficients
+@inline
+def _add_row(fit: Fit, clock: Clock, predictors: Array, target: float, proposed: float, weight: float) -> None:
+    keep, gram, cross = kept(clock, _FIT_MEMORY), fit.gram, fit.cross
     fit.rows = keep * fit.rows + 1
     fit.rounds = max(keep * fit.rounds + (clock.rows == 1), 1.0)
     fit.target_squares = keep * fit.target_squares + weight * target**2
@@ -186,6 +195,12 @@ def _refit(
         for other in range(_PREDICTORS):
             gram[k, other] = keep * gram[k, other] + weighted * predictors[other]
 
+
+@exact
+def _solve(fit: Fit, doubt: float, anchor: Fit, trust_in_anchor: float) -> None:
+    """One Gauss-Seidel sweep toward the solution, which spares an inversion. The coefficients are shrunk toward
+    `trust_in_anchor` times those of the `anchor`, by `doubt` rounds' worth of rows."""
+    gram, cross, coefficients = fit.gram, fit.cross, fit.coefficients
     # A round of n rows says less than n rounds would, since they share some of their error. It counts as n^¾ of them.
     share = doubt * math.sqrt(math.sqrt(fit.rows / fit.rounds)) / fit.rows
     # The penalty fades as the fit proves itself, or a part of a large bias would stay for good.
