@@ -187,6 +187,13 @@ def test_rounds_that_are_open_together_keep_the_fee_that_each_was_opened_under(t
         assert (record["turnover"].tolist(), record["held:a"].tolist()) == ([2, 2, 2], [0, 1, 0])
 
 
+def test_a_what_if_trades_each_rules_own_actions_whatever_was_really_held():
+    learner = Learner("portfolio", ["a", "b"])
+    learner.settle(learner.open().id, {"a": 1.2, "b": 1.0}, held={"b": 1})
+    found = learner.what_if(algorithm=["auto"])
+    assert (found.served.score, found.results[0].score) == pytest.approx((1, 1.1))
+
+
 def write_tables(folder, task, prices, books):
     """Gives the table, and the further arguments of an upload."""
     days = days_of(prices)

@@ -42,6 +42,17 @@ def test_it_leaves_little_in_a_steady_loser():
     assert learner.weights["gainer"] > 0.8
 
 
+def test_an_asset_that_returns_after_its_delisting_is_not_held_to_its_old_record():
+    shares = []
+    for delist_after in (3, 10):
+        learner = Learner("portfolio", ["a", "b", "failed"], delist_after=delist_after)
+        for day in range(45):
+            opened = learner.open(halted=["failed"] * (day >= 40))
+            learner.settle(opened.id, {"a": 1, "b": 1} | ({"failed": 0.97} if day < 40 else {}))
+        shares.append(learner.weights["failed"])
+    assert shares[0] > 1.3 * shares[1]
+
+
 def test_it_trades_on_reversal_only_where_that_survives_the_fee_and_the_delay():
     assert beside_even_rebalancing(reverting(2_000, 0), fee=0.0005) > 10
     assert beside_even_rebalancing(reverting(2_000, 0), fee=0.02) > 0.9

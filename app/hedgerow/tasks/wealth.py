@@ -96,6 +96,9 @@ class Wealth(Task):
     def first_told(self, outcomes: Array) -> int:
         return ledger.first_relative(outcomes[0])
 
+    def for_other_actions(self, outcomes: Array) -> Array:
+        return split(outcomes)[0]
+
     def outcome_columns(self, outcomes: Array, names: Sequence[str]) -> Columns:
         assets = self.asset_names(names)
         relatives, held = (pad(part, len(assets)) for part in split(outcomes))

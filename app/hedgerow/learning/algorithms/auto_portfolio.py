@@ -50,6 +50,7 @@ class Trend(Fields):
     """Each asset's log growth less that of the average asset."""
     variance: float = number()
     """The variance of the assets' log growth in a round, summed."""
+    absences: Array = array(EXPERTS)
 
 
 class Reversal(Fields):
@@ -186,7 +187,8 @@ def update(rule: Rule[State], row: Row) -> None:
     average = mean(excess)
     for i in range(len(excess)):
         excess[i] = excess[i] - average if awake(excess[i]) else 0.0
-    _learn_trend(state.trends, excess, row.losses)
+    longest_absence = row.settings.delist_after if row.settings.experts_are_assets else math.inf
+    _learn_trend(state.trends, excess, row.losses, longest_absence)
     _learn_dips(state.reversals, excess, rule.memo.dips)
 
     even = 0.0
@@ -203,10 +205,12 @@ def update(rule: Rule[State], row: Row) -> None:
 
 
 @inline
-def _learn_trend(state: Trend, excess: Array, presence: Array) -> None:
+def _learn_trend(state: Trend, excess: Array, presence: Array, longest_absence: float) -> None:
+    """An asset that is delisted loses its lead, so that it returns as a newcomer."""
     squares = count = 0.0
     for i in range(len(excess)):
-        state.leads[i] += excess[i]
+        state.absences[i] = 0.0 if awake(presence[i]) else state.absences[i] + 1
+        state.leads[i] = state.leads[i] + excess[i] if state.absences[i] < longest_absence else 0.0
         squares += excess[i] ** 2
         count += awake(presence[i])
     state.variance += squares / count

@@ -40,6 +40,7 @@ class Settings(game.Settings):
     max_share: float = number()
     max_turnover: float = number()
     delist_after: float = number()
+    experts_are_assets: float = number()
 
 
 class Account(Fields):

@@ -43,7 +43,8 @@ class Portfolio(Wealth, Picking):
             raise InvalidError(f"cash: {spec.cash!r} is not among the experts. List it there too.")
         super().__init__(spec, cash=spec.cash)
         roster, self.cash = Roster(sorted(spec.experts)), spec.cash
-        self._cash_place = self.settings["cash"] = -1 if spec.cash is None else roster.places[spec.cash]
+        self._cash_place = -1 if spec.cash is None else roster.places[spec.cash]
+        self.settings |= {"cash": self._cash_place, "experts_are_assets": True}
         self._holdings = None if spec.holdings is None else self._read_shares(spec.holdings, "holdings", roster)
         self.check_enough(len(spec.experts))
 
