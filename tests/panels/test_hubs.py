@@ -1,3 +1,4 @@
+import json
 import zipfile
 
 import numpy as np
@@ -119,3 +120,79 @@ def test_the_truth_may_come_before_the_first_forecasts(hub):
     first = read_outcomes(hub / "truth.csv", TableOptions())
     forecasts = read(hub, first.layout)
     assert read_outcomes(hub / "truth.csv", TableOptions(), forecasts.layout).series_names == forecasts.series_names
+
+
+def rewrite(hub, change):
+    for file in hub.glob("model-output/*/*.csv"):
+        file.write_text(change(file.read_text()))
+
+
+def test_a_bad_file_is_left_out_as_its_refusal_says(hub):
+    (hub / "model-output/team-high/2026-10-10-team-high.csv").write_text("date,value\n1,2\n")
+    with pytest.raises(InvalidError, match="list 'team-high' in `ignore`"):
+        read(hub)
+    assert read(hub, ignore="team-high").experts == ["lab-near", "team-low"]
+
+
+def test_a_codec_is_no_part_of_a_model_s_name(hub):
+    for file in list(hub.glob("model-output/*/*.parquet")):
+        file.rename(file.with_suffix(".gz.parquet"))
+    assert read(hub).experts == sorted(MODELS)
+    assert read(hub, ignore="team-low").experts == ["lab-near", "team-high"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"target_end_date": "target_date"},
+        {"reference_date": "forecast_date", "output_type,output_type_id": "type,quantile"},
+    ],
+)
+def test_other_names_for_a_hub_s_columns(hub, names):
+    usual = read(hub, ignore="team-low")
+    for old, new in names.items():
+        rewrite(hub, lambda text, old=old, new=new: text.replace(old, new))
+    renamed = read(hub, ignore="team-low")
+    assert (renamed.series_names, renamed.reading.horizons) == (usual.series_names, [0, 1])
+    np.testing.assert_array_equal([renamed.times, renamed.cutoffs], [usual.times, usual.cutoffs])
+
+
+def test_an_oracle_s_as_of_is_only_its_provenance_and_its_folder_may_be_partitioned(hub, tmp_path):
+    forecasts, part = read(hub), tmp_path / "oracle-output" / "target=flu%20hosp"
+    part.mkdir(parents=True)
+    rows = {"location": "01", "target_end_date": FIRST_ROUND, "oracle_value": 77, "as_of": FIRST_ROUND + 50 * WEEK}
+    pl.DataFrame([rows]).write_parquet(part / "part-0.parquet")
+    for path in (part.parent, zip_models(part.parent, tmp_path / "zip", None)):
+        oracle = read_outcomes(path, TableOptions(), forecasts.layout)
+        assert (oracle.series_names, oracle.values.tolist(), oracle.as_of) == (["01/flu hosp"], [77], None)
+
+
+def test_a_round_that_had_no_new_data_replaces_the_one_before(tmp_path):
+    header = "origin_date,horizon,target_end_date,output_type,output_type_id,value\n"
+    for day, value in (("2027-01-04", 5), ("2027-01-11", 6)):
+        (tmp_path / f"{day}-our-model.csv").write_text(header + f"{day},1,2027-01-16,mean,NA,{value}\n")
+    forecasts = read(tmp_path, period="2w")
+    assert forecasts.predictions.ravel().tolist() == [6]
+    assert forecasts.reading.skipped == {"a later round forecast it from the same data": 1}
+
+
+def test_a_parquet_submission_has_the_hub_s_types_and_real_nulls(tmp_path):
+    (tmp_path / "hub-config").mkdir()
+    (model := tmp_path / "model-output" / "our-model").mkdir(parents=True)
+    header = "origin_date,horizon,target_end_date,zone,age,output_type,output_type_id,value\n"
+    (model / "2027-01-02-our-model.csv").write_text(header + "2027-01-02,1,2027-01-09,7,NA,median,NA,5\n")
+
+    def submission():
+        write_answer(read(zip_models(tmp_path, tmp_path / "zip", None)), answers, tmp_path / "out", "hubverse-parquet")
+        return pl.read_parquet(tmp_path / "out")
+
+    answers, text = Answers(actions=np.array([[5.7]])), pl.String
+    assert submission().dtypes == [pl.Date, pl.Int32, pl.Date, text, text, text, text, pl.Float64]
+    task = {
+        "task_ids": {"zone": {"required": None, "optional": [7, 8]}, "age": {"optional": ["NA", "0-4"]}},
+        "output_type": {"median": {"output_type_id": {"required": None}, "value": {"type": "integer"}}},
+    }
+    config = {"rounds": [{"model_tasks": [task]}], "output_type_id_datatype": "double"}
+    (tmp_path / "hub-config/tasks.json").write_text(json.dumps(config))
+    assert submission().dtypes[3:] == [pl.Int32, text, text, pl.Float64, pl.Int32]
+    assert submission().row(0)[3:] == (7, None, "median", None, 6)

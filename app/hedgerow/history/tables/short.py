@@ -21,6 +21,7 @@ from hedgerow.history.tables.table import Floats
 MOST_BYTES = 2**16
 PLAIN_NAME = re.compile(rf"[!-~]([ -~]{{0,{limits.NAME_LENGTH - 2}}}[!-~])?")
 PLAIN_TIME = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(Z|[+-]\d\d:\d\d)?)?")
+NIXTLA_NAMES = {"ds": "time", "y": "outcome"}
 TABLE_OPTIONS = frozenset(TableOptions.model_fields)
 
 Records = list[dict[str, Any]]
@@ -114,9 +115,11 @@ def _records(
     )
     _require(not (options.period and layout.calendar.runs) and options.first_horizon is None)
     records, keys = orjson.loads(body), {*layout.series_columns, *times}
+    _require(isinstance(records, list) and records and all(isinstance(record, dict) for record in records))
+    if "ds" in records[0] and all(record.keys().isdisjoint(NIXTLA_NAMES.values()) for record in records):
+        records = [{NIXTLA_NAMES.get(name, name): value for name, value in record.items()} for record in records]
     allowed = keys.union(values)
-    _require(isinstance(records, list) and records)
-    _require(all(isinstance(record, dict) and keys <= record.keys() <= allowed for record in records))
+    _require(all(keys <= record.keys() <= allowed for record in records))
     return records, layout
 
 
