@@ -53,7 +53,7 @@ def test_series_that_go_unscored_are_named_with_the_file(read):
 def test_outcomes_on_another_calendar_are_noticed(read):
     days = pd.DataFrame({"time": range(71), "outcome": 100.0})
     weekly = windows(range(0, 71, 7), range(1, 11), 1)[["cutoff", "time", "a", "b"]]
-    assert "6 of 7" in read(weekly, days).forecasts.reading.warnings[0]
+    assert read(weekly, days).forecasts.reading.warnings[0].startswith("6 of 7 outcomes lie between")
     with pytest.raises(InvalidError, match=r"are for '2027-02-01'.*outcomes for '2027-02-28'"):
         read(FORECASTS, TRUTH.assign(time=TRUTH.time + pd.offsets.MonthEnd()))
 

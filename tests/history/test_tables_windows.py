@@ -55,7 +55,7 @@ def horizons(path, **options):
     return read_history(path, TableOptions(**options), None).forecasts.horizons.tolist()
 
 
-@pytest.mark.parametrize(("calendar", "layout"), zip(CALENDARS, np.resize(["cutoff", "fold", "none"], 9), strict=True))
+@pytest.mark.parametrize(("calendar", "layout"), [*zip(CALENDARS, ["cutoff", "fold", "none"] * 3, strict=True)])
 def test_horizons_count_the_data_s_own_steps(file, calendar, layout):
     table = windows(CALENDARS[calendar], range(1, 30), 3)
     assert horizons(file(table.drop(columns=list({"cutoff", "fold", "horizon"} - {layout})))) == [1, 2, 3] * 29

@@ -12,7 +12,7 @@ from hedgerow.history.tables.grid import check_cells
 from hedgerow.history.tables.table import Mask, Table
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.schedule import Timeline, delayed
-from hedgerow.tasks.base import BLOCK, COMPACT, RowError, Task
+from hedgerow.tasks.base import BLOCK, RowError, Task
 
 FEWEST_RECENT_BLOCKS = 7
 """Blocks that overlap may have as many partly observed as they have rows, so then that many count as recent."""
@@ -76,7 +76,7 @@ class TableRounds:
 
     def form(self, task: Task) -> int:
         """How a client would have written these rounds."""
-        return BLOCK * (len(self) < len(self.table.predictions)) | COMPACT * (task.width == 2 and not task.assets)
+        return BLOCK * (len(self) < len(self.table.predictions)) | task.table_form
 
     def ids(self) -> list[str]:
         """One a round. Rounds that share a period are numbered within it."""

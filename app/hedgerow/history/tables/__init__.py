@@ -17,6 +17,7 @@ from hedgerow.history.tables.files import open_grid, unpacked_size
 from hedgerow.history.tables.forecasts import forecasts_of
 from hedgerow.history.tables.grid import Grid
 from hedgerow.history.tables.keyed import Forecasts, Keyed, Keys, Layout, Outcomes
+from hedgerow.history.tables.names import each_name
 from hedgerow.history.tables.outcomes import (
     PanelHistory,
     after_nowcasts,
@@ -136,7 +137,7 @@ def _own_options(grid: Grid, options: TableOptions, outcomes: Path | None) -> Ta
     """With a file of outcomes, `time` and `outcome` name a column in whichever file has it."""
     if outcomes is None:
         return options
-    has_time = any(column_named(grid, name) is not None for name in [*options.time, *",".join(options.time).split(",")])
+    has_time = any(column_named(grid, name) is not None for name in each_name(options.time))
     has_outcome = options.outcome and column_named(grid, options.outcome) is not None
     return options.model_copy(
         update={"time": options.time * has_time, "outcome": options.outcome if has_outcome else None}

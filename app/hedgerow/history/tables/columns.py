@@ -10,7 +10,7 @@ import numpy as np
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.grid import Grid, quoted, tidy, unnamed
-from hedgerow.history.tables.names import expert_of, listed, plain_name
+from hedgerow.history.tables.names import each_name, expert_of, listed, plain_name
 from hedgerow.history.tables.table import is_whole
 from hedgerow.history.tables.times import holds_dates
 
@@ -90,7 +90,7 @@ def find_roles(grid: Grid, options: TableOptions) -> tuple[dict[str, list[int]],
 def assign_roles(grid: Grid, options: TableOptions, known: Collection[str] = ()) -> Roles:
     """`known` are a session's experts."""
     found, free = find_roles(grid, options)
-    experts = {*known, *",".join(options.experts).split(",")}
+    experts = {*known, *each_name(options.experts)}
     if "window" in found and not options.window and not counts_windows(grid, found["window"][0], experts):
         free = sorted(free + found.pop("window"))
     for column in find_column(grid, HORIZON_NAMES, free):

@@ -19,7 +19,16 @@ from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError, UnavailableError
 from hedgerow.history.tables.columns import column_named
 from hedgerow.history.tables.delimited import load_delimited
-from hedgerow.history.tables.grid import ZONED_TYPES, Grid, check_bytes, check_shape, numbered, quoted, tidy
+from hedgerow.history.tables.grid import (
+    SIMPLE_TYPES,
+    ZONED_TYPES,
+    Grid,
+    check_bytes,
+    check_shape,
+    numbered,
+    quoted,
+    tidy,
+)
 from hedgerow.history.tables.hubs import advice_on_model, is_folder, open_folder
 
 if TYPE_CHECKING:
@@ -187,6 +196,7 @@ def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
     stored = metadata("name", "schema")[1:]
     names = stored if len(stored) == len(relation.columns) else relation.columns
     grid = Grid(db, "parquet", list(map(tidy, names)))
+    grid.declared = {name.lower(): kind for name, kind in zip(names, grid.types, strict=True) if kind in SIMPLE_TYPES}
     # A text that is stored once may stand in every row.
     if lengths := [f"sum(strlen(c{column}))" for column, kind in enumerate(grid.types) if kind == "VARCHAR"]:
         check_bytes(sum(filter(None, db.execute(f"SELECT {', '.join(lengths)} FROM cells").fetchall()[0])))

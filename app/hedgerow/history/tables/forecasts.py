@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from hedgerow import limits
+from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import ConflictError, InvalidError, TooLargeError
 from hedgerow.history.tables.calendar import SET_PERIOD, Calendar
 from hedgerow.history.tables.columns import column_named
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.keyed import Forecasts, Keys, Layout, on_calendar
+from hedgerow.history.tables.keyed import Forecasts, Keys, Layout, check_keys, on_calendar
 from hedgerow.history.tables.reader import Source, TaskReader, describe_file
 from hedgerow.history.tables.rows import advice_on_repeat, combine
 from hedgerow.history.tables.table import Ints, Mask, number_keys
@@ -41,7 +42,8 @@ class SeriesTimes:
     def horizons(self, calendar: Calendar, cutoffs: Ints) -> Ints:
         """By the calendar's steps or, where series have holidays of their own, by each one's own times."""
         shared = calendar.count(cutoffs, self.times)[0]
-        if not calendar.runs or np.ptp(self.series) == 0 or np.ptp(np.bincount(shared - shared.min())) == 0:
+        # Where every horizon is as common as every other, no series is out of step.
+        if not calendar.runs or not self.series.any() or np.ptp(np.bincount(shared - shared.min())) == 0:
             return shared
         distinct, (firsts, places) = np.unique(self.times), self.numbered
         ranks = self.series * (len(distinct) + 1) + np.searchsorted(distinct, [self.times, cutoffs], side="right")
@@ -95,7 +97,7 @@ def forecasts_of(source: Source, reader: TaskReader, layout: Layout | None, hist
             f"the limit is {limits.PANEL_HORIZON:,}. Correct the row, or set a longer `period`."
         )
     skipped = {"no expert has a value": len(grid.lines) - len(source.keys.rows) + int((~awake[places]).sum())}
-    made = roles.cutoff if roles.cutoff is not None else roles.window
+    made = [grid.names[column] for column in (roles.cutoff, roles.window) if column is not None]
     reading = describe_file(
         source,
         skipped | {reason: int(dropped.sum()) for reason, dropped in left_out.items()},
@@ -104,7 +106,7 @@ def forecasts_of(source: Source, reader: TaskReader, layout: Layout | None, hist
         periods=len(np.unique(distinct.cutoffs)),
         rows=int(awake.sum()),
         period=keys.calendar.period,
-        cutoff=keys.hub.round_column if keys.hub and made is None else None if made is None else grid.names[made],
+        cutoff=made[0] if made else keys.hub.round_column if keys.hub else None,
         horizons=list(map(keys.layout.horizon_number, np.unique(horizons[awake]).tolist())),
     )
     forecasts = Forecasts(
@@ -144,33 +146,19 @@ def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
         calendar = _with_times(calendar, own, cutoffs)
 
     kept = None if is_first else layout.horizon_number(1)
-
-    def first_horizon(ahead: Ints) -> int:
-        if None not in (kept, options.first_horizon) and kept != options.first_horizon:
-            raise ConflictError(
-                f"`first_horizon` is {options.first_horizon}, but this panel's is {kept}. Leave it out."
-            )
-        return next(first for first in (kept, options.first_horizon, min(int(ahead.min()), 1)) if first is not None)
-
-    if cutoffs is not None:
-        counted_from = cutoffs
+    if ahead is not None:
+        first = _first_horizon(options, kept, ahead)
+        cutoffs = _counted_back(source, calendar, own, ahead - first + 1, rounds) if cutoffs is None else cutoffs
     else:
-        starts = _window_starts(own, given.windows)
-        cutoffs = own.before(calendar, starts, 1)
-        counted_from = times[starts] - 1
-        if ahead is not None:
-            implied = own.before(calendar, slice(None), ahead - first_horizon(ahead) + 1)
-            cutoffs = implied if roles.window is None else np.minimum(cutoffs, implied)
-            problem = (
-                "is before the row's cutoff, the period before the first horizon. Check `period` and `first_horizon`."
-            )
-            if hub and rounds is not None:
-                grid.refuse(cutoffs > rounds, [column_named(grid, hub.round_column) or 0], problem)
-    if ahead is None:
+        if cutoffs is None:
+            starts = _window_starts(own, given.windows)
+            cutoffs, counted_from = own.before(calendar, starts, 1), times[starts] - 1
+        else:
+            counted_from = cutoffs
         ahead = own.horizons(calendar, counted_from)
         if is_first and calendar.runs:
             calendar, ahead = _regular_if_simpler(calendar, own, counted_from, ahead)
-    first = first_horizon(ahead)
+        first = _first_horizon(options, kept, ahead)
     layout = layout.model_copy(update={"calendar": calendar, "first_horizon": first if hub or first != 1 else None})
     keys = Keys(
         layout=layout,
@@ -183,6 +171,23 @@ def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
         hub_horizons=ahead if hub else None,
     )
     return keys, np.maximum(ahead - first + 1, 1)
+
+
+def _first_horizon(options: TableOptions, kept: int | None, ahead: Ints) -> int:
+    if kept is not None and options.first_horizon not in (None, kept):
+        raise ConflictError(f"`first_horizon` is {options.first_horizon}, but this panel's is {kept}. Leave it out.")
+    return next(first for first in (kept, options.first_horizon, min(int(ahead.min()), 1)) if first is not None)
+
+
+def _counted_back(source: Source, calendar: Calendar, own: SeriesTimes, steps: Ints, rounds: Ints | None) -> Ints:
+    """The cutoffs that horizons imply. None is within the row's window, or after a hub's round."""
+    cutoffs = own.before(calendar, slice(None), steps)
+    if source.hub and rounds is not None:
+        problem = "is before the row's cutoff, the period before the first horizon. Check `period` and `first_horizon`."
+        source.grid.refuse(cutoffs > rounds, [column_named(source.grid, source.hub.round_column) or 0], problem)
+    if source.keys.windows is None:
+        return cutoffs
+    return np.minimum(cutoffs, own.before(calendar, _window_starts(own, source.keys.windows), 1))
 
 
 def _given_cutoffs(source: Source, calendar: Calendar) -> Ints | None:
@@ -294,8 +299,7 @@ def _left_out_of_hub(source: Source, keys: Keys) -> dict[str, Mask]:
 def _in_order_sent(keys: Keys) -> tuple[Ints, Ints]:
     """Each distinct key's first row, in order, and each row's place among those."""
     firsts, numbers = number_keys(keys.series, keys.cutoffs, keys.times)
-    if len(firsts) > limits.PANEL_ROWS:
-        raise TooLargeError(f"The table has {len(firsts):,} keys; the limit is {limits.PANEL_ROWS:,}. Split it.")
+    check_keys(len(firsts))
     is_first = np.zeros(len(keys), bool)
     is_first[firsts] = True
     return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts][numbers]

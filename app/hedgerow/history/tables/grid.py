@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "null")
 UNSAVED = "#UNSAVED!"  # Stands for a workbook's formula that has no saved value.
 ZONED_TYPES = "TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ"
+SIMPLE_TYPES = {"VARCHAR", "DOUBLE", "FLOAT", "INTEGER", "BIGINT", "BOOLEAN", "DATE"}
 NUMERIC_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT)|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
 
 # Each query fetches about this much, which bounds both DuckDB's memory and the time it holds the GIL.
@@ -135,6 +136,11 @@ class Grid:
     @cached_property
     def lines(self) -> Ints:
         return self.fetch(f"SELECT line FROM {self.relation}")
+
+    @property
+    def height(self) -> int:
+        """The number of rows, without the memory that `lines` takes."""
+        return int(self.fetch(f"SELECT count(*) FROM {self.relation}")[0])
 
     @cached_property
     def types(self) -> list[str]:

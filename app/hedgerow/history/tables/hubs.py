@@ -18,8 +18,9 @@ from hedgerow.contract.hubs import CONFIG, MODEL_FILE, files_among, files_in
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import column_named
-from hedgerow.history.tables.grid import Grid, check_bytes, literal, quoted, tidy, unnamed
+from hedgerow.history.tables.grid import SIMPLE_TYPES, Grid, check_bytes, literal, quoted, tidy, unnamed
 from hedgerow.history.tables.keyed import Hub
+from hedgerow.history.tables.names import each_name
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -30,7 +31,6 @@ ROUND_NAMES = "reference_date", "origin_date", "forecast_date", "nowcast_date", 
 TIME_NAMES = "target_end_date", "target_date"
 OUTCOME_NAMES = "outcome", "observation", "oracle_value"
 TYPES = {"character": "VARCHAR", "double": "DOUBLE", "integer": "INTEGER", "logical": "BOOLEAN", "Date": "DATE"}
-SIMPLE_TYPES = {*TYPES.values(), "BIGINT", "FLOAT"}
 
 
 def is_folder(path: Path) -> bool:
@@ -73,7 +73,7 @@ def open_folder(db: "DuckDBPyConnection", path: Path, scratch: Path, options: Ta
                 f"{quoted(OUTPUT_COLUMNS)}. It has {quoted([column for column, _ in kinds])}.{advice_on_model(name)}"
             )
         for column, kind in kinds:
-            types[column] |= {kind} - {""}
+            types[column] |= {kind} & SIMPLE_TYPES
         parts = {"model_id": models[name]} if models else dict(re.findall(r"([^/=]+)=([^/]*)/", name))
         # Files that are alike are read together, which is much faster than one at a time.
         groups[file.suffix, tuple(column for column, _ in kinds), tuple(parts.items())].append(file)
@@ -105,8 +105,7 @@ def open_folder(db: "DuckDBPyConnection", path: Path, scratch: Path, options: Ta
 
 
 def _chosen(models: set[str], options: TableOptions) -> set[str]:
-    listed, ignored = (set(",".join(names).split(",")) for names in (options.experts, options.ignore))
-    return (models & listed if options.experts else models) - ignored
+    return (models & each_name(options.experts) if options.experts else models) - each_name(options.ignore)
 
 
 def _files(path: Path, scratch: Path, round_id: str | None) -> dict[str, Path]:
@@ -187,46 +186,36 @@ def is_hub(grid: Grid) -> bool:
     return is_older or names >= {*OUTPUT_COLUMNS}
 
 
-def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) -> tuple[Hub, TableOptions, int]:
-    """Leaves in the grid the rows of the first of `output_types` that it has. Gives the options that read them as a
-    long table, and the number of other rows."""
+def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) -> tuple[Hub, TableOptions]:
+    """Leaves in the grid only the rows that can be used, and gives the options that read them as a long table."""
     if column_named(grid, "output_type") is None:
         grid.names = [OLDER_NAMES.get(name.casefold(), name) for name in grid.names]
+    names = grid.names
     model = _require(grid, [options.expert or "model_id", "model"], "Name the column of models as `expert`.")
     rounds = _require(grid, ROUND_NAMES, "Rename the column of the rounds' dates.")
     _require(grid, [*TIME_NAMES, "horizon"], "A panel needs to know which time is forecast.")
     kind, level, value = (_require(grid, [name], "") for name in OUTPUT_COLUMNS)
     time, horizon = column_named(grid, *options.time[:1], *TIME_NAMES), column_named(grid, "horizon")
     outcome = column_named(grid, *([options.outcome] if options.outcome else OUTCOME_NAMES))
-    ignored = {name: column_named(grid, name) for name in ",".join(options.ignore).split(",") if name}
-    others = {model, kind, level, value, outcome, *ignored.values()}
-    ids = [column for column, name in enumerate(grid.names) if column not in others and name != unnamed(column)]
+    ignored = [name for name in each_name(options.ignore) if column_named(grid, name) is not None]
+    others = {model, kind, level, value, outcome, *(column_named(grid, name) for name in ignored)}
+    ids = [column for column, name in enumerate(names) if column not in others and name != unnamed(column)]
     dates = {rounds, time, horizon, column_named(grid, options.cutoff or "cutoff")}
-    series = options.series or sorted(grid.names[column] for column in ids if column not in dates)
+    series = options.series or sorted(names[column] for column in ids if column not in dates)
 
     dated = " AND ".join(f"NOT {_missing(grid, column)}" for column in (time, horizon) if column is not None)
-    numbered = f"bool_and({_missing(grid, level)} OR try_cast(c{level} AS DOUBLE) NOT NULL)"
-    tally = f"c{kind}::VARCHAR, coalesce(c{model}::VARCHAR, ''), {dated}, {numbered}, count(*)"
+    tally = f"c{kind}::VARCHAR, coalesce(c{model}::VARCHAR, ''), {dated}, count(*)"
     counts = grid.db.execute(f"SELECT {tally} FROM {grid.relation} GROUP BY ALL").fetchall()
-    models = {name for _, name, *_ in counts} | grid.models
-    if unknown := [name for name, column in ignored.items() if name not in models and column is None]:
-        raise InvalidError(f"`ignore` names no column or model: {quoted(unknown)}.")
-    chosen = _chosen(models, options)
-    present = {kind for kind, name, has_time, *_ in counts if has_time and name in chosen}
-    if not (output_type := next((kind for kind in output_types if kind in present), "")):
-        raise InvalidError(
-            f"No row of the chosen models has a time and an `output_type` among {quoted(output_types)}. "
-            f"Their output types are: {quoted(sorted(map(str, present))) or 'none'}."
-        )
+    output_type, models = _choose(counts, grid.models, each_name(options.ignore) - {*ignored}, options, output_types)
 
-    names, has_levels = grid.names, output_type == "quantile"
-    series_columns = {column_named(grid, name) for name in series}
-    usual = {rounds: "DATE", time: "DATE", horizon: "INTEGER", value: "DOUBLE"}
-    usual[level] = "DOUBLE" if any(c[0] == "quantile" for c in counts) and all(c[3] for c in counts) else "VARCHAR"
-    written = [*(column for column in ids if column in {rounds, time, horizon, *series_columns}), kind, level, value]
-    own = dict(zip(map(str.lower, names), grid.types, strict=True)) if grid.format == "parquet" else {}
-    declared = {name: kind for name, kind in (grid.declared if grid.models else own).items() if kind in SIMPLE_TYPES}
-    types = {names[c]: declared.get(names[c].lower()) or usual.get(c, "VARCHAR") for c in written}
+    # Where a hub does not say, only quantiles have numbers for their ids.
+    has_numbers = {kind for kind, *_ in counts} - {"mean", "median"} == {"quantile"}
+    usual = {rounds: "DATE", time: "DATE", horizon: "INTEGER", value: "DOUBLE", level: has_numbers and "DOUBLE"}
+    written = {rounds, time, horizon, *(column_named(grid, name) for name in each_name(series))}
+    types = {
+        names[column]: grid.declared.get(names[column].lower()) or usual.get(column) or "VARCHAR"
+        for column in [*filter(written.__contains__, ids), kind, level, value]
+    }
 
     cells = {column: f"if({_missing(grid, column)}, NULL, c{column}::VARCHAR)" for column in range(len(names))}
     cells |= {column: f"coalesce(nullif(trim(c{column}::VARCHAR), ''), 'NA')" for column in ids}
@@ -234,32 +223,54 @@ def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) 
     cells |= {column: _typed(grid, column, kind) for column, kind in parsed.items() if column is not None}
     if horizon is None and (target := column_named(grid, "target")) is not None:  # Such as `2 wk ahead inc death`.
         cells[target] = rf"regexp_replace({cells[target]}, '^\d+ \w+ ahead ', '')"
-    columns = [(names[column], sql) for column, sql in cells.items() if has_levels or column != level]
+    columns = [(names[column], sql) for column, sql in cells.items() if output_type == "quantile" or column != level]
     wanted = f"c{kind}::VARCHAR = {literal(output_type)} AND {dated}"
-    wanted += f" AND coalesce(c{model}::VARCHAR, '') IN ({', '.join(map(literal, sorted(chosen)))})"
+    wanted += f" AND coalesce(c{model}::VARCHAR, '') IN ({', '.join(map(literal, models))})"
     wanted += f" AND {cells[rounds]}::VARCHAR = {literal(options.round)}" if options.round else ""
-    grid.redefine(
-        columns + [(TIME_NAMES[0], cells[rounds])] * (time is None), f"WHERE {wanted} LIMIT {limits.HUB_ROWS + 1}"
+    # Without a column of times, the rounds stand in until the horizons are added to them.
+    rows = _stage(grid, columns + [(TIME_NAMES[0], cells[rounds])] * (time is None), wanted, options)
+    roles = {
+        "expert": names[model],
+        "prediction": "value",
+        "quantile": "output_type_id" if output_type == "quantile" else None,
+        "outcome": None if outcome is None else names[outcome],
+        "time": [TIME_NAMES[0] if time is None else names[time]],
+        "series": series,
+        "ignore": ignored,
+    }
+    other_rows = sum(count for *_, count in counts) - rows
+    hub = Hub(types, "" if time is None else names[time], names[rounds], output_type, other_rows)
+    return hub, options.model_copy(update=roles)
+
+
+def _choose(
+    counts: list[Any], unread: set[str], ignored: set[str], options: TableOptions, output_types: tuple[str, ...]
+) -> tuple[str, list[str]]:
+    """The first of `output_types` that the chosen models give for a time, and those models."""
+    models = {model for _, model, _, _ in counts} | unread
+    if unknown := sorted(ignored - models):
+        raise InvalidError(f"`ignore` names no column or model: {quoted(unknown)}.")
+    chosen = _chosen(models, options)
+    present = {kind for kind, model, has_time, _ in counts if has_time and model in chosen}
+    if output_type := next((kind for kind in output_types if kind in present), ""):
+        return output_type, sorted(chosen)
+    raise InvalidError(
+        f"No row of the chosen models has a time and an `output_type` among {quoted(output_types)}. "
+        f"Their output types are: {quoted(sorted(map(str, present))) or 'none'}."
     )
-    # The rows go to a file, since a season of a large hub would take gigabytes as a table in memory.
-    staged = literal(str(grid.scratch / "hub.parquet"))
-    [(rows,)] = grid.db.execute(f"COPY {grid.relation} TO ?", [str(grid.scratch / "hub.parquet")]).fetchall()
-    grid.relation = f"read_parquet({staged})"
+
+
+def _stage(grid: Grid, columns: list[tuple[str, str]], wanted: str, options: TableOptions) -> int:
+    """The rows go to a file, since a season of a large hub would take gigabytes as a table in memory."""
+    grid.redefine(columns, f"WHERE {wanted} LIMIT {limits.HUB_ROWS + 1}")
+    staged = str(grid.scratch / "hub.parquet")
+    [(rows,)] = grid.db.execute(f"COPY {grid.relation} TO ?", [staged]).fetchall()
+    grid.relation = f"read_parquet({literal(staged)})"
     if rows > limits.HUB_ROWS:
         raise TooLargeError(f"The hub has over {limits.HUB_ROWS:,} rows to read. Set `round`, or `experts`.")
     if not rows:
         raise InvalidError(f"No row is of the round {quoted([options.round])}. Give `round` like 2027-01-02.")
-    roles = {
-        "expert": names[model],
-        "prediction": "value",
-        "quantile": "output_type_id" if has_levels else None,
-        "outcome": None if outcome is None else names[outcome],
-        "time": [TIME_NAMES[0] if time is None else names[time]],
-        "series": series,
-        "ignore": [name for name, column in ignored.items() if column is not None],
-    }
-    hub = Hub(types, "" if time is None else names[time], names[rounds], output_type)
-    return hub, options.model_copy(update=roles), sum(count for *_, count in counts) - rows
+    return int(rows)
 
 
 def _require(grid: Grid, names: Sequence[str], advice: str) -> int:

@@ -91,6 +91,11 @@ class Layout(BaseModel):
         )
 
 
+def check_keys(count: int) -> None:
+    if count > limits.PANEL_ROWS:
+        raise TooLargeError(f"The table has {count:,} keys; the limit is {limits.PANEL_ROWS:,}. Split it.")
+
+
 def on_calendar(grid: Grid, column: int, rows: Ints, times: Times, calendar: Calendar, zone: str | None) -> Ints:
     """A column's times on the calendar's scale. `zone` is that of those with no offset from UTC."""
 
@@ -143,9 +148,10 @@ class Hub:
     """How a hub's files were laid out, which a submission must repeat."""
 
     types: dict[str, str]  # Those of its columns, in its order.
-    time_column: str
+    time_column: str  # Empty if it has none.
     round_column: str
     output_type: str
+    other_rows: int  # Those that were not read.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -55,6 +55,11 @@ def plain_name(name: str) -> str:
     return name.casefold().replace(" ", "_").replace(".", "_").replace("-", "_")
 
 
+def each_name(given: Sequence[str]) -> set[str]:
+    """Those that an option lists, in several entries or between commas."""
+    return {name for entry in given for name in entry.split(",")}
+
+
 def listed(given: Sequence[str], names: Sequence[str], option: str, noun: str = "column") -> list[int]:
     """The places among `names` of those that an option lists. One entry may hold several, between commas."""
     places: dict[str, list[int]] = {}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from hedgerow.history.tables.calendar import KINDS, Calendar
 from hedgerow.history.tables.columns import column_named, find_column, find_roles
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.hubs import TIME_NAMES
-from hedgerow.history.tables.keyed import Forecasts, Keyed, Layout, Outcomes, on_calendar
+from hedgerow.history.tables.keyed import Forecasts, Keyed, Layout, Outcomes, check_keys, on_calendar
 from hedgerow.history.tables.rows import read_series, unfold
-from hedgerow.history.tables.table import Floats, Ints, Mask, lasts, number_keys
+from hedgerow.history.tables.table import Floats, Ints, lasts, number_keys
 from hedgerow.history.tables.times import holds_dates, read_times
 from hedgerow.history.tables.values import MOST_INSPECTED, NOT_A_NUMBER
 
@@ -29,12 +28,10 @@ class PanelHistory:
     forecasts: Forecasts
     outcomes: Outcomes
 
-    def gaps(self) -> dict[str, int]:
-        return {}
-
 
 def outcomes_of(grid: Grid, options: TableOptions, layout: Layout | None) -> Outcomes:
     """Rows with no value are left out, and so are columns that are neither keys nor the outcome."""
+    check_keys(grid.height)
     options = layout.options_for(grid, options) if layout else options
     found, free = find_roles(grid, options)
     [outcome] = _require(grid, "outcome", found.get("outcome") or find_column(grid, OUTCOME_NAMES, free))
@@ -98,39 +95,24 @@ def with_series_of(rows: Keyed, outcomes: Outcomes) -> Outcomes:
 
 def match(forecasts: Forecasts, outcomes: Outcomes, truth: Floats, file: Path | None, delay: int) -> PanelHistory:
     """Says in the reading what did not match. `truth` holds the forecasts' last values, and `file` the outcomes."""
-    names, known = forecasts.series_names, ~np.isnan(truth)
-    own = with_series_of(forecasts, outcomes)
+    names, known, own = forecasts.series_names, ~np.isnan(truth), with_series_of(forecasts, outcomes)
+    if file:
+        _refuse_mismatch(forecasts, outcomes, truth, file)
     row_keys, keys, count = _shared_keys(forecasts, own)
     is_matched, is_last = np.bincount(row_keys, minlength=count)[keys] > 0, lasts(own.series, own.times)
-    if file and not len(own):
-        raise InvalidError(
-            f"No outcome is of a series that is forecast. The forecasts have {quoted(names, 3)}, "
-            f"and the outcomes {quoted(outcomes.series_names, 3)}."
-        )
-    between = _lie_between(forecasts, own)[is_last] & ~is_matched[is_last]
-    if between.any() and not known.any():
-        raise InvalidError(
-            f"No outcome is of a time that is forecast. The forecasts are for {_some_times(forecasts)}, and the "
-            f"outcomes for {_some_times(own)}. Date both alike, such as every month by its first day."
-        )
-    if file and forecasts.outcomes is not None:
-        for row in np.flatnonzero(np.abs(forecasts.outcomes - truth) > 1e-6 * np.abs(truth))[:1]:
-            raise InvalidError(
-                f"Row {forecasts.lines[row]}: the outcome for {forecasts.describe(row)} is {forecasts.outcomes[row]:g} "
-                f"beside the forecasts, and {truth[row]:g} in {quoted([file.name])}. Leave out the file, or list the "
-                f"column {quoted([forecasts.reading.outcome])} in `ignore`.",
-                row=int(forecasts.lines[row]),
-            )
+    first, last = np.full((2, len(names)), [[np.iinfo(np.int64).max], [np.iinfo(np.int64).min]])
+    np.minimum.at(first, forecasts.series[known], forecasts.times[known])
+    np.maximum.at(last, forecasts.series[known], forecasts.times[known])
+    lies_within = (own.times > first[own.series]) & (own.times < last[own.series])
+    matched, between = int(is_matched[is_last].sum()), int((lies_within & ~is_matched)[is_last].sum())
+    unscored = [names[code] for code in np.flatnonzero(first > last)] if known.any() else []
 
-    matched, warnings = int(is_matched[is_last].sum()), []
-    if between.sum() >= max(matched / 2, 1):
+    warnings = []
+    if between and (per_step := round(between / (matched - len(names) + len(unscored)))):
         warnings.append(
-            f"{between.sum():,} of {between.sum() + matched:,} outcomes lie between the forecasts' times, or about "
-            f"{round(between.sum() / matched)} of {round(between.sum() / matched) + 1}. If each forecast is of a sum "
+            f"{per_step} of {per_step + 1} outcomes lie between the forecasts' times. If each forecast is of a sum "
             "over its period, sum the outcomes likewise."
         )
-    scored = np.bincount(forecasts.series, known, len(names)) > 0
-    unscored = [names[code] for code in np.flatnonzero(~scored)] if known.any() else []
     if unscored:
         others = sorted(set(outcomes.series_names) - set(names))
         warnings.append(
@@ -138,25 +120,42 @@ def match(forecasts: Forecasts, outcomes: Outcomes, truth: Floats, file: Path | 
             + f" Only the outcomes have {quoted(others)}." * bool(others)
         )
     due = own.calendar.shift(own.times, delay) if delay and len(own) else own.times
-    if (
-        known.any()
-        and np.maximum(due, due if own.as_of is None else own.as_of)[is_matched].min() > forecasts.cutoffs.max()
-    ):
+    due = due if own.as_of is None else np.maximum(due, own.as_of)
+    if matched and due[is_matched].min() > forecasts.cutoffs.max():
         warnings.append("No outcome was known before any cutoff, so no forecast was made from anything learned.")
 
-    # A cutoff is open while its last rows wait.
-    latest = np.full(len(names), np.iinfo(np.int64).min)
-    np.maximum.at(latest, forecasts.series[known], forecasts.times[known])
-    waits = forecasts.times > latest[forecasts.series]
-    facts: dict[str, Any] = {
+    waits = forecasts.times > last[forecasts.series]  # A cutoff is open while its last rows wait.
+    facts = {
         "open_periods": len(np.unique(forecasts.cutoffs[waits])),
         "missing_outcomes": int(np.count_nonzero(~known & ~waits)),
         "unmatched_outcomes": len(lasts(outcomes.series, outcomes.times)) - matched,
         "unscored_series": unscored[:MOST_NAMED],
-        "outcomes_file": file and file.name,
+        "outcomes_file": file.name if file else None,
         "warnings": warnings,
     }
     return PanelHistory(replace(forecasts, reading=forecasts.reading.model_copy(update=facts)), outcomes)
+
+
+def _refuse_mismatch(forecasts: Forecasts, outcomes: Outcomes, truth: Floats, file: Path) -> None:
+    if set(forecasts.series_names).isdisjoint(outcomes.series_names):
+        raise InvalidError(
+            f"No outcome is of a series that is forecast. The forecasts have {quoted(forecasts.series_names, 3)}, "
+            f"and the outcomes {quoted(outcomes.series_names, 3)}."
+        )
+    if np.isnan(truth).all() and outcomes.times.max() > forecasts.times.min():
+        ours, theirs = (quoted(rows.calendar.spell(np.unique(rows.times)[:4]), 3) for rows in (forecasts, outcomes))
+        raise InvalidError(
+            f"No outcome is of a time that is forecast. The forecasts are for {ours}, and the outcomes for {theirs}. "
+            "Date both alike, such as every month by its first day."
+        )
+    if (beside := forecasts.outcomes) is not None:
+        for row in np.flatnonzero(np.abs(beside - truth) > 1e-6 * np.abs(truth))[:1]:
+            raise InvalidError(
+                f"Row {forecasts.lines[row]}: the outcome for {forecasts.describe(row)} is {beside[row]:g} beside the "
+                f"forecasts, and {truth[row]:g} in {quoted([file.name])}. Leave out the file, or list the column "
+                f"{quoted([forecasts.reading.outcome])} in `ignore`.",
+                row=int(forecasts.lines[row]),
+            )
 
 
 def after_nowcasts(forecasts: Forecasts, outcomes: Outcomes, is_meant: bool) -> Outcomes:
@@ -202,17 +201,6 @@ def _shared_keys(rows: Keyed, outcomes: Outcomes) -> tuple[Ints, Ints, int]:
     """A number for the series and time of each row and of each outcome, and how many there are."""
     firsts, keys = number_keys(np.append(rows.series, outcomes.series), np.append(rows.times, outcomes.times))
     return keys[: len(rows)], keys[len(rows) :], len(firsts)
-
-
-def _some_times(rows: Keyed) -> str:
-    return quoted(rows.calendar.spell(np.unique(rows.times)[:4]), 3)
-
-
-def _lie_between(forecasts: Forecasts, outcomes: Outcomes) -> Mask:
-    first, last = np.full((2, len(forecasts.series_names)), [[forecasts.times.max()], [forecasts.times.min()]])
-    np.minimum.at(first, forecasts.series, forecasts.times)
-    np.maximum.at(last, forecasts.series, forecasts.times)
-    return np.asarray((outcomes.times > first[outcomes.series]) & (outcomes.times < last[outcomes.series]))
 
 
 def _read_vintages(grid: Grid, column: int, rows: Ints, options: TableOptions, calendar: Calendar) -> Ints:

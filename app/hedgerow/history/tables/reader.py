@@ -15,7 +15,7 @@ from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import Roles, assign_roles, column_named, find_roles
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.hubs import is_hub, stage_hub
-from hedgerow.history.tables.keyed import Hub, Layout
+from hedgerow.history.tables.keyed import Hub, Layout, check_keys
 from hedgerow.history.tables.periods import periods_of
 from hedgerow.history.tables.rows import RowKeys, Rows, arrange, read_keys
 from hedgerow.history.tables.table import Floats, Ints, Table, changes
@@ -38,7 +38,6 @@ class Source:
     layout: Layout | None = None
     is_panel: bool = False  # Whether a session or a column of cutoffs says so.
     hub: Hub | None = None
-    other_rows: int = 0  # A hub's rows that were not read.
 
     def __post_init__(self) -> None:
         self.given = self.options  # As the user gave them, before a layout or a task added to them.
@@ -49,6 +48,8 @@ class Source:
 
     @cached_property
     def values(self) -> Values:
+        if self.is_panel and self.roles.expert is None:  # A tiny Parquet file may have millions of rows.
+            check_keys(self.grid.height)
         values = read_cells(self.grid, self.roles, self.options, self.known, "%" * (self.options.values == "percent"))
         values.trusted = {*values.trusted, *values.names} if self.hub else values.trusted
         return values
@@ -218,7 +219,7 @@ def reader_for(source: Source, task: TaskName | None) -> TaskReader:
         raise InvalidError(f"`task` is {task}, but the table is a panel. {_only_panels()}")
     if is_hub(grid):
         output_types = tuple(kind for reader in for_panels for kind in reader.output_types)
-        source.hub, source.options, source.other_rows = stage_hub(grid, options, output_types)
+        source.hub, source.options = stage_hub(grid, options, output_types)
     if source.layout:
         source.options = source.layout.options_for(grid, source.options)
 
@@ -248,7 +249,7 @@ def describe_file(source: Source, skipped: dict[str, int], **facts: Any) -> Read
         **skipped,
         **values.skipped,
         "there are units, totals or notes": len(grid.passed_over),
-        "of another output type, model or round, or with no time": source.other_rows,
+        "of another output type, model or round, or with no time": source.hub.other_rows if source.hub else 0,
     }
     return Reading(
         format=grid.format,

@@ -5,7 +5,7 @@ import numpy as np
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import LEVEL_NAMES
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.names import BOUND, QUANTILE, expert_of, level_of
+from hedgerow.history.tables.names import BOUND, QUANTILE, each_name, expert_of, level_of
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.strays import refuse_strays
 from hedgerow.history.tables.table import Floats
@@ -24,7 +24,7 @@ class ForecastReader(TaskReader):
 
     def read_cells(self, source: Source, values: Values) -> None:
         _refuse_levels(source, values)
-        _leave_out_bounds(values, {*source.known, *",".join(source.options.experts).split(",")})
+        _leave_out_bounds(values, {*source.known, *each_name(source.options.experts)})
         super().read_cells(source, values)
 
     def check_experts(self, source: Source, experts: list[str], predictions: Floats, outcomes: Floats | None) -> None:
