@@ -115,6 +115,9 @@ class _MemoryService:
     async def compute_until_cancelled(self, work: Callable[[Callable[[], None]], T]) -> T:
         return work(lambda: None)
 
+    async def view_until_cancelled(self, session_id: str, work: Callable[[Session, Callable[[], None]], T]) -> T:
+        return await self.view_log(session_id, lambda session: work(session, lambda: None))
+
     @asynccontextmanager
     async def long_job(self) -> AsyncIterator[Any]:
         yield nullcontext()

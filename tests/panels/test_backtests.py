@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from click.testing import CliRunner
+from scipy.stats import binom
 
 import hedgerow
 from hedgerow.cli import main
@@ -152,3 +153,13 @@ def test_real_panels_give_the_published_ratio_of_mean_to_median(data, name, mean
     found = hedgerow.backtest(data / "panels" / name / "forecasts.parquet", algorithm="mlpol")
     ratios = [score(each, "mean") / score(each, "median") for each in found.series or [found]]
     assert np.exp(np.log(ratios).mean() / 2) == pytest.approx(mean, abs=1e-3)
+
+
+def test_breaches_are_given_by_series(run):
+    table = walks(series=3, cutoffs=40, horizons=1)
+    found, saved = run(table, loss="pinball", level=0.05)
+    for each in found.series:
+        own = saved.filter(series=each.series)
+        count, breaches = (own["outcome"] < own["action"]).sum(), each.results[0].measures.breaches
+        assert (breaches["count"], breaches["verdict"]) == (count, "too many")
+        assert breaches["p_value"] == pytest.approx(2 * binom.sf(count - 1, 40, 0.05))

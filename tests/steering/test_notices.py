@@ -176,3 +176,55 @@ def test_rounds_and_reports_between_two_times(client, new):
     assert client.report(name, until="2020-01-01").rounds == 0
     with pytest.raises(InvalidError, match="since"):
         client.rounds(name, since="last week")
+
+
+def test_the_list_names_no_silent_expert_as_leader(client, new):
+    name = new()
+    play(client, name, [(0, 5, 0)] * 12, at_once=True)
+    assert client.sessions(search=name).sessions[0].leader == "a"
+    play(client, name, [(None, 5, 0)] * 4, 12, at_once=True)
+    assert client.sessions(search=name).sessions[0].leader == "b"
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "mlpol"])
+def test_a_panel_that_is_behind_the_median_names_its_wild_and_its_silent_expert(client, algorithm):
+    """The wild one keeps a little weight, which is far better than the mean and worse than the median."""
+    rng, names = np.random.default_rng(0), ["a", "b", "c", "high", "quiet"]
+    name = client.create("forecast", names, panel=True, algorithm=algorithm).id
+    client.steer(name, bounds={"high": [0.01, 1]})
+    for cutoff in range(1, 41):
+        keys, outcomes = {"series": list("uvwxyz"), "time": [cutoff + 1] * 6}, rng.normal(100, 5, 6)
+        said = {each: (outcomes * (3 if each == "high" else 1) + rng.normal(0, 2, 6)).tolist() for each in names}
+        if cutoff > 10:
+            del said["quiet"]
+        client.forecast(name, keys | {"cutoff": [cutoff] * 6} | said)
+        client.observe(name, keys | {"outcome": outcomes.tolist()})
+    notices = {notice.kind: notice for notice in client.notices(session=name).notices}
+    assert notices.pop("silent_expert").experts == ["quiet"]
+    assert "the median" in notices.pop("behind_baseline").detail
+    assert [notice.experts for notice in notices.values()] == [["high"]]
+    (listed,), report = client.sessions(search=name).sessions, client.report(name)
+    assert report.score < report.baseline_score
+    assert (listed.rival, report.versus_rivals.verdict) == ("median", "worse")
+    assert listed.lead == pytest.approx(listed.rival_score / listed.score - 1, abs=0.01)
+    client.retire_expert(name, "quiet")
+    assert "silent_expert" not in kinds(client, name)
+
+
+def test_an_expert_that_is_benched_is_noticed_until_it_is_mended(client, new):
+    name, noise = new(algorithm="auto"), np.random.default_rng(0).normal(100, 1, (96, 3))
+    noise[32:64, 1] *= 1000
+    play(client, name, noise[:64].tolist(), at_once=True)
+    assert [(each.kind, each.experts) for each in client.notices(session=name).notices] == [("benched_expert", ["b"])]
+    play(client, name, noise[64:].tolist(), 64, at_once=True)
+    assert kinds(client, name) == []
+
+
+def test_a_correction_that_removes_the_cause_removes_the_notice(client, new):
+    name = new()
+    client.steer(name, bounds={"a": [1, 1]})
+    play(client, name, [(1, -1, 0)] * 25, at_once=True)
+    assert kinds(client, name) == ["behind_baseline"]
+    for t in range(25):
+        client.correct(name, f"r{t}", 1)
+    assert (kinds(client, name), client.sessions(search=name).sessions[0].lead) == ([], 1)

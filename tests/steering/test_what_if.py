@@ -2,10 +2,15 @@
 
 import random
 
+import numpy as np
+import polars as pl
 import pytest
 
-from hedgerow import Learner
+from hedgerow import Client, Learner
+from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.errors import InvalidError
+from hedgerow.history.backtest import backtest
+from tests.panels.walks import walks
 from tests.streams import Stream, fields
 
 
@@ -57,3 +62,52 @@ def test_what_cannot_be_ranked_says_why():
     assert learner.what_if(algorithm="multiplicative_weights", loss_range=[0, 7]).results[0].expected_mean_loss == 3.5
     with pytest.raises(InvalidError, match="what it drew"):
         Learner("bandit", ["a", "b"]).what_if()
+
+
+def test_a_panels_challenger_scores_as_a_panel_that_ran_it_would_have(server):
+    table = walks(series=3, cutoffs=26, horizons=2)
+    with Client(server.url) as client:
+        names = [
+            client.create("forecast", table.columns[3:6], panel=True, algorithm=each).id for each in ("mlpol", "auto")
+        ]
+        for name in names:
+            client.upload(name, table)
+        found, (served, other) = client.what_if(names[0], algorithm=["mlpol", "auto"]), map(client.report, names)
+        results = {result.algorithm: result for result in found.results}
+        for scored, real in (found.served, served), (results["mlpol"], served), (results["auto"], other):
+            assert (scored.score, scored.versus_rivals.lead) == pytest.approx((real.score, real.versus_rivals.lead))
+        assert results["auto"].weights == pytest.approx(client.describe(names[1]).weights)
+        assert (results["mlpol"].versus_served.p_value, client.report(names[0])) == (1, served)
+
+
+def test_a_pruned_session_is_scored_on_what_is_kept():
+    said, learner = np.random.default_rng(0).normal(size=(40, 2)), Learner("forecast", ["a", "b"], algorithm="mlpol")
+    ids, losses = [f"2027-{1 + t // 20:02}-{1 + t % 20:02}" for t in range(40)], []
+    for t in range(42):
+        if t < 40:
+            learner.open(dict(zip("ab", said[t].tolist(), strict=True)), id=ids[t])
+        if t >= 2:
+            losses.append(learner.settle(ids[t - 2], 0).loss)
+    kept = learner.prune("2027-02-01").rounds_kept
+    found = learner.what_if(algorithm=["mlpol", "boa"])
+    results = {result.algorithm: result for result in found.results}
+    assert (found.rounds, kept < 40) == (kept, True)
+    assert [found.served.mean_loss, results["mlpol"].mean_loss] == pytest.approx([np.mean(losses[-kept:])] * 2)
+    assert found.served.versus_rivals.scores["mean"] ** 2 == pytest.approx(np.mean(said[-kept:].mean(axis=1) ** 2))
+    assert results["boa"].weights == learner.steer(algorithm="boa").weights
+
+
+@pytest.mark.parametrize("columns", [["time"], ["time", "cutoff"]])
+def test_a_backtest_stops_in_mid_play_once_nobody_waits(tmp_path, monkeypatch, columns):
+    monkeypatch.setattr("hedgerow.history.backtest.trial._STRETCH_BYTES", 100)
+    table, checks = walks(series=1, cutoffs=60, horizons=1), []
+    table.select(*columns, pl.exclude("series", "time", "cutoff")).write_csv(tmp_path / "table.csv")
+
+    def check():
+        checks.append(None)
+        if len(checks) > 5:
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        backtest(tmp_path / "table.csv", BacktestOptions(algorithm=["mlpol"]), check=check)
+    assert len(checks) == 6

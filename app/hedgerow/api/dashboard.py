@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any
 
 import orjson
@@ -107,7 +107,8 @@ async def show_backtest(options: Annotated[BacktestOptions, Query()], request: R
     from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
 
     async with spooled(request, service, TABLES) as parts:
-        run = await asyncio.to_thread(backtest, parts["table"], options, None, parts["outcomes"], parts["prices"])
+        play = partial(backtest, parts["table"], options, None, parts["outcomes"], parts["prices"])
+        run = await service.compute_until_cancelled(play)
         page = await asyncio.to_thread(backtest_result, run, options, can_go_live=True)
     return HTMLResponse(page, headers=_HEADERS)
 

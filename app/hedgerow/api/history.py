@@ -51,7 +51,7 @@ async def run_backtest(
     from hedgerow.history.backtest import backtest
 
     def run(check: Callable[[], None]) -> dict[str, Any]:
-        return backtest(table, query, lambda done, total: check(), outcomes, prices).answer
+        return backtest(table, query, None, outcomes, prices, check).answer
 
     return await service.compute_until_cancelled(run)
 

@@ -6,7 +6,7 @@ from hedgerow.api.routes import route
 from hedgerow.contract import answers, requests
 from hedgerow.contract.panels import Breakdown
 from hedgerow.contract.steering import Changes, NoticePage, NoticeQuery, Steering, WhatIf, WhatIfOptions
-from hedgerow.sessions import commands, listing, notices_list, steering
+from hedgerow.sessions import commands, listing, steering
 from hedgerow.sessions.reporting import answer_report, describe
 from hedgerow.sessions.serving.service import Service
 from hedgerow.sessions.session import Reply
@@ -62,17 +62,16 @@ async def list_changes(service: Service, session: str) -> dict[str, Any]:
 @route("POST", "/v1/sessions/{session}/backtests", WhatIf, only_reads=True, stoppable=True)
 async def run_what_if(service: Service, session: str, body: WhatIfOptions) -> dict[str, Any]:
     """Ranks the algorithms on the session's own log, beside what was served. Nothing changes."""
-    from hedgerow.sessions.what_if import WholeLog, what_if  # Only a server that backtests loads that code.
+    from hedgerow.sessions.what_if import what_if  # Only a server that backtests loads that code.
 
     async with service.long_job() as turn, turn:
-        log = await service.view_long(session, WholeLog)
-        return await service.compute(lambda: what_if(log, body))
+        return await service.view_until_cancelled(session, lambda found, check: what_if(found, body, check))
 
 
 @route("GET", "/v1/notices", NoticePage)
 async def list_notices(service: Service, query: NoticeQuery) -> dict[str, Any]:
     """What needs attention, across sessions, in the order of their ids."""
-    return await service.read(lambda store: notices_list.list_notices(store, query))
+    return await service.read(lambda store: listing.list_notices(store, query))
 
 
 @route("DELETE", "/v1/sessions/{session}")

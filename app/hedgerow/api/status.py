@@ -16,7 +16,7 @@ from hedgerow.api.routes import File, route
 from hedgerow.contract import answers
 from hedgerow.errors import UnavailableError
 from hedgerow.learning.algorithms import ALGORITHMS
-from hedgerow.sessions.notices_list import count_notices
+from hedgerow.sessions.listing import count_notices
 from hedgerow.sessions.serving.service import Service
 from hedgerow.tasks import TASKS
 

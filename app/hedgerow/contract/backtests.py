@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from hedgerow import limits
 from hedgerow.contract.answers import Opened, Significance, Verdict
 from hedgerow.contract.base import Answer, Id, Label, TaskName
-from hedgerow.contract.panels import ForecastRow, Group, Measures
+from hedgerow.contract.panels import ForecastRow, Group, Overall
 from hedgerow.contract.tables import HistoryOptions, Reading
 
 
@@ -90,7 +90,7 @@ class AlgorithmResult(Ranked):
     weights: dict[str, float] | None = Field(None, description="The last ones. With several series, see each.")
     metrics: dict[str, Any] | None = Field(None, description="As in a report. With several series, see each.")
     rounds: list[BacktestRound] | None = Field(None, description="With `actions`. With several series, see each.")
-    measures: Measures | None = Field(None, description="In a panel.")
+    measures: Group | Overall | None = Field(None, description="In a panel.")
     by_horizon: list[Group] | None = Field(None, description="In a panel. Not in a series.")
     forecasts: list[ForecastRow] | None = Field(None, description="In a panel, with `actions`, in place of `rounds`.")
 

@@ -169,6 +169,8 @@ class Group(Measures):
     expert: str | None = None
     cutoff: Time | None = None
     backfilled: int | None = Field(None, description="By expert: its rows whose prediction was not made live.")
+    breaches: dict[str, Any] | None = Field(None, description="By series, for one quantile: as in a report's metrics.")
+    calibration: list[dict[str, Any]] | None = Field(None, description="By series, for quantiles: likewise.")
 
 
 class Breakdown(Answer):

@@ -10,8 +10,7 @@ from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.pages.panels import DRAWN_ROWS, Panel, panel_figures
 from hedgerow.dashboard.pages.session import Overview, panel_page, session_page
 from hedgerow.dashboard.samples import of_session
-from hedgerow.sessions.listing import list_rounds
-from hedgerow.sessions.notices_list import list_notices
+from hedgerow.sessions.listing import list_notices, list_rounds
 from hedgerow.sessions.reporting import answer_report, describe
 from hedgerow.sessions.session import Session
 from hedgerow.sessions.steering import list_changes

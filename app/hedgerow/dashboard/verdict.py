@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.wording import capital, number, percent
-from hedgerow.tasks.verdict import in_words
+from hedgerow.tasks.report import in_words
 
 Tone = Literal["good", "bad", "even"]
 _NAMES = {"mean": "the plain mean", "majority": "the plain majority"}

@@ -15,6 +15,8 @@ NOTICES = {
     "behind_baseline": "behind a simple rival",
     "benched_expert": "benched expert",
     "stray_expert": "stray expert",
+    "halted_holding": "halted holding",
+    "no_feedback": "an arm gets no feedback",
 }
 
 

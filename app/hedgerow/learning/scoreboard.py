@@ -18,6 +18,8 @@ from hedgerow.learning.rule import Row
 MARGIN = 0.05
 """A notice needs a loss that is this share too high, or a coverage that is this far off."""
 LOSS_MEMORY, COVERAGE_MEMORY = 0.97, 0.99
+OUTLYING, SIZE_MEMORY = 30, 0.7
+"""A gain is outlying at this many times the usual size."""
 STRAY, SHORTEST_STRAY = 10, 8
 """A panel's expert is noticed once it has lost so many times as much as the median, in so many periods in a row."""
 SHORTEST_SILENCE, NEWCOMER_HABIT, NEWCOMER_PERIODS = 3, 4, 10
@@ -34,14 +36,32 @@ class Moments(Fields):
     squares: float = number()
     steps: float = number()
     """The squared changes from one period to the next."""
+    latest: float = number()
 
 
 class Gains(Fields):
-    """By how much the learner did better than some reference, period by period."""
+    """By how much the learner did better than a rival, period by period.
+
+    One huge gain would drown the evidence of all the others in its variance. Cutting it can only weaken a claim to be
+    ahead, so that claim may be tested on the cut gains; and likewise for losses.
+    """
 
     current: float = number()
-    previous: float = number()
+    usual: float = number()
+    """A geometric mean of their latest sizes."""
+    rival_loss: float = number()
+    """Of late."""
     overall: Moments = part(Moments)
+    capped: Moments = part(Moments)
+    """The same with outlying gains cut."""
+    recent: Moments = part(Moments)
+    """With outlying losses cut."""
+
+
+class Coverage(Fields):
+    """The share of outcomes that an interval held, less the share that was asked for."""
+
+    current: float = number()
     recent: Moments = part(Moments)
 
 
@@ -84,10 +104,8 @@ class Scoreboard(Fields):
     """The most periods that were served while a row waited for its outcome, of late."""
     period_rows: float = number()
     period_loss: float = number()
-    recent_loss: float = number()
     gains: Gains = part(Gains, rivals.SCREENED + 1)
-    coverage: Gains = part(Gains, COVERAGES)
-    """The share of outcomes that each interval held, less the share that was asked for."""
+    coverage: Coverage = part(Coverage, COVERAGES)
     ranks: Ranks = part(Ranks, LEVELS)
     spare: Array = array(PANEL, EXPERTS)
     """`STRAY` times the median's loss in the current period, less each expert's."""
@@ -99,6 +117,12 @@ class Scoreboard(Fields):
     habits: Array = array(EXPERTS, start=NEWCOMER_HABIT)
     habits_last: Array = array(EXPERTS, start=NEWCOMER_PERIODS)
     """For how many more of them each habit is remembered."""
+
+    def forget_scores(self) -> None:
+        """For one who scores only what comes next. The leader so far stays."""
+        kept = self.record.data.copy()
+        self.data[:] = self.new(self.sizes).data
+        self.record.data[:] = kept
 
 
 @cache
@@ -167,21 +191,28 @@ def is_silent(missed: Any, habit: Any, habit_lasts: Any) -> Any:
 @exact
 def _end_period(board: Scoreboard, asked: Array, sizes: Sizes) -> None:
     rows, doubts = board.period_rows, 0
-    board.periods += 1
-    board.delay *= LOSS_MEMORY
-    board.recent_loss = LOSS_MEMORY * board.recent_loss + board.period_loss
-    board.period_rows = board.period_loss = 0.0
     for place in range(rivals.SCREENED + 1):
         gains = board.gains[place]
-        _observe(gains, gains.current, LOSS_MEMORY)
-        doubts += (
-            (place < rivals.SCREENED) & (gains.recent.total < -MARGIN * abs(board.recent_loss)) & _stands_out(gains)
-        )
+        gain = gains.current if abs(gains.current) < _LARGEST else math.copysign(_LARGEST, gains.current)
+        # Rows that were served before any outcome was known show nothing of the usual size.
+        limit = OUTLYING * gains.usual if board.periods > board.delay + 1 else 0.0
+        if gain:
+            gains.usual = abs(gain) * (gains.usual / abs(gain)) ** SIZE_MEMORY if limit else abs(gain)
+        gains.current, gains.rival_loss = 0.0, LOSS_MEMORY * gains.rival_loss + board.period_loss + gain
+        _observe(gains.overall, gain, 1.0)
+        _observe(gains.capped, gain if gain < limit else limit, 1.0)
+        _observe(gains.recent, gain if gain > -limit else -limit, LOSS_MEMORY)
+        is_behind = (place < rivals.SCREENED) & (gains.recent.total < -MARGIN * abs(gains.rival_loss))
+        doubts += is_behind & (_stands_out(gains.recent) | _stands_out(gains.overall))
     for which in range(len(asked)):
-        gains = board.coverage[which]
-        _observe(gains, gains.current / rows - asked[which], COVERAGE_MEMORY)
-        doubts += (abs(gains.recent.total) > MARGIN * gains.recent.weight) & _stands_out(gains)
+        coverage = board.coverage[which]
+        _observe(coverage.recent, coverage.current / rows - asked[which], COVERAGE_MEMORY)
+        coverage.current = 0.0
+        doubts += (abs(coverage.recent.total) > MARGIN * coverage.recent.weight) & _stands_out(coverage.recent)
     board.headline.doubts = doubts
+    board.periods += 1
+    board.delay *= LOSS_MEMORY
+    board.period_rows = board.period_loss = 0.0
     for level in range(sizes.levels):
         for share in board.ranks[level].below, board.ranks[level].up_to:
             share.count += share.current
@@ -194,18 +225,15 @@ def _end_period(board: Scoreboard, asked: Array, sizes: Sizes) -> None:
 
 
 @exact
-def _observe(gains: Gains, gain: float, memory: float) -> None:
-    gain = gain if abs(gain) < _LARGEST else math.copysign(_LARGEST, gain)
-    step = (gain - gains.previous) ** 2 if gains.overall.weight else 0.0
-    for moments, kept in (gains.overall, 1.0), (gains.recent, memory):
-        moments.weight = kept * moments.weight + 1
-        moments.total = kept * moments.total + gain
-        moments.squares = kept * moments.squares + gain**2
-        moments.steps = kept * moments.steps + step
-    gains.current, gains.previous = 0.0, gain
+def _observe(moments: Moments, value: float, memory: float) -> None:
+    moments.steps = memory * moments.steps + ((value - moments.latest) ** 2 if moments.weight else 0.0)
+    moments.weight = memory * moments.weight + 1
+    moments.total = memory * moments.total + value
+    moments.squares = memory * moments.squares + value**2
+    moments.latest = value
 
 
 @inline
-def _stands_out(gains: Gains) -> bool:
+def _stands_out(moments: Moments) -> bool:
     """No test can pass without this, so most saves are spared the tests."""
-    return (gains.recent.total**2 > 3 * gains.recent.squares) | (gains.overall.total**2 > 3 * gains.overall.squares)
+    return moments.total**2 > 3 * moments.squares

@@ -1,15 +1,18 @@
-"""Pages of sessions and of rounds."""
+"""Pages of sessions, of rounds and of notices."""
 
 import math
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from hedgerow import limits
+from hedgerow.contract.answers import NoticeKind
 from hedgerow.contract.requests import RoundQuery, SessionQuery
+from hedgerow.contract.steering import NoticeQuery
 from hedgerow.errors import InvalidError
 from hedgerow.learning.results import TOTALS
 from hedgerow.sessions import books, codec, stored, views
@@ -19,7 +22,7 @@ from hedgerow.sessions.round import STATUSES
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.sessions.window import Window
 from hedgerow.storage import session_index
-from hedgerow.storage.session_index import EVERY_SESSION
+from hedgerow.storage.session_index import ANY_NOTICE, EVERY_SESSION
 from hedgerow.storage.store import Store
 from hedgerow.tasks.report import summary
 
@@ -109,3 +112,51 @@ def list_rounds(session: Session, query: RoundQuery) -> dict[str, Any]:
         "rounds": books.with_entries(session, page),
         "next_cursor": str(page[-1]["number"]) if len(numbers) > len(page) else None,
     }
+
+
+def list_notices(store: Store, query: NoticeQuery) -> dict[str, Any]:
+    """In the order of their sessions' ids. The cursor is the last one's session and kind."""
+    session, _, kind = (query.cursor or "").partition("~")
+    key = f"notice:{query.kind}" if query.kind else ANY_NOTICE
+    ids = (
+        [query.session]
+        if query.session
+        else [session, *session_index.ids_by_name(store, [key], session, query.limit + 1)]
+    )
+    summaries = session_index.summaries(store, ids)
+    if query.session and not summaries:
+        raise stored.no_session(query.session)
+    found = [
+        {
+            "session": name,
+            "kind": its_kind,
+            "experts": [],
+            "round": None,
+            **notice,
+            "since": views.moment(notice["since"]),
+        }
+        for name in sorted(summaries)
+        for its_kind, notice in sorted(Summary.read(summaries[name]).notices.items())
+        if query.kind in (None, its_kind) and (name, its_kind) > (session, kind)
+    ]
+    page = found[: query.limit]
+    return {"notices": page, "next_cursor": "{session}~{kind}".format(**page[-1]) if len(found) > len(page) else None}
+
+
+def count_notices(store: Store) -> dict[str, int]:
+    """How many sessions have each kind."""
+    return {kind: session_index.count(store, f"notice:{kind}") for kind in get_args(NoticeKind)}
+
+
+def refresh_notices(session_id: str, store: Store) -> None:
+    """For those that time alone may have changed. A session that is held is refreshed after its holder has finished."""
+    session = stored.load(store, session_id)
+    record = stored.record_of(session)
+    if record.is_held:
+        store.change_session(record.key, review_at=time.time() + 1)
+        return
+    record.summary, changes = Summary.read(record.stored_summary), session_index.IndexChanges()
+    record.summary.due_at = None
+    summary = stored.summarise(store, session, changes)
+    store.change_session(record.key, version=record.version + 1, filing=summary, review_at=None)
+    changes.write(store)

@@ -23,7 +23,7 @@ from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
 from hedgerow.storage.session_index import IndexChanges, keys_of
 from hedgerow.tasks.evidence import coverage_off, is_behind
-from hedgerow.tasks.verdict import Standing, listed, rival_places
+from hedgerow.tasks.report import Standing, listed, rival_places
 
 if TYPE_CHECKING:
     from hedgerow.sessions.stored import StoredRecord
@@ -211,7 +211,9 @@ class Summary:
 
 
 def _of_panel(session: Session) -> Notices:
-    return {"no_outcome": {"detail": _NO_OUTCOME}} if not session.settled and session.position > FIRST_WAIT[0] else {}
+    from hedgerow.sessions.panels.reports import waiting_notices  # Only a server that has panels loads their code.
+
+    return waiting_notices(session)
 
 
 def _of_scores(session: Session) -> Notices:

@@ -1,6 +1,6 @@
 """Plays a session's own log under other rules, in its real order and with its changes, beside what was served."""
 
-from collections.abc import Iterator
+import threading
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,16 +15,21 @@ from hedgerow.history.backtest.ranking import Check, Contest, place
 from hedgerow.history.backtest.trial import stretch_of
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.learning.engine import Engine, RangeError
-from hedgerow.learning.fields import Array
-from hedgerow.learning.results import Served, Totals
-from hedgerow.learning.schedule import RECALL, SERVE, SETTLED, Timeline
+from hedgerow.learning.fields import Array, Indexes
+from hedgerow.learning.results import TOTALS, Totals
+from hedgerow.learning.schedule import RECALL, SERVE, SETTLED
 from hedgerow.sessions import views
-from hedgerow.sessions.replay import Replay, timeline_of
+from hedgerow.sessions.batch import Batch, batches_of, gather, pages
+from hedgerow.sessions.codec import read_round
+from hedgerow.sessions.panels.replay import rehearse
+from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.sessions.steering import outside_range, spec_with
 from hedgerow.tasks.evidence import anytime_test
-from hedgerow.tasks.verdict import running_verdict
+from hedgerow.tasks.report import running_verdict
+
+_NOTHING_SETTLED = "No round is settled yet, or none is kept, so there is nothing to rank the algorithms on."
 
 
 class Rehearsal(NamedTuple):
@@ -33,72 +38,85 @@ class Rehearsal(NamedTuple):
     sums: dict[str, float]
     """Those of the rounds' `Totals`."""
     losses: Array
-    """The expected loss in each period."""
+    """The expected loss in each round or, in a panel, at each cutoff."""
     delay: int
-    """How many more periods begin before one's outcome is known."""
+    """How many more of those usually begin before one's outcome is known."""
     weights: list[float]
     verdict: dict[str, Any] | None
 
-    @classmethod
-    def of(cls, who: str, session: Session, engine: Engine, scores: Totals, losses: Array, delay: int) -> "Rehearsal":
-        sums = {name: float(scores[name].sum()) for name in scores.dtype.names or ()}
-        return cls(sums, losses, delay, engine.weights(), running_verdict(who, session.task, engine))
+
+Played = tuple[Totals, Indexes, Indexes, Engine]
+"""The scores of what was settled, the period and the delay of each, and the engine at the end."""
 
 
-class WholeLog:
-    """All of a session's rounds, in memory and by column. It needs the record no further."""
+class Log:
+    """A session's log, to be played under any rule. With no `spec`, the scores are those of what was served."""
 
-    def __init__(self, session: Session) -> None:
-        if session.is_panel:
-            raise InvalidError("A panel has no rounds to play again. Export it as a table, and backtest that.")
+    def __init__(self, session: Session, check: Check) -> None:
         if not session.task.game.sees_every_loss:
             raise InvalidError("This session was told only the losses of what it drew, so no other rule can be scored.")
-        if not session.settled:
-            raise InvalidError("No round is settled yet, so there is nothing to rank the algorithms on.")
-        self.session, gathered, timelines = session, [], []
-        for page in _pages(session):
-            gathered.append(session.engine.gather(page))
-            timelines.append(timeline_of(page))
-            if sum(rounds.predictions.size for rounds in gathered) > limits.TABLE_CELLS:
+        self.session, self._check, self._reading = session, check, threading.Lock()
+        self._early: list[Round] = []
+        """The rounds that were open when the session was pruned. They teach, but were served by no other rule."""
+        self._batches: list[Batch] = []
+        self.cells = 0
+        for page in () if session.is_panel else pages(session.record, session.opened):
+            check()
+            self._early += [read_round(row) for row in page if row.opening < session.cut]
+            self._batches += batches_of([row for row in page if row.opening >= session.cut])
+            self.cells += sum(len(row.predictions) for row in page) // 8
+            if self.cells > limits.TABLE_CELLS:
                 raise TooLargeError(
                     f"The log has over {limits.TABLE_CELLS:,} predictions. Export its record as a table, and backtest "
                     "a part of that."
                 )
-        self.timeline = Timeline(*map(np.concatenate, zip(*timelines, strict=True)))
-        self.starts = np.concatenate([[0], *(np.diff(rounds.starts) for rounds in gathered)]).cumsum()
-        self.predictions, self.outcomes, self.flags = (
-            np.concatenate([getattr(rounds, name) for rounds in gathered])
-            for name in ("predictions", "outcomes", "flags")
-        )
-        self.served = Served(*map(np.concatenate, zip(*(rounds.served for rounds in gathered), strict=True)))
 
-    def play(self, who: str, spec: Spec | None, check: Check) -> Rehearsal:
-        """Without a `spec`, the scores are of what was served."""
-        # A log of no length takes no checkpoints.
-        replay = Replay.before(replace(self.session, spec=spec or self.session.spec, position=0), 0)
-        rounds, end = replay.engine.new_rounds(self.starts, self.predictions, self.outcomes), self.session.position + 1
-        if not spec:
-            rounds = rounds._replace(served=self.served, flags=self.flags)
-        plan = replay.engine.schedule(self.timeline, 0, end, SERVE if spec else RECALL)
+    def rehearse(self, who: str, spec: Spec | None) -> Rehearsal:
+        scores, periods, delays, engine = self._play_panel(spec) if self.session.is_panel else self._play_rounds(spec)
+        sums = {name: float(scores[name].sum()) for name in TOTALS.names or ()}
+        losses, delay = np.bincount(periods, scores["expected_loss"]), int(np.median(delays)) if len(delays) else 0
+        return Rehearsal(sums, losses, delay, engine.weights(), running_verdict(who, self.session.task, engine))
+
+    def _play_rounds(self, spec: Spec | None) -> Played:
+        session, end = self.session, self.session.position + 1
+        with self._reading:  # A log of no length takes no checkpoints.
+            replay = Replay.before(replace(session, spec=spec or session.spec, position=0), 0)
+        engine, early = replay.engine, len(self._early)
+        engine.scoreboard.forget_scores()
+        memos = [replay.carried.get(round.number) for round in self._early]
+        rounds, timeline = gather(engine, self._early, memos, self._batches)
+        if spec:
+            rounds.flags[early:] = engine.design.flags
+        unbooked = slice(int(np.searchsorted(rounds.numbers, engine.booked)), None)
+        plan = engine.schedule(timeline, replay.position, end, SERVE if spec else RECALL, unbooked)
         while replay.position < end:
-            check()
+            self._check()
             replay.play(rounds, plan, min(replay.position + stretch_of(rounds), end))
-        opening, closing, status = self.timeline
-        settled = np.flatnonzero(status == SETTLED)
-        scores, delay = rounds.scores[settled], np.median(np.searchsorted(opening, closing[settled]) - settled - 1)
-        return Rehearsal.of(who, self.session, replay.engine, scores, scores["expected_loss"].copy(), int(delay))
+        settled = np.flatnonzero(timeline.status == SETTLED)
+        delays = np.searchsorted(timeline.opening, timeline.closing[settled]) - settled - 1
+        return rounds.scores[settled], np.arange(len(settled)), delays, engine
+
+    def _play_panel(self, spec: Spec | None) -> Played:
+        """A panel may be too large for memory, so it is read as it is played, under one rule at a time."""
+        with self._reading:
+            scores, cutoffs, engine = rehearse(self.session, spec, self._check)
+        periods = np.unique(cutoffs, return_inverse=True)[1]
+        return scores, periods, np.maximum.accumulate(periods) - periods, engine
 
 
-def what_if(log: WholeLog, options: WhatIfOptions, check: Check | None = None) -> dict[str, Any]:
+def what_if(session: Session, options: WhatIfOptions, check: Check | None = None) -> dict[str, Any]:
     """`check()` is called often, and what it raises stops the work."""
-    session, judge = log.session, Judge.of(log.session.spec.setup, log.session.task.of_gains)
     asked = [options.algorithm] if isinstance(options.algorithm, str) else options.algorithm
     if options.params is not None and len(set(asked)) != 1:
         raise InvalidError("params: they belong to one algorithm, so name exactly one as `algorithm`.")
-    contest, names = Contest(bool(asked), check=check), asked or algorithms_for(session.task.name)
-    jobs = {name: [partial(_challenge, log, name, options, contest.go_on)] for name in names}
-    found, (served,) = contest.run(jobs, [partial(log.play, "The session", None, contest.go_on)], log.predictions)
-    rows = served.sums["rows"]
+    contest, judge = Contest(bool(asked), check=check), Judge.of(session.spec.setup, session.task.of_gains)
+    log = Log(session, contest.go_on)
+    if not session.settled or not (log.cells or session.is_panel):
+        raise InvalidError(_NOTHING_SETTLED)
+    jobs = {name: [partial(_challenge, log, name, options)] for name in asked or algorithms_for(session.task.name)}
+    found, (served,) = contest.run(jobs, [partial(log.rehearse, "The session", None)], log.cells, len(session.weights))
+    if not (rows := served.sums["rows"]):
+        raise InvalidError(_NOTHING_SETTLED)
 
     def scored(played: Rehearsal) -> dict[str, Any]:
         return {
@@ -134,19 +152,11 @@ def what_if(log: WholeLog, options: WhatIfOptions, check: Check | None = None) -
     }
 
 
-def _challenge(log: WholeLog, name: str, options: WhatIfOptions, check: Check) -> tuple[Spec, Rehearsal]:
+def _challenge(log: Log, name: str, options: WhatIfOptions) -> tuple[Spec, Rehearsal]:
     known = algorithms_for(log.session.task.name).get(name)
     loss_range = options.loss_range if known and known.needs_range else None
     spec = spec_with(log.session, Rule(algorithm=name, params=options.params, loss_range=loss_range))
     try:
-        return spec, log.play(name, spec, check)
+        return spec, log.rehearse(name, spec)
     except RangeError as error:
         raise outside_range(log.session, spec, error) from None
-
-
-def _pages(session: Session) -> Iterator[list[Round]]:
-    first, count = 0, 1
-    while first < session.opened:
-        yield (page := list(session.record.opened(first, min(first + count, session.opened))))
-        first += count
-        count = max(min(2 * count, limits.PAGE_BYTES // max(round.nbytes for round in page), 8_192), 1)

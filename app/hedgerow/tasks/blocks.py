@@ -1,7 +1,7 @@
 """What `forecast`, `probability` and `quantiles` share: a round may be a block of rows."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,6 +37,10 @@ class Blocks(Task):
     def check_outcomes(self, outcomes: Array, confirmed: bool) -> None:
         if (refusal := self.loss.bad_outcomes) and (bad := refusal.applies(outcomes[:, 0])).any():
             raise RowError(refusal.reason, int(bad.argmax()))
+
+    def quantile_metrics(self, test: Callable[[int, float], dict[str, Any]]) -> dict[str, Any]:
+        """Where actions are quantiles. `test(place, level)` gives the breaches at one level."""
+        return {"breaches": test(0, self.levels[0])} if self.loss.takes_level else {}
 
     def split(self, periods: Indexes) -> Indexes:
         """A period is one block."""

@@ -17,7 +17,7 @@ FEWEST_PERIODS, CAUTION = 20, 2.0
 MOST_CORRELATION = 0.9
 """From one period to the next, unless the periods overlap by more. With no limit, a lasting gain could be one spell."""
 WINDOW = 100
-"""Every so many periods bring a new chance of a false alarm, so a notice then needs more evidence."""
+"""Every so many periods bring a new chance of a false alarm, so sums that forget then need more evidence."""
 NEGLIGIBLE = 1e-9
 """A total gain below this share of the loss may be rounding, which a loss magnifies where errors are small."""
 _NORMAL_QUANTILE = 1.959964
@@ -52,46 +52,54 @@ def anytime_test(gains: Array, delay: int) -> Test:
 
 
 def running_test(board: Scoreboard, place: int) -> Test:
-    """`anytime_test` from a session's running sums, which have no batches."""
-    moments = board.gains[place].overall
-    if moments.weight < FEWEST_PERIODS:
+    """`anytime_test` against one rival, from a session's running sums, which have no batches."""
+    if board.periods < FEWEST_PERIODS:
         return _TOO_SHORT
-    if abs(moments.total) <= NEGLIGIBLE * abs(board.headline.loss):
+    gains = board.gains[place]
+    if abs(gains.overall.total) <= NEGLIGIBLE * abs(board.headline.loss):
         return _decided(0.0, 1.0)
-    statistic, evidence = _evidence_in(moments, board.delay, 1.0, 0.0)
+    statistic, evidence = _evidence_in(board, gains.overall, 1.0)
+    with_cuts = (
+        _evidence_in(board, gains.capped, 1.0) if statistic > 0 else _evidence_in(board, gains.recent, LOSS_MEMORY)
+    )
+    if with_cuts[0] * statistic > 0 and with_cuts[1] > evidence:
+        statistic, evidence = with_cuts
     return _decided(statistic, _p_value(evidence))
 
 
 def is_behind(board: Scoreboard, place: int) -> bool:
     """Whether the learner has of late lost more than a rival by the margin, and not by chance."""
-    recent = board.gains[place].recent
+    gains = board.gains[place]
+    if board.periods < FEWEST_PERIODS or gains.recent.total >= -MARGIN * abs(gains.rival_loss):
+        return False
     # A small gap shows only over the whole past, and a new one only in the recent.
-    return recent.total < -MARGIN * abs(board.recent_loss) and (
-        running_test(board, place)["verdict"] == "worse" or _is_clear_of_late(board, recent, LOSS_MEMORY, 0.0)
-    )
+    found = _evidence_in(board, gains.recent, LOSS_MEMORY), _evidence_in(board, gains.overall, 1.0)
+    return any(statistic < 0 and _p_value(evidence) < LEVEL for statistic, evidence in found)
 
 
 def coverage_off(board: Scoreboard, which: int, asked: float) -> float | None:
     """The share of outcomes that an interval has held of late, if that is off by the margin and not by chance."""
     recent = board.coverage[which].recent
-    variance = asked * (1 - asked)  # A run of hits has none of its own, and still may be chance.
-    is_off = abs(recent.total) > MARGIN * recent.weight and _is_clear_of_late(board, recent, COVERAGE_MEMORY, variance)
-    return asked + recent.total / recent.weight if is_off else None
+    if board.periods < FEWEST_PERIODS or abs(recent.total) <= MARGIN * recent.weight:
+        return None
+    # A run of hits has no variance of its own, and still may be chance.
+    evidence = _evidence_in(board, recent, COVERAGE_MEMORY, asked * (1 - asked))[1]
+    return asked + recent.total / recent.weight if _p_value(evidence) < LEVEL else None
 
 
-def _is_clear_of_late(board: Scoreboard, recent: Moments, memory: float, least_variance: float) -> bool:
-    needed = math.log(max(board.periods / WINDOW, 1) / LEVEL)
-    return board.periods >= FEWEST_PERIODS and _evidence_in(recent, board.delay, memory, least_variance)[1] > needed
-
-
-def _evidence_in(moments: Moments, delay: float, memory: float, least_variance: float) -> tuple[float, float]:
+def _evidence_in(
+    board: Scoreboard, moments: Moments, memory: float, least_variance: float = 0.0
+) -> tuple[float, float]:
     """The t statistic of the mean, and `_log_evidence` that it is not 0."""
     weight = moments.weight
     periods = weight * (1 + memory) / (2 - weight * (1 - memory))  # As many, equally weighted, would say as much.
     mean = moments.total / weight
-    variance = _long_run_variance(periods, moments.squares / weight - mean**2, moments.steps / weight, delay, CAUTION)
+    variance = _long_run_variance(
+        periods, moments.squares / weight - mean**2, moments.steps / weight, board.delay, CAUTION
+    )
     statistic = _t_statistic(periods, mean, max(variance, least_variance))
-    return statistic, _log_evidence(periods, statistic)
+    windows = max(board.periods / WINDOW, 1) if memory < 1 else 1
+    return statistic, _log_evidence(periods, statistic) - math.log(windows)
 
 
 def _long_run_variance(periods: float, variance: float, mean_step: float, delay: float, caution: float) -> float:
@@ -135,7 +143,8 @@ def _variances(gains: Array, delay: int, caution: float) -> tuple[float, float, 
 
     That from the steps between periods sees short spells well. That from the means of a few batches sees long ones.
     """
-    periods, gains = len(gains), gains / (np.abs(gains).max() or 1.0)
+    periods, gains = len(gains), _without_outliers(gains, delay + 2)
+    gains /= np.abs(gains).max() or 1.0
     mean = float(gains.mean())
     deviations, steps = gains - mean, np.diff(gains)
     variance = float(deviations @ deviations) / periods
@@ -143,6 +152,13 @@ def _variances(gains: Array, delay: int, caution: float) -> tuple[float, float, 
     edges = np.arange(_batches(periods) + 1) * periods // _batches(periods)
     sums = np.add.reduceat(deviations, edges[:-1])
     return mean, variance, by_steps, float(np.sum(sums**2 / np.diff(edges))) / (len(sums) - 1)
+
+
+def _without_outliers(gains: Array, count: int) -> Array:
+    """Cuts the few largest on the side of the mean, whose variance would drown the others. It only weakens the mean."""
+    sign = np.sign(gains.sum())
+    cut = np.minimum(sign * gains, np.partition(sign * gains, -count - 1)[-count - 1])
+    return np.asarray(sign * cut if cut.sum() > 0 else 0.0 * cut)
 
 
 def _batches(periods: int) -> int:

@@ -1,16 +1,26 @@
-"""A learner's running totals, put as a report."""
+"""A learner's running totals as a report, and the one rule for verdicts: `better` means better than every rival."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hedgerow.learning import rivals
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Totals
 from hedgerow.tasks.base import Task
+from hedgerow.tasks.evidence import NEGLIGIBLE, Test, running_test
 from hedgerow.tasks.guarantee import guarantee
-from hedgerow.tasks.verdict import running_verdict
+
+SCREENED = "screened_mean"
+_WORDS = {
+    "leader": "the leader so far",
+    "even_rebalancing": "even rebalancing",
+    "buy_and_hold": "buy and hold",
+    SCREENED: "the mean of only those experts that beat a constant",
+}
 
 
 def report(
@@ -86,3 +96,103 @@ def _expert(
 
 def _score(task: Task, loss: float, rows: float) -> float | None:
     return task.quote(loss / rows) if rows else None
+
+
+class Standing(NamedTuple):
+    """The scores of a learner and of its rivals, in the unit that users see."""
+
+    score: float
+    rivals: dict[str, float]
+    higher_is_better: bool
+
+    @classmethod
+    def of(cls, task: Task, engine: Engine) -> "Standing":
+        """From an engine's running sums, once a row is settled."""
+        if wealths := task.standing(engine):
+            return cls(*wealths, True)
+        _, _, rows, loss, *losses = engine.headline.tolist()
+        rows *= len(task.levels)
+        scores = {name: task.quote(losses[place] / rows) for name, place in rival_places(type(task)).items()}
+        return cls(task.quote(loss / rows), scores, task.of_gains)
+
+    @classmethod
+    def of_totals(cls, task: Task, engine: Engine) -> "Standing | None":
+        """Against the baseline alone, for an engine that has yet to be rebuilt. Its totals know nothing of fees."""
+        rows, loss, baseline_loss = (float(engine.totals[name].sum()) for name in ("rows", "loss", "baseline_loss"))
+        if not rows or engine.keeps_books:
+            return None
+        baseline = next(iter(rival_places(type(task))))
+        return cls(task.quote(loss / rows), {baseline: task.quote(baseline_loss / rows)}, task.of_gains)
+
+    def strongest(self) -> tuple[str, float]:
+        """The best rival, and the learner's lead over it as a share of the larger of their scores."""
+        rival = (max if self.higher_is_better else min)(self.rivals, key=self.rivals.__getitem__)
+        gap, scale = self.rivals[rival] - self.score, max(abs(self.score), abs(self.rivals[rival]))
+        return rival, (-gap if self.higher_is_better else gap) / scale if NEGLIGIBLE * scale < abs(gap) else 0.0
+
+
+@cache
+def rival_places(task: type[Task]) -> dict[str, int]:
+    """The rivals that the task's kernels score."""
+    names = task.baseline.replace(" ", "_"), *task.game.rivals.names
+    return {name: place for place, name in enumerate(names) if name}
+
+
+def in_words(name: str) -> str:
+    """A task may name a condition of its own by a phrase."""
+    return _WORDS.get(name) or (name if " " in name else f"the {name.replace('_', ' ')}")
+
+
+def verdict(who: str, standing: Standing, tests: Mapping[str, Test]) -> dict[str, Any]:
+    """In the shape of `Verdict`. `tests` has one for each rival, and may have more: further conditions for `better`."""
+    rival, lead = standing.strongest()
+    failed = [name for name, test in tests.items() if test["verdict"] != "better"]
+    if failed != [SCREENED]:  # Without a stray it only repeats the mean, so it is shown only where it decides.
+        tests = {name: test for name, test in tests.items() if name != SCREENED}
+    unbeaten = [name for name in failed if name in tests]
+    beaten = [name for name in standing.rivals if name in tests and name not in failed]
+    lost = [name for name in unbeaten if name in standing.rivals and tests[name]["verdict"] == "worse"]
+    but = f"beat {listed(beaten, 'and')}, but " if beaten else ""
+    if not tests:
+        found, reason = None, f"is {'ahead of' if lead > 0 else 'behind' if lead else 'level with'} {in_words(rival)}"
+    elif tests[rival]["verdict"] == "too short":
+        found, reason = "too short", f"cannot be tested against {in_words(rival)}: there are too few periods"
+    elif lost:
+        found, reason = "worse", f"{but}did worse than {listed(lost, 'and')} by more than noise"
+    elif unbeaten:
+        found, reason = "noise", f"{but}did not beat {listed(unbeaten, 'or')} by more than noise"
+    else:
+        found, reason = "better", f"beat {listed(beaten, 'and')} by more than noise"
+    return {
+        "verdict": found,
+        "reason": f"{who} {reason}.",
+        "rival": rival,
+        "rival_score": standing.rivals[rival],
+        "lead": lead,
+        "beaten": beaten,
+        "scores": standing.rivals,
+        "tests": tests,
+    }
+
+
+def running_verdict(who: str, task: Task, engine: Engine) -> dict[str, Any] | None:
+    """From an engine's running sums. It is None until a row is settled."""
+    board = engine.scoreboard
+    if not board.headline.rows:
+        return None
+    standing, places = Standing.of(task, engine), rival_places(type(task))
+    if not engine.opened:  # Rounds that are only counted again do not say who led when each was served.
+        places = {name: place for name, place in places.items() if place != rivals.LEADER}
+        standing.rivals.pop("leader", None)
+    if task.game.rivals.screens:
+        places = places | {SCREENED: rivals.SCREENED}
+    rows = board.headline.rows * len(task.levels)
+    gains = {name: board.gains[place].overall.total + board.gains[place].current for name, place in places.items()}
+    tests = {name: {"gain": gains[name] / rows, **running_test(board, place)} for name, place in places.items()}
+    # The sums know nothing of fees, so they cannot vouch for a wealth.
+    return verdict(who, standing, {} if engine.keeps_books else tests)
+
+
+def listed(names: Sequence[str], conjunction: str) -> str:
+    *others, last = map(in_words, names)
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

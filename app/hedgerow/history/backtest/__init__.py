@@ -94,7 +94,8 @@ def backtest_tables(
     found, hindsights = contest.run(
         {name: [partial(play, setup, place) for place in scored] for name, setup in setups.items()},
         [partial(_hindsight, judge, pasts[place], options.switches) for place in scored],
-        max((table.predictions for table in tables), key=len),
+        max(table.predictions.size for table in tables),
+        len(tables[0].experts),
     )
     each: list[dict[str, Any]] = [
         {"series": table.series, "rows": 0, "results": [], "benchmarks": []} for table in tables

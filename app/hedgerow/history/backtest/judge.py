@@ -17,8 +17,8 @@ from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.results import Rounds
 from hedgerow.tasks import Task, part_of
 from hedgerow.tasks.evidence import NEGLIGIBLE
+from hedgerow.tasks.report import SCREENED, rival_places
 from hedgerow.tasks.setup import Setup
-from hedgerow.tasks.verdict import SCREENED, rival_places
 
 _SMALLEST_SHOWN = 1e-6
 

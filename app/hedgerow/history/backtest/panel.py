@@ -80,7 +80,7 @@ def backtest_panel(history: PanelHistory, options: BacktestOptions, contest: Con
 
     attempt = partial(_trial, forecasts, turns, truth, contest, options.actions)
     jobs = {name: [partial(attempt, setup)] for name, setup in setups.items()}
-    found, (hindsight,) = contest.run(jobs, [find_oracles], forecasts.predictions)
+    found, (hindsight,) = contest.run(jobs, [find_oracles], forecasts.predictions.size, len(forecasts.experts))
     trials = {name: trial for name, (trial,) in found.items()}
     periods, overlap = np.unique(forecasts.cutoffs, return_inverse=True)[1], _overlap(forecasts, scored, delay)
     scores = {name: trial.scores.by_period(periods) for name, trial in trials.items()}

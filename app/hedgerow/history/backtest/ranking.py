@@ -12,11 +12,10 @@ from typing import Any, TypeVar
 from hedgerow.contract.backtests import AlgorithmResult
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.judge import Hindsight, Judge, Scores, gains_over
-from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import ROUNDING
 from hedgerow.tasks.evidence import fixed_test
+from hedgerow.tasks.report import Standing, verdict
 from hedgerow.tasks.setup import Setup
-from hedgerow.tasks.verdict import Standing, verdict
 
 Progress = Callable[[int, int], None]
 Check = Callable[[], None]
@@ -42,11 +41,15 @@ class Contest:
     _firsts: dict[int, Scores] = field(default_factory=dict)
 
     def run(
-        self, trials: Mapping[str, Sequence[Callable[[], T]]], others: Sequence[Callable[[], Any]], predictions: Array
+        self,
+        trials: Mapping[str, Sequence[Callable[[], T]]],
+        others: Sequence[Callable[[], Any]],
+        cells: int,
+        experts: int,
     ) -> tuple[dict[str, list[T]], list[Any]]:
-        """The results of each algorithm's trials, and of the other jobs. None works on more than `predictions`."""
+        """The results of each algorithm's trials, and of the other jobs. None has more predictions than `cells`."""
         # An oracle holds a few copies of the predictions, and a trial about as much in what it serves.
-        needed = predictions.nbytes * (4 + _MEMO_NUMBERS / predictions.shape[2])
+        needed = 8 * max(cells, 1) * (4 + _MEMO_NUMBERS / experts)
         pool = ThreadPoolExecutor(max(min(os.cpu_count() or 1, int(_WORKING_BYTES / needed)), 1), "backtest")
         try:
             extras = [pool.submit(job) for job in others]

@@ -1,6 +1,7 @@
 """The field's measures, from the sums of errors that a panel's engine keeps."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 from hedgerow.contract.arrays import round_level
 from hedgerow.contract.panels import Grouping
 from hedgerow.learning.engine import Engine
-from hedgerow.learning.fields import Array
+from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.panel import Errors
 from hedgerow.tasks.base import nullable
 from hedgerow.tasks.blocks import Blocks
+from hedgerow.tasks.evidence import counted_breaches
 
 
 def overall(engine: Engine, task: Blocks) -> dict[str, Any] | None:
@@ -29,11 +31,21 @@ def groups(engine: Engine, task: Blocks, by: Grouping, names: Sequence[Any] = ()
     """
     errors = engine.errors("horizon" if by == "cutoff" else by)
     found = _measures(errors, task, () if by == "expert" else task.coverages)  # Only the learner has intervals.
+    if by == "series":
+        counts = np.concatenate([errors.below, errors.at_or_below, errors.rows], axis=2).astype(int)
+        for place, measures in found.items():
+            measures |= task.quantile_metrics(partial(_breaches, counts[place], engine.horizons))
     if by != "horizon":
         return [{by: names[place], **measures} for place, measures in found.items()]
     # The engine numbers the horizons as they come, so each is told by the periods that its rows looked ahead.
     horizons = 1 + _ratio(errors.steps[:, 0, 0], errors.rows[:, 0, 0])
     return sorted(({by: round(horizons[place]), **its} for place, its in found.items()), key=itemgetter(by))
+
+
+def _breaches(counts: Indexes, horizons: int, place: int, level: float) -> dict[str, Any]:
+    """A series' outcome is shared by a row of each horizon."""
+    below, up_to, rows = counts[place].tolist()
+    return counted_breaches(below, up_to, rows, level, together=horizons)
 
 
 def _over_series(errors: Any, task: Blocks) -> dict[str, Any] | None:

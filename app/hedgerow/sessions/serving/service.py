@@ -16,7 +16,7 @@ from hedgerow import limits
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
 from hedgerow.learning.engine import KernelNotReadyError, ready_kernels_only
-from hedgerow.sessions import notices_list, stored
+from hedgerow.sessions import listing, stored
 from hedgerow.sessions.commands import Command, Create, Postponed
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.serving.kernels import Kernels
@@ -124,6 +124,15 @@ class Service:
             is_cancelled.set()
             await asyncio.gather(running, return_exceptions=True)  # It keeps its turn and its files until it stops.
             raise
+
+    async def view_until_cancelled(self, session_id: str, work: Callable[[Session, Callable[[], None]], T]) -> T:
+        """The same, for work on one session's facts."""
+
+        def in_transaction(check: Callable[[], None]) -> T:
+            with self.database.reading() as store:
+                return work(stored.load(store, session_id), check)
+
+        return await self.compute_until_cancelled(in_transaction)
 
     async def _read(self, run: Callable[[Callable[[], T]], Awaitable[T]], work: Callable[[Store], T]) -> T:
         def in_transaction() -> T:
@@ -279,7 +288,7 @@ class Service:
             try:
                 due = await self.read(lambda store: session_index.due(store, time.time(), REVIEWS_AT_ONCE))
                 await asyncio.gather(
-                    *(self.writer.submit(Chore(name, partial(notices_list.refresh, name))) for name in due)
+                    *(self.writer.submit(Chore(name, partial(listing.refresh_notices, name))) for name in due)
                 )
             except HedgerowError:
                 due = ()  # The database is away, or a session has just been deleted.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from operator import mul
 from typing import Any
 
@@ -104,8 +105,7 @@ class Forecast(Blocks):
             "baseline_rmse": math.sqrt(sums.baseline_squared_error / rows),
             "baseline_mae": sums.baseline_absolute_error / rows,
         }
-        if self.loss.takes_level:
-            metrics["breaches"] = breaches(engine.scoreboard, 0, self.levels[0])
+        metrics |= self.quantile_metrics(partial(breaches, engine.scoreboard))
         intervals = [
             {
                 "coverage": sums.covered.item(which) / rows,

@@ -15,8 +15,8 @@ from hedgerow.learning.schedule import SERVE, each
 from hedgerow.learning.tasks import ledger
 from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, CALM, EVEN, LEARNER
 from hedgerow.tasks.hindsight import book, find_best
+from hedgerow.tasks.report import in_words
 from hedgerow.tasks.setup import Setup
-from hedgerow.tasks.verdict import in_words
 from hedgerow.tasks.wealth import Wealth, summary
 
 RIVALS = EVEN, BOUGHT

@@ -1,6 +1,7 @@
 """`quantiles`: experts send a number for each level, and so does the action."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -58,8 +59,11 @@ class Quantiles(Blocks):
         return nullable(values)
 
     def metrics(self, engine: Engine, rows: float, names: Sequence[str]) -> dict[str, Any]:
-        tests = [breaches(engine.scoreboard, place, level) for place, level in enumerate(self.levels)]
-        return {"calibration": [_calibration(test) for test in tests]}
+        return self.quantile_metrics(partial(breaches, engine.scoreboard))
+
+    def quantile_metrics(self, test: Callable[[int, float], dict[str, Any]]) -> dict[str, Any]:
+        tests = [test(place, level) for place, level in enumerate(self.levels)]
+        return {"calibration": [*map(_calibration, tests)], **({"breaches": tests[0]} if len(tests) == 1 else {})}
 
 
 def _calibration(test: dict[str, Any]) -> dict[str, Any]:
