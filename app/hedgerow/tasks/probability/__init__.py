@@ -40,6 +40,7 @@ class Probability(Blocks):
         self.choose_loss(spec.loss)
         self.labels = Labels(spec.labels)
         self.keys, self.width = self.labels.values, len(self.labels.values)
+        self.table_form = COMPACT * (self.width == 2)
         self.configure(spec, {"labels": self.labels.values, "loss": self.loss.name}, self.loss.usual_range)
 
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
