@@ -13,7 +13,7 @@ from benchmarks.harness import DATA, print_table
 from benchmarks.playing import play_rounds
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.contract.tables import TableOptions
-from hedgerow.history.panels.playing import play, turns_of
+from hedgerow.history.panels import play, turns_of
 from hedgerow.history.tables import read_history, read_tables
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.tasks.guarantee import guarantee

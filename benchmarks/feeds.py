@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.playing import play_rounds
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.contract.tables import TableOptions
-from hedgerow.history.panels import playing
+from hedgerow.history import panels as playing
 from hedgerow.history.tables import Forecasts, last_values, outcomes_in, read_forecasts, read_outcomes, read_tables
 from hedgerow.learning.engine import Engine
 from hedgerow.tasks.setup import Setup

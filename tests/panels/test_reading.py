@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import ConflictError, InvalidError, TooLargeError
-from hedgerow.history.panels.schedule import schedule
+from hedgerow.history.panels import schedule
 from hedgerow.history.tables import (
     Answers,
     Calendar,

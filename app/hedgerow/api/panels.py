@@ -18,59 +18,59 @@ async def combine_forecasts(
     service: Service, session: str, query: ForecastsQuery, table: bytes | Path, scratch: Scratch
 ) -> File:
     """Takes the experts' forecasts by series, cutoff and time, and answers with each row's action."""
-    from hedgerow.sessions.panels import commands
+    from hedgerow.sessions.panels import forecasts, log
 
     if isinstance(table, bytes) and query.format == "json":
         short: Any = await service.apply(
-            commands.ShortCall(session, None, partial(commands.forecast_briefly, table, query))
+            log.ShortCall(session, None, partial(forecasts.forecast_briefly, table, query))
         )
         if short:
             return File(short[0], query.format, notes=short[1])
-    work = partial(commands.forecast, table, query, scratch.file)
-    answer, notes = await service.apply_long(commands.LongCall(session, None, work))
+    work = partial(forecasts.forecast, table, query, scratch.file)
+    answer, notes = await service.apply_long(log.LongCall(session, None, work))
     return File(answer, query.format, notes=notes)
 
 
 @route("PUT", "/v1/sessions/{session}/outcomes", panels.OutcomesTold)
 async def tell_outcomes(service: Service, session: str, query: OutcomesQuery, table: bytes | Path) -> Any:
     """Takes outcomes by series and time. Another value for a known one is a revision."""
-    from hedgerow.sessions.panels import commands
+    from hedgerow.sessions.panels import log, outcomes
 
     if isinstance(table, bytes):
-        short = commands.ShortCall(session, None, partial(commands.tell_briefly, table, query))
+        short = log.ShortCall(session, None, partial(outcomes.tell_briefly, table, query))
         if counts := await service.apply(short):
             return counts
-    return await service.apply_long(commands.LongCall(session, None, partial(commands.tell, table, query)))
+    return await service.apply_long(log.LongCall(session, None, partial(outcomes.tell, table, query)))
 
 
 @route("GET", "/v1/sessions/{session}/forecasts", panels.ForecastRows, formats=("csv", "parquet"))
 async def read_forecasts(service: Service, session: str, query: RecordQuery, scratch: Scratch) -> dict[str, Any] | File:
     """The record, by series, cutoff and time."""
-    from hedgerow.sessions.panels import commands
+    from hedgerow.sessions.panels import record
 
     if query.status:  # Which rows are open is known only once the log has been learned.
         await service.view(session, lambda found: None)
     if query.format == "json":
-        return await service.view_log(session, lambda found: commands.record_page(found, query))
+        return await service.view_log(session, lambda found: record.record_page(found, query))
     async with service.long_job() as turn, turn:
-        path = await service.view_long(session, lambda found: commands.write_record(found, query, scratch.file()))
+        path = await service.view_long(session, lambda found: record.write_record(found, query, scratch.file()))
     return File(path, query.format)
 
 
 @route("DELETE", "/v1/sessions/{session}/forecasts", panels.Voided)
 async def void_forecasts(service: Service, session: str, query: Selection) -> Any:
     """Voids the rows that pass the filters. The weights become those of a panel that was never sent them."""
-    from hedgerow.sessions.panels import commands, repairs
+    from hedgerow.sessions.panels import log, replay
 
-    return await service.apply_long(commands.LongCall(session, None, partial(repairs.void, query=query)))
+    return await service.apply_long(log.LongCall(session, None, partial(replay.void, query=query)))
 
 
 @route("DELETE", "/v1/sessions/{session}/outcomes", panels.Retracted)
 async def retract_outcomes(service: Service, session: str, query: Selection) -> Any:
     """Takes back the outcomes that pass the filters. Their rows are open again, and their keys can be forecast."""
-    from hedgerow.sessions.panels import commands, repairs
+    from hedgerow.sessions.panels import log, replay
 
-    return await service.apply_long(commands.LongCall(session, None, partial(repairs.retract, query=query)))
+    return await service.apply_long(log.LongCall(session, None, partial(replay.retract, query=query)))
 
 
 @route("GET", "/v1/sessions/{session}/weights", panels.SeriesWeights)

@@ -69,6 +69,6 @@ def _latest_rows(session: Session, series: str) -> list[Json]:
 
 def _record(session: Session, series: str | None, limit: int, cursor: str | None = None) -> Json:
     """The record is read from its start, so its pages may be larger here than a caller can ask for."""
-    from hedgerow.sessions.panels.commands import record_page  # It brings in the readers of tables.
+    from hedgerow.sessions.panels.record import record_page  # It brings in the readers of tables.
 
     return record_page(session, RecordQuery.model_construct(series=series, limit=limit, cursor=cursor))

@@ -173,10 +173,10 @@ class Prune(Command):
 
     def apply(self, session: Session) -> Reply:
         if session.is_panel:
-            from hedgerow.sessions.panels import log, repairs  # They bring in the readers of tables.
+            from hedgerow.sessions.panels import log, replay  # They bring in the readers of tables.
 
             with log.all_or_nothing(session) as panel:
-                return Reply(repairs.prune(panel, self.query))
+                return Reply(replay.prune(panel, self.query))
         return cuts.prune(session, self.query)
 
     def is_long(self, session: Session) -> bool:

@@ -14,8 +14,7 @@ from hedgerow.history.backtest.judge import Hindsight, Judge, Scores
 from hedgerow.history.backtest.plan import plan_panel
 from hedgerow.history.backtest.ranking import Contest, answer_of, rank
 from hedgerow.history.backtest.trial import saving
-from hedgerow.history.panels import measures
-from hedgerow.history.panels.playing import Turn, answers_of, located, play, turns_of
+from hedgerow.history.panels import Turn, answers_of, located, measures_by, overall_measures, play, turns_of
 from hedgerow.history.tables import Answers, Forecasts, PanelHistory, answer_rows, last_values, write_stacked
 from hedgerow.history.tables.table import Floats, Ints, changes
 from hedgerow.tasks.base import RowError
@@ -124,14 +123,14 @@ def _trial(
     numbers = {"outcome": truth, "loss": np.where(scores.rows > 0, scores.losses, np.nan)}
     answers = replace(answers, numbers=answers.numbers | numbers)
     groups = {
-        "horizon": measures.groups(engine, task, "horizon"),
-        "series": measures.groups(engine, task, "series", forecasts.series_names),
-        "expert": measures.groups(engine, task, "expert", experts),
+        "horizon": measures_by(engine, task, "horizon"),
+        "series": measures_by(engine, task, "series", forecasts.series_names),
+        "expert": measures_by(engine, task, "expert", experts),
     }
     details = {
         "weights": dict(zip(experts, engine.weights(), strict=True)),
         "metrics": task.metrics(engine, int(scores.rows.sum()), experts),
-        "measures": measures.overall(engine, task),
+        "measures": overall_measures(engine, task),
         "by_horizon": groups["horizon"],
     }
     if with_rows:

@@ -18,11 +18,21 @@ from hedgerow.errors import InvalidError, parse
 from hedgerow.history.tables import Layout
 from hedgerow.history.tables.table import Ints
 from hedgerow.learning.results import OFFSET, UPLOADED
-from hedgerow.sessions.panels.keys import piece_order
-from hedgerow.sessions.panels.log import AMENDS, BACKFILLED, NO_VINTAGE, REPLACED, VOID, Log, Rows, Told, row_type
+from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import FIRST, Kind
 from hedgerow.sessions.panels.player import OutOfRangeError
 from hedgerow.sessions.panels.replay import Replay
+from hedgerow.sessions.panels.rows import (
+    AMENDS,
+    BACKFILLED,
+    NO_VINTAGE,
+    REPLACED,
+    VOID,
+    Rows,
+    Told,
+    piece_order,
+    row_type,
+)
 from hedgerow.sessions.session import Session
 from hedgerow.storage.tables import Piece
 from hedgerow.tasks.base import RowError

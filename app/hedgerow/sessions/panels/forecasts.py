@@ -2,16 +2,18 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hedgerow.contract.panels import ForecastsQuery
 from hedgerow.errors import ConflictError
-from hedgerow.history.panels.playing import answers_of, located
+from hedgerow.history import tables
+from hedgerow.history.panels import answers_of, located
 from hedgerow.history.table_rounds import columns_for
 from hedgerow.history.tables import Answers, Forecasts
 from hedgerow.history.tables.table import Ints, Mask
@@ -19,10 +21,21 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED, Served
 from hedgerow.learning.schedule import SERVE
 from hedgerow.sessions.changes import Change
-from hedgerow.sessions.panels.keys import Run, groups_of, look_up, piece_order, runs_of
-from hedgerow.sessions.panels.log import AMENDS, REPLACED, VOID, Log, Rows, row_type
+from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import Kind
 from hedgerow.sessions.panels.player import Player
+from hedgerow.sessions.panels.rows import (
+    AMENDS,
+    REPLACED,
+    VOID,
+    Rows,
+    Run,
+    groups_of,
+    look_up,
+    piece_order,
+    row_type,
+    runs_of,
+)
 from hedgerow.sessions.session import Session
 from hedgerow.storage.tables import Piece
 from hedgerow.tasks.base import RowError
@@ -51,6 +64,25 @@ class Sent(NamedTuple):
 
     def describe(self, row: int) -> str:
         return f"Row {self.table.lines[row]} ({self.table.describe(row)})"
+
+
+def forecast(table: bytes | Path, query: ForecastsQuery, new_file: Callable[[], Path], log: Log) -> tuple[Path, Any]:
+    """Gives the file with the answer, and what is said beside its rows."""
+    task, experts = log.session.task, log.session.roster.names
+    forecasts = tables.read_forecasts(table, query, task.name, task.fields.get("levels"), log.layout, experts=experts)
+    tables.check_format(forecasts, query.format)
+    answers, notes = serve(log, forecasts, query)
+    tables.write_answer(forecasts, answers, answer := new_file(), query.format, notes)
+    return answer, notes
+
+
+def forecast_briefly(body: bytes, query: ForecastsQuery, log: Log) -> tuple[bytes, dict[str, Any]] | None:
+    session = log.session
+    forecasts = tables.short_forecasts(body, query, session.task.fields.get("levels"), log.layout, session.roster.names)
+    if forecasts is None:
+        return None
+    answers, notes = serve(log, forecasts, query)
+    return tables.answer_bytes(forecasts, answers, notes), notes
 
 
 def serve(log: Log, table: Forecasts, query: ForecastsQuery, flags: int = 0) -> tuple[Answers, dict[str, Any]]:

@@ -1,115 +1,121 @@
 """A panel's facts: the forecasts and the outcomes that each call brought, at the call's position."""
 
 import hashlib
+import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from hedgerow import limits
 from hedgerow.errors import ConflictError, InvalidError, TooLargeError
 from hedgerow.history.tables import Calendar, Layout
-from hedgerow.history.tables.table import Floats, Ints, Mask, lasts
+from hedgerow.history.tables.table import Ints, Mask
 from hedgerow.learning.fields import Sizes
-from hedgerow.learning.results import Served
-from hedgerow.sessions.panels.keys import GROUP, Run, groups_of, look_up, runs_of, spans, starts_of
+from hedgerow.sessions.commands import Command
 from hedgerow.sessions.panels.pieces import FIRST, Kind
-from hedgerow.sessions.panels.progress import Progress
+from hedgerow.sessions.panels.rows import (
+    GROUP,
+    OUTCOME,
+    RETRACTED,
+    Records,
+    Rows,
+    Run,
+    Told,
+    groups_of,
+    row_type,
+    spans,
+    starts_of,
+)
 from hedgerow.sessions.session import Session
+from hedgerow.sessions.stored import LongReadError
 from hedgerow.storage.tables import Piece
 
-NO_VINTAGE = FIRST
-VOID, REPLACED, AMENDS, BACKFILLED = 1, 2, 4, 8
-"""A row's marks. An amendment is a new row, which AMENDS one that is REPLACED. In a row that is BACKFILLED, the
-experts whose predictions came later have the weight NaN."""
-TEACHES, REVISES, UNMATCHED, RETRACTED = range(4)
-"""An outcome's role. A key's first value teaches its forecasts, if it has any, and later ones revise it."""
-OUTCOME = np.dtype([("member", "u1"), ("role", "u1"), ("value", "<f8")])
-"""An outcome as it is stored. `member` is the place of its series within its group."""
-Records = NDArray[np.void]
 _NAME_HASHES = 256
+_RECENT = 4
+_WAIT_MEMORY = 0.9
 
 
-@lru_cache(64)
-def row_type(sizes: Sizes) -> np.dtype[np.void]:
-    """A row as it is stored. Its `flags` are those of a round, and its `horizon` counts from 0."""
-    by_expert = sizes.levels, sizes.experts
-    keys = [("member", "u1"), ("flags", "u1"), ("marks", "u1"), ("horizon", "<u2"), ("time", "<i8")]
-    served = [("actions", "<f8", (sizes.levels, 1)), ("weights", "<f8", by_expert)]
-    return np.dtype([*keys, ("predictions", "<f8", by_expert), *served, ("intervals", "<f8", (sizes.coverages, 2))])
+@dataclass
+class Progress:
+    """Counts of the open rows, and the clock by which they expire. A replay works all of it out again.
 
+    Its keys are text, as JSON's are.
+    """
 
-class Rows(NamedTuple):
-    """Forecasts, by column."""
+    horizons: list[int] = field(default_factory=list)
+    """Those that have occurred. The engine knows each by its place here, so a far one costs no more than a near one."""
+    cutoffs: dict[str, list[int]] = field(default_factory=dict)
+    """For the recent cutoffs and those with open rows, as they came: all their rows, the open ones, and the number."""
+    waiting: dict[str, list[int]] = field(default_factory=dict)
+    """For each time that has rows with no outcome: how many, and its period."""
+    present: int | None = None
+    """The number of the cutoff that the panel has reached."""
+    usual_wait: float | None = None
+    """How far the present has lately been past a period when its outcomes came."""
+    taught: int = 0
+    """The outcomes that have been learned since the latest checkpoint."""
 
-    series: Ints
-    times: Ints
-    cutoffs: Ints
-    numbers: Ints
-    """The periods from the panel's first cutoff to the row's."""
-    positions: Ints
-    owners: Ints
-    """The places of the pieces that they were read from."""
-    records: Records
+    def open(self, runs: list[Run]) -> None:
+        self.horizons += sorted({run.horizon for run in runs}.difference(self.horizons))
+        for run in sorted(runs, key=lambda run: run.cutoff):
+            counts = self.cutoffs.setdefault(str(run.cutoff), [0, 0, run.number])
+            counts[0], counts[1] = counts[0] + run.rows, counts[1] + run.rows
+            self.waiting.setdefault(str(run.time), [0, run.number + run.horizon])[0] += run.rows
+        self._find_present()
 
-    @property
-    def key(self) -> tuple[Ints, Ints, Ints]:
-        return self.series, self.times, self.cutoffs
+    def close(self, runs: list[Run]) -> None:
+        for run in runs:
+            self.cutoffs[str(run.cutoff)][1] -= run.rows
+            waiting = self.waiting[str(run.time)]
+            waiting[0] -= run.rows
+            if not waiting[0]:
+                del self.waiting[str(run.time)]
+        recent = list(islice(reversed(self.cutoffs), _RECENT))
+        self.cutoffs = {cutoff: counts for cutoff, counts in self.cutoffs.items() if counts[1] or cutoff in recent}
 
-    @property
-    def served(self) -> Served:
-        served = Served(*(self.records[name].copy() for name in Served._fields))
-        if self.marked(BACKFILLED).any():
-            np.nan_to_num(served.weights, copy=False)
-        return served
+    def withdraw(self, runs: list[Run]) -> None:
+        """Counts open rows as if they had never come."""
+        for run in runs:
+            self.cutoffs[str(run.cutoff)][0] -= run.rows
+        self.close(runs)
+        self.cutoffs = {cutoff: counts for cutoff, counts in self.cutoffs.items() if counts[0]}
+        self._find_present()
 
-    def marked(self, marks: int) -> Mask:
-        return np.asarray(self.records["marks"] & marks != 0)
+    def learn(self, runs: list[Run], outcomes: int) -> None:
+        wait = (self.present or 0) - min(run.number + run.horizon for run in runs)
+        self.usual_wait, self.taught = max(wait, _WAIT_MEMORY * (self.usual_wait or 0)), self.taught + outcomes
+        self.close(runs)
 
-    def runs(self) -> list[Run]:
-        return runs_of(self.series, self.cutoffs, self.times, self.records["horizon"], self.numbers)
+    def expired_until(self, after: int | None) -> float:
+        """The last period whose rows have expired. A period has the number of its last possible cutoff."""
+        return self.present - after if after and self.present is not None else -math.inf
 
-    def take(self, which: Ints | Mask | slice) -> "Rows":
-        return Rows._make([column[which] for column in self])
+    def is_awaited(self, time: int, after: int | None) -> bool:
+        waiting = self.waiting.get(str(time))
+        return waiting is not None and waiting[1] > self.expired_until(after)
 
+    def open_rows(self, after: int | None) -> int:
+        until = self.expired_until(after)
+        return sum([rows for rows, period in self.waiting.values() if period > until])
 
-class Told(NamedTuple):
-    """Outcomes, by column."""
+    def _find_present(self) -> None:
+        """It is the newest cutoff to come with over half as many rows as the two before it.
 
-    series: Ints
-    times: Ints
-    vintages: Ints
-    values: Floats
-    roles: Ints
-    positions: Ints
-    owners: Ints
-
-    @property
-    def key(self) -> tuple[Ints, Ints]:
-        return self.series, self.times
-
-    def take(self, which: Ints | Mask) -> "Told":
-        return Told._make([column[which] for column in self])
-
-    def in_force(self) -> "Told":
-        """For each key, the value of the newest vintage, or of those the one that was told last."""
-        if not len(self.series):
-            return self
-        order = np.lexsort((self.vintages, self.times, self.series))
-        order = order[self.roles[order] != RETRACTED]
-        return self.take(order[lasts(self.series[order], self.times[order])])
-
-    def at(self, column: str, key: tuple[Ints, Ints], absent: float) -> Any:
-        """A column's value for each of some keys."""
-        return np.append(getattr(self, column), absent)[look_up(key, self.key)]
+        So a stray row with a far cutoff expires nothing, and the next good call undoes a whole one with a wrong date.
+        """
+        recent = list(islice(reversed(self.cutoffs.values()), _RECENT))
+        for place, (rows, _, number) in enumerate(recent[:2]):
+            if 2 * rows > max([earlier[0] for earlier in recent[place + 1 : place + 3]], default=0):
+                self.present = number
+                return
 
 
 @dataclass
@@ -328,6 +334,32 @@ def all_or_nothing(session: Session) -> Iterator[Log]:
             setattr(session, name, value)
         session.changes = changes
         raise
+
+
+@dataclass(slots=True)
+class LongCall(Command):
+    """It runs under the session's lease."""
+
+    work: Callable[[Log], Any]
+
+    def apply(self, session: Session) -> Any:
+        with all_or_nothing(session) as log:
+            return self.work(log)
+
+
+@dataclass(slots=True)
+class ShortCall(Command):
+    """It runs on the writer, as a round does. It gives None, and changes nothing, if it turns out not to be short."""
+
+    is_quick = True
+    work: Callable[[Log], Any]
+
+    def apply(self, session: Session) -> Any:
+        try:
+            with session.record.pieces.briefly(), all_or_nothing(session) as log:
+                return self.work(log)
+        except LongReadError:
+            return None
 
 
 _STATE = [field.name for field in fields(Session)]

@@ -2,18 +2,36 @@
 
 import time
 import zlib
+from pathlib import Path
 
 import numpy as np
 
 from hedgerow.contract.panels import OutcomesQuery
+from hedgerow.history import tables
 from hedgerow.history.tables import Outcomes
 from hedgerow.history.tables.table import Ints, Mask, lasts
 from hedgerow.sessions.changes import Change
-from hedgerow.sessions.panels.keys import look_up
-from hedgerow.sessions.panels.log import NO_VINTAGE, REVISES, TEACHES, UNMATCHED, Log, Told
+from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.player import OutOfRangeError, Player
 from hedgerow.sessions.panels.replay import Replay
+from hedgerow.sessions.panels.rows import (
+    NO_VINTAGE,
+    REVISES,
+    TEACHES,
+    UNMATCHED,
+    Told,
+    look_up,
+)
 from hedgerow.tasks.base import RowError
+
+
+def tell(table: bytes | Path, query: OutcomesQuery, log: Log) -> dict[str, int]:
+    return observe(log, tables.read_outcomes(table, query, log.layout), query)
+
+
+def tell_briefly(body: bytes, query: OutcomesQuery, log: Log) -> dict[str, int] | None:
+    outcomes = tables.short_outcomes(body, query, log.layout)
+    return None if outcomes is None else observe(log, outcomes, query)
 
 
 def observe(log: Log, outcomes: Outcomes, query: OutcomesQuery) -> dict[str, int]:

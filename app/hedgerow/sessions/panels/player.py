@@ -8,17 +8,28 @@ from operator import attrgetter
 import numpy as np
 import orjson
 
-from hedgerow.history.panels.order import learning_order
+from hedgerow.history.panels import learning_order
 from hedgerow.history.tables.table import Ints, Mask
 from hedgerow.learning.engine import Engine, RangeError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import KEYS, Rounds, Served
 from hedgerow.learning.schedule import LEARN, each
 from hedgerow.sessions.changes import OF_EXPERTS, apply_change, roster_after
-from hedgerow.sessions.panels.checkpoints import Checkpoints
-from hedgerow.sessions.panels.keys import GROUP, Run, groups_of, look_up, spans
-from hedgerow.sessions.panels.log import REPLACED, VOID, Log, Records, Rows, Told, row_type
+from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import Kind, Pieces
+from hedgerow.sessions.panels.rows import (
+    GROUP,
+    REPLACED,
+    VOID,
+    Records,
+    Rows,
+    Run,
+    Told,
+    groups_of,
+    look_up,
+    row_type,
+    spans,
+)
 from hedgerow.storage.tables import Piece
 
 _ROWS_AT_ONCE = 250_000
@@ -26,6 +37,7 @@ _ROWS_AT_ONCE = 250_000
 _FEWEST_BETWEEN_CHECKPOINTS = 64
 _ROWS_A_CHECKPOINT_BYTE = 16
 """Checkpoints may take one part in so many of the bytes of the rows that they save replaying."""
+_CACHES = Kind.MEMOS, Kind.SERIES, Kind.CHECKPOINT
 _NO_OUTCOME = np.full((1, 1), np.nan)
 
 
@@ -34,6 +46,72 @@ class OutOfRangeError(Exception):
 
     def __init__(self, cause: RangeError, series: int, time: int) -> None:
         self.cause, self.series, self.time = cause, series, time
+
+
+class Checkpoints:
+    """The points from which a panel's log can be played again.
+
+    A checkpoint copies only the engine's shared state. The memos and the series' state that were current at it are
+    those with smaller keys, and each is held back from removal for as long as a checkpoint needs it.
+    """
+
+    def __init__(self, pieces: Pieces, entries: list[list[int]]) -> None:
+        """`entries` are those of the panel's head, oldest first, and are changed in place."""
+        self.pieces, self._entries = pieces, entries
+
+    def take(self, position: int, state: bytes) -> None:
+        if self._entries and self._entries[-1][0] == position:
+            return
+        piece = self.pieces.add(Kind.CHECKPOINT, state, position=position)
+        self._entries.append([position, piece.key, piece.size])
+
+    def release(self, caches: Sequence[Piece]) -> None:
+        """For caches that the present no longer needs."""
+        self._hold([(piece.key, piece.size) for piece in caches], len(self._entries) - 1)
+
+    def thin(self, budget: int, now: int, cut: int) -> None:
+        """Drops checkpoints until the rest fit in so many bytes, leaving them further apart the older they are.
+
+        The newest stays, since most revisions are of recent outcomes. So does the one at the cut of a pruned log.
+        """
+        entries, first = self._entries, int(cut > 0)
+
+        def harm(place: int) -> float:
+            before, after = entries[place - 1][0] if place else 0, entries[place + 1][0]
+            return (after - before) / (now - after + 1)
+
+        while len(entries) > first + 1 and sum(size for _, _, size in entries[first:]) > budget:
+            self._remove(min(range(first, len(entries) - 1), key=harm))
+
+    def keep_only_newest(self) -> None:
+        while len(self._entries) > 1:
+            self._remove(0)
+
+    def rewind(self, position: int) -> Piece | None:
+        """Makes the caches those of the last checkpoint that is not past `position`, and gives it, if there is one."""
+        self._entries[:] = [entry for entry in self._entries if entry[0] <= position]
+        start, key, _ = self._entries[-1] if self._entries else (0, -1, 0)
+        self.pieces.drop([piece.key for kind in _CACHES for piece in self.pieces.find(kind) if piece.key > key])
+        self.pieces.drop([piece.key for piece in self.pieces.find(Kind.HELD, low=start)])
+        for piece in self.pieces.find(Kind.CHECKPOINT, low=start):
+            self._entries[-1][2] = piece.size
+            return piece
+        return None
+
+    def _remove(self, place: int) -> None:
+        position, key, _ = self._entries.pop(place)
+        lists = self.pieces.find(Kind.HELD, low=position, high=position)
+        held = np.frombuffer(b"".join(self.pieces.load(lists)), "<i8").reshape(-1, 2)
+        self.pieces.drop([key, *(piece.key for piece in lists)])
+        self._hold(held.tolist(), place - 1)
+
+    def _hold(self, caches: Sequence[Sequence[int]], place: int) -> None:
+        """Keeps those that are older than the checkpoint at a place, and drops the rest. Each is a key and a size."""
+        entry = self._entries[place] if place >= 0 else [0, -1, 0]
+        self.pieces.drop([key for key, _ in caches if key > entry[1]])
+        if held := [(key, size) for key, size in caches if key < entry[1]]:
+            self.pieces.add(Kind.HELD, np.array(held, "<i8").tobytes(), position=entry[0])
+            entry[2] += sum(size for _, size in held)
 
 
 class Player:

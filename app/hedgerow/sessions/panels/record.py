@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,22 @@ import numpy as np
 from hedgerow import limits
 from hedgerow.contract.panels import RecordQuery
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.panels.playing import answers_of
+from hedgerow.history import tables
+from hedgerow.history.panels import answers_of
 from hedgerow.history.tables import Answers, Keys, Layout
 from hedgerow.history.tables.table import Floats, Ints
 from hedgerow.learning.running import has_weight
 from hedgerow.sessions.changes import latest
-from hedgerow.sessions.panels.keys import groups_of, look_up
-from hedgerow.sessions.panels.log import REPLACED, TEACHES, VOID, Log, Rows
+from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import FIRST, Kind, batches
+from hedgerow.sessions.panels.rows import (
+    REPLACED,
+    TEACHES,
+    VOID,
+    Rows,
+    groups_of,
+    look_up,
+)
 from hedgerow.sessions.session import Session
 from hedgerow.storage.tables import Piece
 
@@ -27,7 +36,18 @@ _BYTES_AT_ONCE = 2**20
 """Most of a piece's rows are of other series, and are let go at once."""
 
 
-def read_record(log: Log, query: RecordQuery) -> tuple[Keys, Answers, str | None]:
+def record_page(session: Session, query: RecordQuery) -> dict[str, Any]:
+    keys, answers, cursor = _read(Log(session), query)
+    return {"rows": tables.answer_rows(keys, answers), "next_cursor": cursor}
+
+
+def write_record(session: Session, query: RecordQuery, path: Path) -> Path:
+    keys, answers, _ = _read(Log(session), query)
+    tables.write_answer(keys, answers, path, query.format)
+    return path
+
+
+def _read(log: Log, query: RecordQuery) -> tuple[Keys, Answers, str | None]:
     """The rows by series, cutoff and time, and the cursor of the next page. Only JSON is paged."""
     numbers = _series(log, query.series)
     names, most = list(numbers), query.limit if query.format == "json" else limits.PANEL_ROWS

@@ -9,15 +9,22 @@ import numpy as np
 from hedgerow.contract.panels import Measures, WeightsQuery
 from hedgerow.contract.requests import ReportQuery
 from hedgerow.errors import InvalidError, NotFoundError
-from hedgerow.history.panels import measures
+from hedgerow.history.panels import measures_by, overall_measures
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import KEYS
 from hedgerow.learning.schedule import COUNT, SERVE, each
 from hedgerow.sessions import views
-from hedgerow.sessions.panels.keys import GROUP, look_up
-from hedgerow.sessions.panels.log import REPLACED, TEACHES, VOID, Log, Rows
+from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import FIRST, LAST, Kind, batches
 from hedgerow.sessions.panels.player import Player, learns_by_series
+from hedgerow.sessions.panels.rows import (
+    GROUP,
+    REPLACED,
+    TEACHES,
+    VOID,
+    Rows,
+    look_up,
+)
 from hedgerow.sessions.session import Session
 from hedgerow.tasks.blocks import Blocks
 from hedgerow.tasks.report import report
@@ -45,11 +52,11 @@ def panel_report(session: Session, query: ReportQuery) -> dict[str, Any]:
             not_covered = "The weights were learned anew from the rows that pruning had left."
     if query.by:
         labels = log.names() if query.by == "series" else names if query.by == "expert" else cutoffs
-        groups = measures.groups(engine, task, query.by, labels)
+        groups = measures_by(engine, task, query.by, labels)
         return {"by": query.by, **_page(log, groups, query, backfilled)}
     weigh_all_series(session)
     answer = report(task, engine, names, session.weights, not_covered)
-    answer["metrics"] |= {"series": log.head.series, "panel": measures.overall(engine, task), **_standing(log)}
+    answer["metrics"] |= {"series": log.head.series, "panel": overall_measures(engine, task), **_standing(log)}
     return {"id": session.id, **answer, "served_by": views.served_by(session), "backfilled": dict(+backfilled)}
 
 

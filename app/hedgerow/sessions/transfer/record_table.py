@@ -14,7 +14,7 @@ from hedgerow.sessions import books, views
 from hedgerow.sessions.batch import pages
 from hedgerow.sessions.changes import backfilled_in
 from hedgerow.sessions.codec import read_round
-from hedgerow.sessions.panels import commands
+from hedgerow.sessions.panels import record as panel_record
 from hedgerow.sessions.round import STATUSES, Round
 from hedgerow.sessions.session import Session
 from hedgerow.tasks.columns import Coded, Columns, by_name
@@ -22,7 +22,7 @@ from hedgerow.tasks.columns import Coded, Columns, by_name
 
 def write_record(session: Session, path: Path, format: str) -> None:
     if session.is_panel:
-        commands.write_record(session, RecordQuery.model_validate({"format": format, "weights": True}), path)
+        panel_record.write_record(session, RecordQuery.model_validate({"format": format, "weights": True}), path)
         return
     sizes = session.engine.sizes
     check_width(sizes.experts * (sizes.levels * sizes.width + 2))

@@ -1,1 +1,0 @@
-"""Play and measure a panel whose tables have been read."""
