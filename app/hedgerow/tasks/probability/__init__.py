@@ -1,5 +1,6 @@
 """`probability`: experts give each label a probability, and so does the action."""
 
+import json
 import math
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, TypeAdapter
 
-from hedgerow.contract.base import ByName, ListOf
+from hedgerow.contract.base import ByName, Label, ListOf
 from hedgerow.contract.requests import LearnerSpec, Predictions
 from hedgerow.contract.tables import PROBABILITY_SLACK
 from hedgerow.errors import InvalidError
@@ -18,7 +19,6 @@ from hedgerow.learning.tasks import probability
 from hedgerow.tasks.base import BLOCK, COMPACT, RowError, parse
 from hedgerow.tasks.blocks import Blocks
 from hedgerow.tasks.columns import Coded, Columns
-from hedgerow.tasks.labels import Labels, calibration
 from hedgerow.tasks.roster import Roster
 
 _Chance = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
@@ -29,6 +29,55 @@ _ADAPTERS: dict[int, TypeAdapter[dict[str, Any]]] = {
     BLOCK | COMPACT: TypeAdapter(ByName[ListOf[_Chance | None] | None]),
 }
 _HINT = "All experts use one shape: label to probability, one number where there are two labels, or a list of either."
+
+
+class Labels:
+    """Those of a session, for this task and for votes."""
+
+    def __init__(self, labels: list[Label] | None) -> None:
+        self.values: list[Label] = labels or [0, 1]
+        self.keys = [label if isinstance(label, str) else json.dumps(label) for label in self.values]
+        """How each is spelled as the key of a JSON object."""
+        # Python takes True for 1, and a boolean for a number is a mistake worth refusing.
+        self._codes: dict[tuple[bool, Any], float] = {(False, None): math.nan}
+        self._codes.update({(type(label) is bool, label): code for code, label in enumerate(self.values)})
+        if len(self._codes) <= len(self.values) or len(set(self.keys)) < len(self.keys):
+            raise InvalidError("labels: each must differ from the others, as a value and as text.")
+
+    def encode(self, values: list[Any], field: str, names: list[str] | None = None) -> list[float]:
+        """Each label's place, NaN for None."""
+        codes = self._codes
+        try:
+            return [codes[type(value) is bool, value] for value in values]
+        except (KeyError, TypeError):
+            known = list(codes)
+            place = next(i for i, value in enumerate(values) if (type(value) is bool, value) not in known)
+            where = f"{field}.{names[place]}" if names else field
+            raise InvalidError(
+                f"{where}: {json.dumps(values[place])[:100]} is not a label. "
+                f"Send one of {json.dumps(self.values)[:500]}."
+            ) from None
+
+    def are_codes(self, numbers: Array) -> bool:
+        return bool((np.isin(numbers, np.arange(len(self.values))) | np.isnan(numbers)).all())
+
+    def decode(self, code: float) -> Label | None:
+        return None if math.isnan(code) else self.values[int(code)]
+
+
+def calibration(sums: probability.Calibration) -> dict[str, Any]:
+    """The report's bins, and the expected calibration error: the mean distance from stated to observed."""
+    if not sums.counts.any():
+        return {}
+    bins = zip(sums.counts.tolist(), sums.forecast.tolist(), sums.happened.tolist(), strict=True)
+    return {
+        "calibration": [
+            {"forecast": forecast / count, "observed": happened / count, "count": count}
+            for count, forecast, happened in bins
+            if count
+        ],
+        "calibration_error": float(np.abs(sums.forecast - sums.happened).sum() / sums.counts.sum()),
+    }
 
 
 class Probability(Blocks):

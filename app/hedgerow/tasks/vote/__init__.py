@@ -14,7 +14,7 @@ from hedgerow.learning.results import Served
 from hedgerow.learning.tasks import vote
 from hedgerow.tasks.base import Task
 from hedgerow.tasks.columns import Coded, Columns, by_name
-from hedgerow.tasks.labels import Labels, calibration
+from hedgerow.tasks.probability import Labels, calibration
 from hedgerow.tasks.roster import Roster
 
 USUAL_CONFUSIONS = 3

@@ -1,6 +1,6 @@
 """The default for votes: it learns what each vote is worth, and plays the likeliest label.
 
-`evidence` keeps the voters' records, `pooling` turns them into probabilities, and `guard` overrules those where the
+`evidence` keeps the voters' records, the `Pool` turns them into probabilities, and `guard` overrules those where the
 mistake bound is at risk. It is weakest where one simple rule is already the best, since it pays a little to find that
 out. `docs/reference/votes.md` has the design.
 
@@ -20,13 +20,13 @@ import math
 
 import numpy as np
 
-from hedgerow.learning.algorithms.auto_vote import evidence, guard, pooling
-from hedgerow.learning.algorithms.auto_vote.evidence import Evidence
+from hedgerow.learning import logistic
+from hedgerow.learning.algorithms.auto_vote import evidence, guard
+from hedgerow.learning.algorithms.auto_vote.evidence import KINDS, LEADER, MAJORITY, Evidence
 from hedgerow.learning.algorithms.auto_vote.guard import Guard
 from hedgerow.learning.bounds import SLACK
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, LABELS, Array, Fields, array, part
-from hedgerow.learning.logistic import to_probabilities
 from hedgerow.learning.numerics import awake, copy, fill, normalise
 from hedgerow.learning.rule import Algorithm, Row, Rule
 
@@ -34,17 +34,40 @@ _LEAST_SAY = 1e-9
 """Every voter has this much, so that a weight of 0 can only mean that a bound has muted it."""
 _EDGE = 1e-6
 """By how much the guard's label is made the likeliest."""
+MODELS = 3
+_WHOLE = 2
+"""The place of the regression on all the evidence. Each of the others has that of its one kind."""
+# The kinds in order are majority, leader, confusions, logit and frequency.
+_FIRST_SLOPES, _FIRST_VARIANCES = (0.3, 0.0, 0.4, 0.4, 0.5), (0.1, 0.5, 0.1, 0.1, 0.1)
+_FIRST_LONE_SLOPE, _FIRST_LONE_VARIANCE = (1.5,), (1.0,)
+_FIRST_SHARES = 0.2, 0.2, 0.6
+
+
+class Pool(Fields):
+    """Three logistic regressions, which are averaged by their records. Each number is its change since the start.
+
+    One has all the evidence. The others have only the majority and only the leader: where one of those is all there is
+    to know, they are spared the noise of learning the rest.
+    """
+
+    shares: Array = array(MODELS)
+    slopes: Array = array(KINDS)
+    covariance: Array = array(KINDS, KINDS)
+    lone_slopes: Array = array(2, 1)
+    lone_variances: Array = array(2, 1, 1)
 
 
 class State(Fields):
     crowd: evidence.Crowd = part(evidence.Crowd)
-    pool: pooling.Pool = part(pooling.Pool)
+    pool: Pool = part(Pool)
     guard: Guard = part(Guard)
 
 
 class Scratch(Fields):
     evidence: Evidence = part(Evidence)
-    work: pooling.Work = part(pooling.Work)
+    chances: Array = array(MODELS, LABELS)
+    """Each regression's probabilities."""
+    newton: Array = array(2, KINDS)
     says: Array = array(EXPERTS)
     """The weights in log-odds, before they are normalised or bounded."""
     heard: Array = array(EXPERTS)
@@ -59,7 +82,7 @@ def weigh(rule: Rule[State], row: Row) -> None:
     evidence.gather(rule.state.crowd, rule.prior, votes, found)
     fill(says, 0.0)
     for kind in range(evidence.FREQUENCY):
-        slope, values = pooling.slope(rule.state.pool, kind), found.by_voter[kind]
+        slope, values = _slope(rule.state.pool, kind), found.by_voter[kind]
         for i in range(len(votes)):
             says[i] += slope * values[i]
     for i in range(len(votes)):
@@ -72,7 +95,7 @@ def weigh(rule: Rule[State], row: Row) -> None:
 def act(rule: Rule[State], row: Row) -> None:
     """The action is a label, followed by each label's probability."""
     state, scratch, votes, probabilities = rule.state, rule.scratch, row.predictions[0], row.action[1:]
-    pooling.forecast(state.pool, scratch.evidence.by_label, scratch.work, probabilities)
+    _forecast(state.pool, scratch, probabilities)
     likeliest = guard.first_largest(probabilities)
     label = guard.permitted(state.guard, rule.memo, votes, likeliest, row.work[0], scratch.tally)
     if label != likeliest:
@@ -109,11 +132,11 @@ def _obey_bounds(
         guard.count_votes(votes, weights, probabilities)
         for label in range(len(probabilities)):
             probabilities[label] *= max(total, 1.0)
-        to_probabilities(probabilities)
+        logistic.to_probabilities(probabilities)
     elif has_muted:
         _hear(votes, weights, scratch.heard)
         evidence.gather(state.crowd, prior, scratch.heard, scratch.evidence)
-        pooling.forecast(state.pool, scratch.evidence.by_label, scratch.work, probabilities)
+        _forecast(state.pool, scratch, probabilities)
     return is_moved or has_muted
 
 
@@ -139,9 +162,52 @@ def update(rule: Rule[State], row: Row) -> None:
     guard.learn(state.guard, rule.memo, row.predictions[0], outcome)
     if _hear(row.predictions[0], rule.prior, scratch.heard):
         evidence.gather(state.crowd, rule.prior, scratch.heard, scratch.evidence)
-        pooling.forecast(state.pool, scratch.evidence.by_label, scratch.work, scratch.tally)
-        pooling.learn(state.pool, scratch.evidence.by_label, scratch.work, outcome)
+        _forecast(state.pool, scratch, scratch.tally)
+        _fit(state.pool, scratch, outcome)
         evidence.learn(state.crowd, scratch.heard, outcome, scratch.evidence)
+
+
+@exact
+def _share(pool: Pool, model: int) -> float:
+    return float(_FIRST_SHARES[model] + pool.shares[model])
+
+
+@exact
+def _slope(pool: Pool, kind: int) -> float:
+    """What one unit of this kind of evidence adds to a label's log-odds, on average over the regressions."""
+    total: float = _share(pool, _WHOLE) * (_FIRST_SLOPES[kind] + pool.slopes[kind])
+    if kind in (MAJORITY, LEADER):
+        total += _share(pool, kind) * (_FIRST_LONE_SLOPE[0] + pool.lone_slopes[kind, 0])
+    return total
+
+
+@exact
+def _forecast(pool: Pool, scratch: Scratch, probabilities: Array) -> None:
+    chances, by_label = scratch.chances, scratch.evidence.by_label
+    logistic.predict(_FIRST_SLOPES, pool.slopes, by_label, chances[_WHOLE])
+    for kind in (MAJORITY, LEADER):
+        logistic.predict(_FIRST_LONE_SLOPE, pool.lone_slopes[kind], by_label[kind : kind + 1], chances[kind])
+    fill(probabilities, 0.0)
+    for model in range(MODELS):
+        for label in range(len(probabilities)):
+            probabilities[label] += _share(pool, model) * chances[model, label]
+
+
+@exact
+def _fit(pool: Pool, scratch: Scratch, outcome: int) -> None:
+    """It follows `_forecast`."""
+    chances, by_label, total = scratch.chances, scratch.evidence.by_label, 0.0
+    for model in range(MODELS):
+        total += logistic.credence(_share(pool, model), chances[model, outcome])
+    for model in range(MODELS):
+        share = logistic.credence(_share(pool, model), chances[model, outcome]) / total
+        pool.shares[model] = (1 - logistic.RETURNING) * (share - _FIRST_SHARES[model])
+    logistic.newton_step(
+        _FIRST_VARIANCES, pool.slopes, pool.covariance, by_label, chances[_WHOLE], outcome, scratch.newton
+    )
+    for kind in (MAJORITY, LEADER):
+        slopes, variance, alone = pool.lone_slopes[kind], pool.lone_variances[kind], by_label[kind : kind + 1]
+        logistic.newton_step(_FIRST_LONE_VARIANCE, slopes, variance, alone, chances[kind], outcome, scratch.newton)
 
 
 def bound(rule: Rule[State], mistakes: Array) -> Array:
@@ -168,8 +234,8 @@ ALGORITHM = Algorithm(
     acts_within_bounds=True,
     learns_labels=True,
     guarantee=(
-        "mistakes ≤ 2.41(m + (3W − 2)·log₂(4N + 4)) + S against every voter and the plain majority, where W = 1 and "
-        "S = 0 unless outcomes come late"
+        "mistakes ≤ 2.41(m + (3W − 2)·log₂(4N + 4)) + S, where m may be the plain majority's, and W = 1 and S = 0 "
+        "unless outcomes come late"
     ),
     bound=bound,
     baselines=baselines,
