@@ -104,5 +104,5 @@ def test_a_branch_on_a_task_is_noticed(code):
 def test_only_folders_of_tasks_tell_tasks_apart():
     """An old format is read by the tasks that it had."""
     for path, tree in SOURCES.items():
-        if not {"tasks", "formats"} & set(path.parts):
+        if not {"tasks", "formats"} & set(path.with_suffix("").parts):
             assert not list(compares_with_a_task(tree)), path

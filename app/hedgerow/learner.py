@@ -125,8 +125,8 @@ class _MemoryService:
     async def upload(
         self, _: str, table: Path, options: HistoryOptions, outcomes: Path | None, prices: Path | None
     ) -> Any:
+        from hedgerow.sessions.bulk.upload import learn_in_memory
         from hedgerow.sessions.panels.uploads import PanelUpload
-        from hedgerow.sessions.uploads.upload import learn_in_memory
 
         if not self._session.is_panel:
             return learn_in_memory(self._session, table, options, outcomes, prices)

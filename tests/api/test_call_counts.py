@@ -12,7 +12,7 @@ import pytest
 
 from hedgerow.api.access import Access
 from hedgerow.api.app import Application
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.storage.database import connect
 from hedgerow.storage.migrate import migrate
 

@@ -12,10 +12,10 @@ import pytest
 
 from hedgerow import Client
 from hedgerow.contract.requests import NewSession, Predictions
-from hedgerow.sessions import stored
+from hedgerow.sessions import persistence
+from hedgerow.sessions.bulk.exports import write_record
 from hedgerow.sessions.commands import Create, Open
-from hedgerow.sessions.serving.workspace import Workspace
-from hedgerow.sessions.transfer.record_table import write_record
+from hedgerow.sessions.runtime.workspace import Workspace
 from hedgerow.storage.database import connect
 from hedgerow.storage.migrate import migrate
 from hedgerow.tasks.setup import Setup
@@ -131,7 +131,7 @@ def test_a_long_record_keeps_its_order_in_flat_memory(tmp_path):
                     workspace.apply(store, [[command]])
             with database.reading() as store:
                 tracemalloc.start()
-                write_record(stored.load(store, "long"), tmp_path / "[record].parquet", "parquet")
+                write_record(persistence.load(store, "long"), tmp_path / "[record].parquet", "parquet")
                 peaks.append(tracemalloc.get_traced_memory()[1])
                 tracemalloc.stop()
     record = pl.read_parquet((tmp_path / "[record].parquet").read_bytes())

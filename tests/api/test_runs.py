@@ -15,7 +15,7 @@ ROUNDS = 300
 
 @pytest.fixture(scope="module")
 def http(tmp_path_factory):
-    short_runs = tuned({"sessions.transfer.exporting.RUNS_FROM": 0, "sessions.transfer.exporting.SHORTEST_RUN": 2})
+    short_runs = tuned({"sessions.bulk.exports.RUNS_FROM": 0, "sessions.bulk.exports.SHORTEST_RUN": 2})
     with fresh_database() as url, Server(tmp_path_factory.mktemp("runs"), short_runs, database_url=url) as server:
         yield server.http
 

@@ -12,9 +12,9 @@ ROUNDS = 3_000
 TABLE = "ann,bob,outcome\n" + "".join(f"{n % 2},{int(n % 3 == 0)},0\n" for n in range(ROUNDS))
 LOSSES = {"ann": ROUNDS // 2, "bob": ROUNDS // 3}
 SMALL_STEPS = {
-    "sessions.serving.lease.STAGE_BYTES": 2_000,
-    "sessions.serving.lease.TERM": 2,
-    "sessions.serving.service.TIDY_EVERY": 0.2,
+    "sessions.runtime.lease.STAGE_BYTES": 2_000,
+    "sessions.runtime.lease.TERM": 2,
+    "sessions.runtime.service.TIDY_EVERY": 0.2,
 }
 
 

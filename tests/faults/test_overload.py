@@ -15,7 +15,7 @@ from hedgerow.errors import UnavailableError
 from hedgerow.learning.engine import compiler
 from hedgerow.sessions import commands
 from hedgerow.sessions.reporting import session_report
-from hedgerow.sessions.serving import service
+from hedgerow.sessions.runtime import service
 from hedgerow.sessions.views import session_view
 from hedgerow.storage import writer
 from hedgerow.storage.database import READERS, connect

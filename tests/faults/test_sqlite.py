@@ -13,7 +13,7 @@ import pytest
 
 from hedgerow.errors import StartError
 from hedgerow.storage.database import connect
-from hedgerow.storage.files import back_up
+from hedgerow.storage.sqlite import back_up
 from tests.faults.probe import Probe, check_unavailable
 from tests.servers import Server, tuned, until
 
@@ -23,7 +23,7 @@ QUEUE = 4
 @pytest.fixture(scope="module")
 def victim(tmp_path_factory):
     impatient = tuned(
-        {"limits.QUEUE": QUEUE, "storage.writer.FRESH_FOR": 0.2, "sessions.serving.service.TIDY_EVERY": 3600}
+        {"limits.QUEUE": QUEUE, "storage.writer.FRESH_FOR": 0.2, "sessions.runtime.service.TIDY_EVERY": 3600}
     )
     with Server(tmp_path_factory.mktemp("victim"), impatient) as running:
         yield running

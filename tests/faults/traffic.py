@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import httpx
 import pytest
 
-from hedgerow.sessions import stored
+from hedgerow.sessions import persistence
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import CHECKPOINT_EVERY
 from hedgerow.storage.database import connect
@@ -178,7 +178,7 @@ def check_replay(address):
     """Each session's checkpoints and state are, bit for bit, what its log gives from the start."""
     with closing(connect(address)) as database, database.reading() as store:
         for name in SESSIONS:
-            session = stored.load(store, name)
+            session = persistence.load(store, name)
             replay = Replay.before(session, 0)
             for position in range(CHECKPOINT_EVERY, session.position + 1, CHECKPOINT_EVERY):
                 replay.run_to(position)

@@ -149,7 +149,7 @@ if __name__ == "__main__":
     target.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         # Exports have runs of rounds, as those of long sessions do.
-        server, kept = Server(folder, tuned({"sessions.transfer.exporting.RUNS_FROM": 100})), {}
+        server, kept = Server(folder, tuned({"sessions.bulk.exports.RUNS_FROM": 100})), {}
         if len(sys.argv) > 2:
             server.env["PYTHONPATH"] = f"{sys.argv[2]}/app"
         with server:

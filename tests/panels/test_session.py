@@ -223,11 +223,11 @@ def test_experts_join_and_a_panel_moves_whole(http, fields):
 DIES = """
 import os, signal, sys
 from hedgerow.cli import main
-from hedgerow.sessions import stored
+from hedgerow.sessions import persistence
 from hedgerow.sessions.panels import pieces
 
-pieces.STAGE_BYTES, save = 0, stored.save
-stored.save = lambda store, sessions: save(store, sessions) if not sessions else os.kill(os.getpid(), signal.SIGKILL)
+pieces.STAGE_BYTES, save = 0, persistence.save
+persistence.save = lambda store, changed: os.kill(os.getpid(), signal.SIGKILL) if changed else save(store, [])
 main(["serve"])
 """
 

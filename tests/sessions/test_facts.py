@@ -5,9 +5,9 @@ import pytest
 
 from hedgerow import Client, Learner
 from hedgerow.errors import InvalidError
-from hedgerow.sessions import correcting
+from hedgerow.sessions import commands as writer_commands
+from hedgerow.sessions import corrections
 from hedgerow.sessions.commands import Correct, Open
-from hedgerow.sessions.serving import batching
 
 
 def test_experts_added_one_by_one_keep_their_weights_in_a_replay():
@@ -49,15 +49,15 @@ def test_a_label_that_json_cannot_hold_exactly_is_refused_at_once():
 
 def test_a_session_s_corrections_in_a_batch_share_a_replay(monkeypatch):
     given = [Correct(name, "r", None) for name in "abab"] + [Open("a", None, None), Correct("a", "r", None)]
-    commands, places = batching._gather_corrections(given)
+    commands, places = writer_commands._gather_corrections(given)
     assert ([command.session for command in commands], places) == (list("abaa"), [[0, 2], [1, 3], [4], [5]])
 
-    learner, replays, rebuild = Learner("vote", ["a", "b"], algorithm="weighted_majority"), [], correcting.rebuild
+    learner, replays, rebuild = Learner("vote", ["a", "b"], algorithm="weighted_majority"), [], corrections.rebuild
     for t in range(20):
         learner.settle(learner.open({"a": 0, "b": 1}, id=str(t)).id, 0)
-    monkeypatch.setattr(correcting, "rebuild", lambda *given: replays.append(rebuild(*given)))
-    correction = correcting.Correction(outcome=1)
-    results = correcting.correct_all(learner._session, [(str(t), correction) for t in [*range(11), 3, 99]])
+    monkeypatch.setattr(corrections, "rebuild", lambda *given: replays.append(rebuild(*given)))
+    correction = corrections.Correction(outcome=1)
+    results = corrections.correct_all(learner._session, [(str(t), correction) for t in [*range(11), 3, 99]])
     assert len(replays) == 1
     assert [result.answer["weights"] for result in results[:-1]] == [pytest.approx({"a": 0.2, "b": 0.8})] * 12
     assert "no round '99'" in results[-1].detail

@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import make_url, text
 
 from hedgerow.errors import StartError, UnavailableError
-from hedgerow.sessions.serving import service
+from hedgerow.sessions.runtime import service
 from hedgerow.settings import Settings
 from hedgerow.storage import tables, writer
 from hedgerow.storage.database import READERS, connect, sqlite_path
@@ -71,7 +71,7 @@ def test_a_job_that_breaks_its_transaction_harms_no_other(database):
     async def work(running):
         jobs = [lambda _: time.sleep(0.05), *(lambda store, n=n: store.add_uploads(1, {n: b""}) for n in "abbc")]
         return await asyncio.gather(
-            *(running.writer.submit(writer.Chore(None, job)) for job in jobs), return_exceptions=True
+            *(running.writer.submit(writer.StoreJob(None, job)) for job in jobs), return_exceptions=True
         )
 
     assert [result is None for result in serving(database, work)] == [True, True, True, False, True]
@@ -83,11 +83,11 @@ def test_those_who_wait_for_a_stuck_writer_are_told_to_retry(database, monkeypat
     monkeypatch.setattr(writer, "STUCK_AFTER", 0.2)
 
     async def work(running):
-        stuck = running.writer.submit(writer.Chore(None, lambda _: time.sleep(0.8)))
+        stuck = running.writer.submit(writer.StoreJob(None, lambda _: time.sleep(0.8)))
         with pytest.raises(UnavailableError, match="not answering"):
             await stuck
         with pytest.raises(UnavailableError, match="overloaded"):
-            running.writer.submit(writer.Chore(None, Store.touch))
+            running.writer.submit(writer.StoreJob(None, Store.touch))
         await asyncio.sleep(0.7)
         await running.check()
 

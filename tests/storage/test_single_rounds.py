@@ -11,7 +11,7 @@ from sqlalchemy import event
 from hedgerow.contract.requests import NewSession, Opening, Settlement
 from hedgerow.errors import ConflictError, NotFoundError
 from hedgerow.sessions.commands import Create, Open, Settle
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.views import session_view
 from hedgerow.storage import writer
 from hedgerow.storage.database import connect

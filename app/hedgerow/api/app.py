@@ -37,7 +37,7 @@ from hedgerow.api.routes import DECLARED, File, Route, find_route
 from hedgerow.contract.base import ID_PATTERN, is_id
 from hedgerow.contract.requests import read_query
 from hedgerow.errors import HedgerowError, InvalidError, MethodError, NotFoundError, explain_faults
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply
 from hedgerow.storage.database import Database
 

@@ -20,7 +20,7 @@ from starlette.types import Message, Receive
 from hedgerow import limits
 from hedgerow.api.routes import SMALL_BYTES, Scratch, is_small
 from hedgerow.errors import InvalidError, MediaTypeError, RequestTimeoutError, TooLargeError, UnavailableError, parse
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.runtime.service import Service
 
 T = TypeVar("T")
 

@@ -26,10 +26,10 @@ from hedgerow.dashboard.pages.sessions import PAGE, sessions_page
 from hedgerow.dashboard.pages.shell import PLOTLY_STYLES, STATIC, plotly_folder, shell
 from hedgerow.dashboard.pages.templates import render
 from hedgerow.errors import NotFoundError, UnauthorizedError
-from hedgerow.sessions import listing
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions import lists
+from hedgerow.sessions.persistence import record_of
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Session
-from hedgerow.sessions.stored import record_of
 
 _POLICY = (
     f"default-src 'none'; script-src 'self'; style-src 'self' {PLOTLY_STYLES}; img-src 'self' data:; "
@@ -63,7 +63,7 @@ async def dashboard(request: Request) -> Response:
 
 @router.get("/dashboard/sessions")
 async def show_sessions(query: Annotated[SessionQuery, Query()], request: Request, service: Sessions) -> Response:
-    page = await service.read(lambda store: listing.list_sessions(store, query.model_copy(update={"limit": PAGE})))
+    page = await service.read(lambda store: lists.list_sessions(store, query.model_copy(update={"limit": PAGE})))
     for summary in page["sessions"]:
         if display_of(summary).needs_report:
             with suppress(NotFoundError):  # It may have been deleted since it was listed.

@@ -13,10 +13,10 @@ from hedgerow.contract import answers
 from hedgerow.contract.backtests import Backtest, BacktestOptions, NewFromTable
 from hedgerow.contract.export import ExportQuery, ImportQuery, PruneQuery
 from hedgerow.contract.steering import UploadOptions
+from hedgerow.sessions.bulk.exports import write_export
 from hedgerow.sessions.commands import Prune
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply, Session
-from hedgerow.sessions.transfer.exporting import write_export
 
 
 @route("POST", "/v1/sessions/{session}/history", answers.Uploaded)
@@ -38,7 +38,7 @@ async def create_session_from_table(
     service: Service, query: NewFromTable, table: Path, outcomes: Path | None, prices: Path | None
 ) -> Reply:
     """Creates the session that a backtest of the table would run, whole or not at all. The same again answers 200."""
-    from hedgerow.sessions.uploads.from_table import create_from_table
+    from hedgerow.sessions.bulk.upload import create_from_table
 
     return await create_from_table(service, table, query, outcomes, prices)
 
@@ -65,7 +65,7 @@ async def export_session(service: Service, session: str, query: ExportQuery, scr
         if query.format == "json":
             write_export(found, path)
         else:
-            from hedgerow.sessions.transfer.record_table import write_record
+            from hedgerow.sessions.bulk.exports import write_record
 
             write_record(found, path, query.format)
         return path

@@ -10,7 +10,7 @@ from typing import Any
 from hedgerow.api.routes import File, Scratch, route
 from hedgerow.contract import panels
 from hedgerow.contract.panels import ForecastsQuery, OutcomesQuery, RecordQuery, Selection, WeightsQuery
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.runtime.service import Service
 
 
 @route("POST", "/v1/sessions/{session}/forecasts", panels.ForecastRows, formats=("csv", "parquet"))

@@ -9,10 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from hedgerow.api.routes import File, route
 from hedgerow.contract import answers, requests
 from hedgerow.errors import HedgerowError, InvalidError, explain
-from hedgerow.sessions import books, listing, opening
-from hedgerow.sessions.commands import Amend, Command, Correct, Create, Open, Settle, SettleInPart, Void
-from hedgerow.sessions.serving.batching import apply_all
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions import books, lists, openings
+from hedgerow.sessions.commands import Amend, Command, Correct, Create, Open, Settle, SettleInPart, Void, apply_all
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply
 
 _check_operation = TypeAdapter(requests.Operation).validator.validate_python
@@ -60,12 +59,12 @@ async def amend_round(service: Service, session: str, round: str, body: requests
 @route("POST", "/v1/sessions/{session}/predict", answers.Action, only_reads=True)
 async def predict(service: Service, session: str, body: requests.Predictions) -> dict[str, Any]:
     """What the action would be. Nothing is stored or changed."""
-    return await service.view(session, lambda found: opening.predict(found, body))
+    return await service.view(session, lambda found: openings.predict(found, body))
 
 
 @route("GET", "/v1/sessions/{session}/rounds", answers.RoundPage)
 async def list_rounds(service: Service, session: str, query: requests.RoundQuery) -> dict[str, Any]:
-    return await service.view_log(session, lambda found: listing.list_rounds(found, query))
+    return await service.view_log(session, lambda found: lists.list_rounds(found, query))
 
 
 @route("GET", "/v1/sessions/{session}/rounds/{round}", answers.Round)
@@ -84,7 +83,7 @@ async def batch(service: Service, body: requests.Batch) -> File:
     """Applies the operations in order. One that fails does not stop the rest."""
     reading, is_short = map(_command, body.operations), len(body.operations) <= _MANY_OPERATIONS
     commands = list(reading) if is_short else await service.compute(lambda: list(reading))
-    results, failed = await apply_all(service, commands, _encode)
+    results, failed = await apply_all(service.apply_some, commands, _encode)
     start = b'{"failed":%d,"results":[' % failed
     is_small = sum(map(len, results)) < _CHUNK_BYTES
     return File(start + b",".join(results) + b"]}" if is_small else _chunks(start, results), "json")

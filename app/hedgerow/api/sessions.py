@@ -6,9 +6,9 @@ from hedgerow.api.routes import route
 from hedgerow.contract import answers, requests
 from hedgerow.contract.panels import Breakdown
 from hedgerow.contract.steering import Changes, NoticePage, NoticeQuery, Steering, WhatIf, WhatIfOptions
-from hedgerow.sessions import commands, listing, steering
+from hedgerow.sessions import commands, lists, steering
 from hedgerow.sessions.reporting import answer_report, describe
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply
 
 
@@ -21,7 +21,7 @@ async def create_session(service: Service, body: requests.NewSession) -> Reply:
 @route("GET", "/v1/sessions", answers.SessionPage)
 async def list_sessions(service: Service, query: requests.SessionQuery) -> dict[str, Any]:
     """In the order of their ids, or of their lead over the baseline."""
-    return await service.read(lambda store: listing.list_sessions(store, query))
+    return await service.read(lambda store: lists.list_sessions(store, query))
 
 
 @route("GET", "/v1/sessions/{session}", answers.Session)
@@ -71,7 +71,7 @@ async def run_what_if(service: Service, session: str, body: WhatIfOptions) -> di
 @route("GET", "/v1/notices", NoticePage)
 async def list_notices(service: Service, query: NoticeQuery) -> dict[str, Any]:
     """What needs attention, across sessions, in the order of their ids."""
-    return await service.read(lambda store: listing.list_notices(store, query))
+    return await service.read(lambda store: lists.list_notices(store, query))
 
 
 @route("DELETE", "/v1/sessions/{session}")

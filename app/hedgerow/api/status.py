@@ -16,8 +16,8 @@ from hedgerow.api.routes import File, route
 from hedgerow.contract import answers
 from hedgerow.errors import UnavailableError
 from hedgerow.learning.algorithms import ALGORITHMS
-from hedgerow.sessions.listing import count_notices
-from hedgerow.sessions.serving.service import Service
+from hedgerow.sessions.lists import count_notices
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.tasks import TASKS
 
 VERSION = version("hedgerow")

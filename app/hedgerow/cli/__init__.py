@@ -69,7 +69,7 @@ def backup(target: Path) -> None:
     _refuse_windows()
     from hedgerow.settings import read_settings
     from hedgerow.storage.database import sqlite_path
-    from hedgerow.storage.files import back_up
+    from hedgerow.storage.sqlite import back_up
 
     source = sqlite_path(read_settings().database)
     if source is None:

@@ -10,11 +10,11 @@ from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.pages.panels import DRAWN_ROWS, Panel, panel_figures
 from hedgerow.dashboard.pages.session import Overview, panel_page, session_page
 from hedgerow.dashboard.samples import of_session
-from hedgerow.sessions.listing import list_notices, list_rounds
+from hedgerow.sessions.lists import list_notices, list_rounds
+from hedgerow.sessions.persistence import record_of
 from hedgerow.sessions.reporting import answer_report, describe
 from hedgerow.sessions.session import Session
 from hedgerow.sessions.steering import list_changes
-from hedgerow.sessions.stored import record_of
 
 LISTED_ROUNDS = 8
 LISTED_SERIES = 10

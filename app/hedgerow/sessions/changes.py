@@ -182,3 +182,15 @@ def apply_change(setup: Setup, engine: Engine, roster: Roster, change: Change, l
 def _prior_on_return(setup: Setup, engine: Engine, place: int) -> float:
     """One of the first experts gets its own again, and a later one the mean."""
     return setup.prior[place] if place < len(setup.prior) else float(engine.prior[engine.prior > 0].mean())
+
+
+def read_changes(stored: bytes) -> list[Change]:
+    return [Change(**change) for change in orjson.loads(stored)]
+
+
+def write_changes(changes: Iterable[Change]) -> bytes:
+    return orjson.dumps(list(map(change_fields, changes)))
+
+
+def change_fields(change: Change) -> dict[str, Any]:
+    return {name: value for name, value in change._asdict().items() if value is not None}

@@ -1,16 +1,19 @@
-"""What can be asked of a session's writer, as typed commands."""
+"""What can be asked of a session's writer, as typed commands, alone or in a batch."""
 
 import secrets
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from hedgerow import limits
 from hedgerow.contract import requests
 from hedgerow.contract.export import PruneQuery
 from hedgerow.contract.steering import Steering
-from hedgerow.errors import HedgerowError
+from hedgerow.errors import HedgerowError, TooLargeError
 from hedgerow.learning.schedule import SETTLED
-from hedgerow.sessions import amending, correcting, cuts, opening, settling, steering
+from hedgerow.sessions import corrections, openings, settlements, steering
 from hedgerow.sessions.session import Reply, Session
+from hedgerow.storage.writer import GROUP_WEIGHT
 
 
 class Postponed:
@@ -64,7 +67,7 @@ class Open(Command):
     request: requests.Predictions
 
     def apply(self, session: Session) -> Reply:
-        return opening.open_round(session, self.round, self.request)
+        return openings.open_round(session, self.round, self.request)
 
 
 @dataclass(slots=True)
@@ -73,7 +76,7 @@ class Amend(Command):
     request: requests.Amendment
 
     def apply(self, session: Session) -> Reply:
-        return amending.amend(session, self.round, self.request)
+        return corrections.amend(session, self.round, self.request)
 
     def is_long(self, session: Session) -> bool:
         return True
@@ -86,7 +89,7 @@ class Settle(Command):
     request: requests.Settlement
 
     def apply(self, session: Session) -> Reply:
-        return settling.settle(session, self.round, self.request)
+        return settlements.settle(session, self.round, self.request)
 
 
 @dataclass(slots=True)
@@ -95,7 +98,7 @@ class SettleInPart(Command):
     request: requests.PartialSettlement
 
     def apply(self, session: Session) -> Reply:
-        return settling.settle_in_part(session, self.round, self.request)
+        return settlements.settle_in_part(session, self.round, self.request)
 
 
 @dataclass(slots=True)
@@ -103,7 +106,7 @@ class Void(Command):
     round: str
 
     def apply(self, session: Session) -> Reply:
-        return correcting.void(session, self.round)
+        return corrections.void(session, self.round)
 
     def is_long(self, session: Session) -> bool:
         return session.round_to_change(self.round).status == SETTLED
@@ -115,7 +118,7 @@ class Correct(Command):
     request: requests.Correction
 
     def apply(self, session: Session) -> Reply:
-        (result,) = correcting.correct_all(session, [(self.round, self.request)])
+        (result,) = corrections.correct_all(session, [(self.round, self.request)])
         if isinstance(result, HedgerowError):
             raise result
         return result
@@ -129,7 +132,7 @@ class CorrectMany(Command):
     corrections: list[Correct]
 
     def apply(self, session: Session) -> list[Reply | HedgerowError]:
-        return correcting.correct_all(session, [(each.round, each.request) for each in self.corrections])
+        return corrections.correct_all(session, [(each.round, each.request) for each in self.corrections])
 
     def is_long(self, session: Session) -> bool:
         return True
@@ -142,7 +145,7 @@ class AddExpert(Command):
     request_id: str | None = None
 
     def apply(self, session: Session) -> Reply:
-        return opening.add_expert(session, self.name, self.reason, self.request_id)
+        return openings.add_expert(session, self.name, self.reason, self.request_id)
 
 
 @dataclass(slots=True)
@@ -152,7 +155,7 @@ class RetireExpert(Command):
     request_id: str | None = None
 
     def apply(self, session: Session) -> Reply:
-        return opening.retire_expert(session, self.name, self.reason, self.request_id)
+        return openings.retire_expert(session, self.name, self.reason, self.request_id)
 
 
 @dataclass(slots=True)
@@ -177,7 +180,71 @@ class Prune(Command):
 
             with log.all_or_nothing(session) as panel:
                 return Reply(replay.prune(panel, self.query))
-        return cuts.prune(session, self.query)
+        return corrections.prune(session, self.query)
 
     def is_long(self, session: Session) -> bool:
         return True
+
+
+async def apply_all(
+    apply_some: Callable[[Sequence[Command | Create]], Awaitable[list[Any]]],
+    given: Sequence[Command | Create | HedgerowError],
+    encode: Callable[[Reply | HedgerowError], bytes],
+) -> tuple[list[bytes], int]:
+    """Applies a batch with the effect that its commands would have one after another.
+
+    Gives an encoded result for each entry, and how many failed. An entry that is an error is its own result.
+
+    Results are encoded as they come, since they take several times more memory as objects.
+    """
+    too_large = encode(
+        TooLargeError(
+            f"The answers before this reach a batch's limit of {limits.BATCH_WEIGHTS:,} weights and numbers, or of "
+            f"{limits.BATCH_ANSWER_BYTES // 2**20} MiB. This operation was not applied. Send it in another batch."
+        )
+    )
+    answered = [encode(entry) if isinstance(entry, HedgerowError) else too_large for entry in given]
+    commands, places = _gather_corrections(given)
+    done = succeeded = numbers = size = 0
+    while done < len(commands) and numbers < limits.BATCH_WEIGHTS and size < limits.BATCH_ANSWER_BYTES:
+        for result in await apply_some(commands[done : done + GROUP_WEIGHT]):
+            each = result if isinstance(result, list) else [result] * len(places[done])
+            for place, one in zip(places[done], each, strict=True):
+                answered[place] = encoded = encode(one)
+                succeeded += isinstance(one, Reply)
+                numbers += _numbers_in(one.answer if isinstance(one, Reply) else one.extra.get("stored", {}))
+                size += len(encoded)
+            done += 1
+    return answered, len(given) - succeeded
+
+
+def _numbers_in(answer: dict[str, Any]) -> int:
+    """Its weights, and the numbers in a block's action."""
+    count, action = len(answer.get("weights", ())), answer.get("action")
+    if isinstance(action, list) and action:
+        count += len(action) * (len(action[0]) if isinstance(action[0], list | dict) else 1)
+    return count
+
+
+def _gather_corrections(
+    given: Sequence[Command | Create | HedgerowError],
+) -> tuple[list[Command | Create], list[list[int]]]:
+    """Makes one command, and so one replay, of a session's corrections that have none of its other commands between
+    them. Gives the commands, and the places in `given` that each stands for."""
+    commands: list[Command | Create] = []
+    places: list[list[int]] = []
+    gathering: dict[str, tuple[CorrectMany, list[int]]] = {}
+    for place, entry in enumerate(given):
+        if isinstance(entry, Correct):
+            if entry.session not in gathering:
+                gathering[entry.session] = CorrectMany(entry.session, None, []), []
+                commands.append(gathering[entry.session][0])
+                places.append(gathering[entry.session][1])
+            many, their_places = gathering[entry.session]
+            many.corrections.append(entry)
+            their_places.append(place)
+        elif not isinstance(entry, HedgerowError):
+            gathering.pop(entry.session, None)
+            commands.append(entry)
+            places.append([place])
+    return commands, places

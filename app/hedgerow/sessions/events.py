@@ -18,7 +18,7 @@ from hedgerow.learning.schedule import KINDS, LEARN, OPEN, SERVE, SETTLED, WEIGH
 from hedgerow.sessions import views
 from hedgerow.sessions.changes import was_pruned
 from hedgerow.sessions.commands import Command, Open, Settle
-from hedgerow.sessions.opening import without_retired
+from hedgerow.sessions.openings import without_retired
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Revision, Round, needs_memo
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.tasks.base import BLOCK, GAINS

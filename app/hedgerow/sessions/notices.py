@@ -18,15 +18,14 @@ from hedgerow.learning import scoreboard
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED
 from hedgerow.learning.schedule import OPEN, SETTLED
-from hedgerow.sessions import codec
-from hedgerow.sessions.round import Round
+from hedgerow.sessions.round import Round, read_round
 from hedgerow.sessions.session import Session
 from hedgerow.storage.session_index import IndexChanges, keys_of
 from hedgerow.tasks.evidence import coverage_off, is_behind
 from hedgerow.tasks.report import Standing, listed, rival_places
 
 if TYPE_CHECKING:
-    from hedgerow.sessions.stored import StoredRecord
+    from hedgerow.sessions.persistence import StoredRecord
 
 PATIENCE, SPARE_POSITIONS, SPARE_SECONDS = 3, 2, 300
 """A round is overdue after this many times the usual wait and a little more, counted in the log or on the clock."""
@@ -266,5 +265,5 @@ def _latest_rounds(session: Session, record: "StoredRecord") -> dict[int, Round]
 def _as_now(record: "StoredRecord", numbers: list[int]) -> list[Round]:
     """Unlike the record's own reads, this sees an upload's rounds while they are being published."""
     unchanged = [number for number in numbers if number not in record.changed]
-    stored = map(codec.read_round, record.store.rounds_at(record.key, unchanged) if unchanged else ())
+    stored = map(read_round, record.store.rounds_at(record.key, unchanged) if unchanged else ())
     return [*stored, *(record.changed[number] for number in numbers if number in record.changed)]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from hedgerow.errors import ConflictError
 from hedgerow.learning.schedule import NEVER, SETTLED
-from hedgerow.sessions.codec import read_round, round_row
-from hedgerow.sessions.round import Checkpoint, Round
+from hedgerow.sessions.round import Checkpoint, Round, read_round, round_row
 from hedgerow.storage.store import Values
 from hedgerow.storage.tables import SPAN, RoundRow
 

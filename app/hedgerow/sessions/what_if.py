@@ -20,10 +20,9 @@ from hedgerow.learning.results import TOTALS, Totals
 from hedgerow.learning.schedule import RECALL, SERVE, SETTLED
 from hedgerow.sessions import views
 from hedgerow.sessions.batch import Batch, batches_of, gather, pages
-from hedgerow.sessions.codec import read_round
 from hedgerow.sessions.panels.replay import rehearse
 from hedgerow.sessions.replay import Replay
-from hedgerow.sessions.round import Round
+from hedgerow.sessions.round import Round, read_round
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.sessions.steering import outside_range, spec_with
 from hedgerow.tasks.evidence import anytime_test

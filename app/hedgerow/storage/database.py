@@ -17,7 +17,6 @@ from sqlalchemy import URL, Connection, Engine, make_url
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from hedgerow.errors import StartError, UnavailableError
-from hedgerow.storage import files
 from hedgerow.storage.store import Store
 
 LOCK_TIMEOUT = 2
@@ -155,7 +154,9 @@ def compact(address: str) -> tuple[int, int]:
     A server may be running. Its writes are refused meanwhile.
     """
     if path := sqlite_path(address):
-        return files.compact(path)
+        from hedgerow.storage import sqlite
+
+        return sqlite.compact(path)
     from hedgerow.storage import postgresql
 
     return postgresql.compact(*_parse(address))

@@ -36,7 +36,7 @@ _Answers = tuple[Sequence[asyncio.Future[Any]], Sequence[Any]]
 """The futures and the results of a group that is on disk."""
 
 
-class Chore(NamedTuple):
+class StoreJob(NamedTuple):
     """A job that works on the store itself. It refuses, if at all, before it changes anything that matters."""
 
     session: str | None
@@ -182,7 +182,7 @@ class Writer:
 
 
 def _frees_space(job: Any) -> bool:
-    return isinstance(job, Chore) and job.frees_space
+    return isinstance(job, StoreJob) and job.frees_space
 
 
 class Health:
@@ -210,7 +210,7 @@ class Health:
 
     async def _find_fault(self) -> str | None:
         try:
-            await self._writer.submit(Chore(None, Store.touch))
+            await self._writer.submit(StoreJob(None, Store.touch))
             for check in self._other_checks:
                 await check()
         except UnavailableError as error:

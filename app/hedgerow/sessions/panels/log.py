@@ -34,8 +34,8 @@ from hedgerow.sessions.panels.rows import (
     spans,
     starts_of,
 )
+from hedgerow.sessions.persistence import LongReadError
 from hedgerow.sessions.session import Session
-from hedgerow.sessions.stored import LongReadError
 from hedgerow.storage.tables import Piece
 
 _NAME_HASHES = 256

@@ -13,13 +13,14 @@ from hedgerow.contract.requests import NewSession
 from hedgerow.errors import ConflictError, HedgerowError
 from hedgerow.learning.engine import Engine, KernelNotReadyError, ready_kernels_only
 from hedgerow.learning.schedule import OPEN
-from hedgerow.sessions import codec, stored, views
+from hedgerow.sessions import persistence, views
 from hedgerow.sessions.commands import Command, Create, IsLong, Open, Postponed, Settle
 from hedgerow.sessions.events import FEWEST_COMMANDS, Events
+from hedgerow.sessions.persistence import StoredRecord, record_of
+from hedgerow.sessions.round import read_round
 from hedgerow.sessions.session import Reply, Session, content_of
-from hedgerow.sessions.stored import StoredRecord, record_of
 from hedgerow.storage.store import Store
-from hedgerow.storage.writer import Chore
+from hedgerow.storage.writer import StoreJob
 
 CACHE_BYTES = 64 * 2**20
 BUDGET_SECONDS = 0.05
@@ -84,27 +85,27 @@ class Workspace:
         self._sizes.clear()
         self._size = 0
 
-    def apply(self, store: Store, jobs: Sequence[Sequence[Command | Create] | Chore]) -> list[Any]:
-        """A job is a chore, or commands to apply in order."""
-        commands = [command for job in jobs if not isinstance(job, Chore) for command in job]
+    def apply(self, store: Store, jobs: Sequence[Sequence[Command | Create] | StoreJob]) -> list[Any]:
+        """A job is a store job, or commands to apply in order."""
+        commands = [command for job in jobs if not isinstance(job, StoreJob) for command in job]
         if not store.exclusive and len(jobs) == 1 and (reply := self._apply_unlocked(store, commands)):
             return [[reply]]
-        if not store.exclusive and (held := {job.session for job in jobs if isinstance(job, Chore) and job.session}):
+        if not store.exclusive and (held := {job.session for job in jobs if isinstance(job, StoreJob) and job.session}):
             # All are locked at once, or replicas would deadlock.
             list(store.lock_sessions([*held, *{command.session for command in commands}]))
         (used, unread), budget = self._fetch(store, commands), Budget()
         results: list[Any] = [
-            None if isinstance(job, Chore) else _apply_all(store, used, unread, job, budget) for job in jobs
+            None if isinstance(job, StoreJob) else _apply_all(store, used, unread, job, budget) for job in jobs
         ]
-        changed = [session for session in used.values() if stored.has_changed(session)]
-        stored.save(store, changed)
+        changed = [session for session in used.values() if persistence.has_changed(session)]
+        persistence.save(store, changed)
         for session in changed:
             record_of(session).version += 1
         for session in used.values():
             self._remember(session)
-        # Jobs in one group are concurrent, so chores may as well go last, when nothing is left unwritten.
+        # Jobs in one group are concurrent, so store jobs may as well go last, when nothing is left unwritten.
         for place, job in enumerate(jobs):
-            if isinstance(job, Chore):
+            if isinstance(job, StoreJob):
                 self._evict(job.session or "")
                 try:
                     results[place] = job.work(store)
@@ -130,7 +131,7 @@ class Workspace:
             record.known.setdefault(command.round, None)
         with suppress(HedgerowError):
             reply = _apply(store, {}, session, command)
-            if isinstance(reply, Reply) and stored.save_unlocked(store, session):
+            if isinstance(reply, Reply) and persistence.save_unlocked(store, session):
                 record.version += 1
                 self._remember(session)
                 return reply
@@ -151,7 +152,7 @@ class Workspace:
         unread, size = [name for name in names if name not in used], 0
         while unread and size < BUDGET_BYTES:
             for row in store.sessions(unread[:_FEW]):
-                used[row.id] = stored.read_session(store, row)
+                used[row.id] = persistence.read_session(store, row)
                 size += used[row.id].engine.footprint
             del unread[:_FEW]
         records = {name: record_of(session) for name, session in used.items()}
@@ -199,7 +200,7 @@ def _read_ahead(store: Store, records: dict[str, StoredRecord], commands: list[C
             else:
                 del wanted[key, round_id].known[round_id]
     for found in store.rounds_by_id(fitting) if fitting else ():
-        wanted[found.session, found.id].known[found.id] = codec.read_round(found)
+        wanted[found.session, found.id].known[found.id] = read_round(found)
 
 
 def _apply_all(
@@ -245,7 +246,7 @@ def _apply(store: Store, used: dict[str, Session], session: Session | None, comm
     if session is None:
         if isinstance(command, Create):
             return _create(store, used, command)
-        raise stored.no_session(command.session)
+        raise persistence.no_session(command.session)
     if record_of(session).is_held:
         return IsHeld()
     if isinstance(command, Create):
@@ -277,7 +278,7 @@ def _create(store: Store, used: dict[str, Session], command: Create) -> Reply | 
     if unready := _unready(session.engine):
         return unready
     session.weights = session.engine.weights()
-    stored.insert(store, session)
+    persistence.insert(store, session)
     used[session.id] = session
     return Reply(views.session_view(session), created=True)
 

@@ -17,7 +17,7 @@ from hedgerow.sessions import views
 from hedgerow.sessions.changes import Change, apply_change, before_cut, fingerprint, is_retry, roster_after, was_pruned
 from hedgerow.sessions.round import Replaced, Round
 from hedgerow.sessions.session import Reply, Session
-from hedgerow.sessions.settling import void_open
+from hedgerow.sessions.settlements import void_open
 from hedgerow.tasks.base import BLOCK, COMPACT, EVERYONE, RowError, Task
 from hedgerow.tasks.bounds import check_awake, check_bounds
 from hedgerow.tasks.roster import Roster

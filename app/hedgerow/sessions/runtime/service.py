@@ -6,7 +6,9 @@ import math
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -16,19 +18,18 @@ from hedgerow import limits
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.errors import HedgerowError, NotFoundError, UnavailableError
 from hedgerow.learning.engine import KernelNotReadyError, ready_kernels_only
-from hedgerow.sessions import listing, stored
+from hedgerow.sessions import lists, persistence
+from hedgerow.sessions.bulk.imports import Import
 from hedgerow.sessions.commands import Command, Create, Postponed
 from hedgerow.sessions.replay import rebuild
-from hedgerow.sessions.serving.kernels import Kernels
-from hedgerow.sessions.serving.lease import Lease
-from hedgerow.sessions.serving.pools import JobQueue, Pool
-from hedgerow.sessions.serving.workspace import IsHeld, IsStale, NeedsKernel, Workspace
+from hedgerow.sessions.runtime.kernels import Kernels
+from hedgerow.sessions.runtime.lease import Lease
+from hedgerow.sessions.runtime.workspace import IsHeld, IsStale, NeedsKernel, Workspace
 from hedgerow.sessions.session import Reply, Session
-from hedgerow.sessions.transfer.importing import Import
 from hedgerow.storage import session_index
 from hedgerow.storage.database import READERS, Database
 from hedgerow.storage.store import Store
-from hedgerow.storage.writer import Chore, Health, Writer
+from hedgerow.storage.writer import Health, StoreJob, Writer
 
 WAIT_FOR_SESSION = 600.0
 """Seconds that a write waits for a session that long work holds. A holder that has died is replaced far sooner."""
@@ -58,7 +59,7 @@ class Service:
     async def running(cls, database: Database) -> AsyncIterator["Service"]:
         service = cls(database)
         if database.exclusive:  # Whoever held a session was an earlier run of this server.
-            await service.writer.submit(Chore(None, Store.end_leases, frees_space=True))
+            await service.writer.submit(StoreJob(None, Store.end_leases, frees_space=True))
         tidying, reviewing = asyncio.create_task(service._tidy()), asyncio.create_task(service._review())
         try:
             yield service
@@ -103,7 +104,7 @@ class Service:
 
     async def view_long(self, session_id: str, work: Callable[[Session], T]) -> T:
         """The same, for work on one session's facts."""
-        return await self.read_long(lambda store: work(stored.load(store, session_id)))
+        return await self.read_long(lambda store: work(persistence.load(store, session_id)))
 
     async def compute(self, work: Callable[[], T]) -> T:
         """For long work that needs no database."""
@@ -130,7 +131,7 @@ class Service:
 
         def in_transaction(check: Callable[[], None]) -> T:
             with self.database.reading() as store:
-                return work(stored.load(store, session_id), check)
+                return work(persistence.load(store, session_id), check)
 
         return await self.compute_until_cancelled(in_transaction)
 
@@ -152,11 +153,11 @@ class Service:
         """
 
         def within(allowance: float, store: Store) -> T:
-            session = stored.load(store, session_id)
-            stored.record_of(session).allowance = allowance
+            session = persistence.load(store, session_id)
+            persistence.record_of(session).allowance = allowance
             return work(session)
 
-        with suppress(stored.LongReadError):
+        with suppress(persistence.LongReadError):
             return await self.read(partial(within, SHORT_READ_BYTES))
         async with self._long_reads.admit() as turn, turn:
             return await self.read_long(partial(within, math.inf))
@@ -179,12 +180,12 @@ class Service:
             if row is None:
                 raise UnavailableError("The session was deleted while this was at work. Retry.")
             store.end_snapshot()
-            session = stored.read_session(store, row)
+            session = persistence.read_session(store, row)
             lease.attach(session)
             if session.is_stale:
                 rebuild(session)
                 lease.publish(session, release=False)
-                session = stored.load(store, session.id)
+                session = persistence.load(store, session.id)
                 lease.attach(session)
                 store.end_snapshot()
             return _publish(lease, session, work)
@@ -201,14 +202,14 @@ class Service:
         outcomes: Path | None = None,
         prices: Path | None = None,
     ) -> Reply:
-        from hedgerow.sessions.uploads.upload import upload_for  # Only now is DuckDB loaded.
+        from hedgerow.sessions.bulk.upload import upload_for  # Only now is DuckDB loaded.
 
         session = await self.view_log(session_id, lambda session: session)
         upload = await self.compute(partial(upload_for, session, path, options, outcomes, prices))
         return await self.rework(session_id, upload.learn)
 
     async def restore(self, path: Path, session_id: str | None) -> Reply:
-        job = await self.read_long(lambda store: Import(path, session_id, stored.StoredRecord(store)))
+        job = await self.read_long(lambda store: Import(path, session_id, persistence.StoredRecord(store)))
         return await self.build(job.session, job.restore, job.digest)
 
     async def build(self, session: Session, work: Callable[[Session], Reply], digest: str) -> Reply:
@@ -217,11 +218,11 @@ class Service:
         def fill() -> Reply:
             with self.database.reading() as store:
                 store.end_snapshot()
-                stored.record_of(session).store = store
+                persistence.record_of(session).store = store
                 lease.attach(session)
                 return Reply(_publish(lease, session, work).answer, created=True)
 
-        repeated = partial(self.read, partial(stored.first_answer, session, digest))
+        repeated = partial(self.read, partial(persistence.first_answer, session, digest))
         if first := await repeated():
             return first
         await (lease := Lease(self.writer)).take_new(session)
@@ -244,7 +245,7 @@ class Service:
             async with self._held(session_id, frees_space=True) as lease:
                 await lease.hide(is_new)
         except NotFoundError:
-            if await self.writer.submit(Chore(None, is_new, frees_space=True)):
+            if await self.writer.submit(StoreJob(None, is_new, frees_space=True)):
                 raise
 
     async def _clear_the_way(self, postponed: Postponed, command: Command | Create) -> list[Any]:
@@ -288,7 +289,7 @@ class Service:
             try:
                 due = await self.read(lambda store: session_index.due(store, time.time(), REVIEWS_AT_ONCE))
                 await asyncio.gather(
-                    *(self.writer.submit(Chore(name, partial(listing.refresh_notices, name))) for name in due)
+                    *(self.writer.submit(StoreJob(name, partial(lists.refresh_notices, name))) for name in due)
                 )
             except HedgerowError:
                 due = ()  # The database is away, or a session has just been deleted.
@@ -330,6 +331,46 @@ def _patience(session_id: str) -> Callable[[], Awaitable[None]]:
 
 def _publish(lease: Lease, session: Session, work: Callable[[Session], T]) -> T:
     result = work(session)
-    if stored.has_changed(session) or stored.record_of(session).new_uploads():
+    if persistence.has_changed(session) or persistence.record_of(session).new_uploads():
         lease.publish(session)
     return result
+
+
+class Pool:
+    """Threads for one kind of work, so that long work cannot crowd out short work."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        self._threads = ThreadPoolExecutor(threads, name)
+
+    async def run(self, work: Callable[[], T], start_within: float = float("inf")) -> T:
+        """Refuses work that has waited more than `start_within` seconds for a thread."""
+        deadline = time.monotonic() + start_within
+
+        def run_in_time() -> T:
+            if time.monotonic() > deadline:
+                raise UnavailableError("The server is overloaded. Retry shortly.", kind="overloaded")
+            return work()
+
+        return await asyncio.wrap_future(self._threads.submit(copy_context().run, run_in_time))
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+
+class JobQueue:
+    """Long jobs of one kind. A limited number are admitted, and two run at once, since each may need much memory."""
+
+    def __init__(self, kind: str, limit: int) -> None:
+        self._kind, self._limit, self._admitted = kind, limit, 0
+        self._turns = asyncio.Semaphore(2)
+
+    @asynccontextmanager
+    async def admit(self) -> AsyncIterator[asyncio.Semaphore]:
+        """Gives the turn that the job must take before it runs. It should first receive its body."""
+        if self._admitted >= self._limit:
+            raise UnavailableError(f"{self._limit} {self._kind} are under way. Retry shortly.", kind="overloaded")
+        self._admitted += 1
+        try:
+            yield self._turns
+        finally:
+            self._admitted -= 1

@@ -14,12 +14,11 @@ from hedgerow.errors import ConflictError, NotFoundError
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import TOTALS
 from hedgerow.learning.schedule import NEVER, SETTLED
-from hedgerow.sessions import codec
-from hedgerow.sessions.changes import roster_after
+from hedgerow.sessions.changes import read_changes, roster_after, write_changes
 from hedgerow.sessions.notices import Summary
 from hedgerow.sessions.panels.pieces import StoredPieces
 from hedgerow.sessions.record import pruned_away
-from hedgerow.sessions.round import Checkpoint, Round
+from hedgerow.sessions.round import Checkpoint, Round, floats, read_round, round_progress, round_row
 from hedgerow.sessions.session import Reply, Session, Spec
 from hedgerow.sessions.views import session_view
 from hedgerow.storage.session_index import IndexChanges
@@ -27,7 +26,7 @@ from hedgerow.storage.store import Store, Values
 from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow, SessionProgress, SessionRow
 
 if TYPE_CHECKING:
-    from hedgerow.sessions.serving.lease import Lease
+    from hedgerow.sessions.runtime.lease import Lease
 
 _ROUND_COST = 1_000
 """Reading a round costs about as much as this many bytes more of it would."""
@@ -117,7 +116,7 @@ class StoredRecord:
             self.spend(sum([_ROUND_COST // 4 + len(row.predictions) for row in rows]))
         for number in self.changed.keys() & range(first, stop) if self.changed else ():
             if (place := bisect_left(rows, (key := self.key * SPAN + number,))) < len(rows) and rows[place].key == key:
-                rows[place] = codec.round_row(self.key, self.changed[number])
+                rows[place] = round_row(self.key, self.changed[number])
         return rows
 
     def closed(self, start: int, stop: int, opened_before: int) -> Iterator[Round]:
@@ -168,7 +167,7 @@ class StoredRecord:
             self.spend(len(row.predictions))
             if (number := row.key % SPAN) < self.visible and (row.closing is None or row.closing >= self.cut):
                 row = row._replace(memo=self.memos[number]) if number in self.memos else row
-                yield self.changed.get(number) or codec.read_round(row)
+                yield self.changed.get(number) or read_round(row)
 
 
 def record_of(session: Session) -> StoredRecord:
@@ -204,7 +203,7 @@ def no_session(session_id: str) -> NotFoundError:
 
 def read_session(store: Store, row: SessionRow) -> Session:
     record = StoredRecord(store, row.key, row.version, row.pieces)
-    spec, changes = Spec.read(row.spec), codec.read_changes(row.changes)
+    spec, changes = Spec.read(row.spec), read_changes(row.changes)
     roster, design = roster_after(spec.roster, changes), spec.setup.design
     if is_stale := row.state_tag != design.tag:
         engine = Engine.start(design, row.seed, [1.0] * len(roster.names))
@@ -212,7 +211,7 @@ def read_session(store: Store, row: SessionRow) -> Session:
     else:
         engine = Engine.restore(design, row.seed, row.totals, row.state)
     session = Session(
-        row.id, spec, row.request, engine, roster, record, row.created_at, row.updated_at, codec.floats(row.weights),
+        row.id, spec, row.request, engine, roster, record, row.created_at, row.updated_at, floats(row.weights),
         changes, row.position, row.opened, row.pending, row.corrections, is_stale, row.cut,
     )  # fmt: skip
     record.saved_changes, record.is_held = len(session.changes), row.holder is not None
@@ -236,7 +235,7 @@ def insert(store: Store, session: Session, **overrides: Any) -> None:
         "seed": session.engine.seed,
         "spec": session.spec.text,
         "request": session.request,
-        "changes": codec.write_changes(session.changes),
+        "changes": write_changes(session.changes),
         "state_tag": session.engine.design.tag,
     }
     record.key, record.saved_changes = store.add_session(**fields | overrides), len(session.changes)
@@ -264,9 +263,9 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
             if round.is_stored and round.amendments:
                 store.remove_round(record.key, round.number)  # Its predictions and its action may be new too.
             if round.is_stored and not round.amendments:
-                changed.append(codec.round_progress(record.key, round))
+                changed.append(round_progress(record.key, round))
             else:
-                new.append(codec.round_row(record.key, round))
+                new.append(round_row(record.key, round))
         if record.memos:  # Rounds that have changed carry theirs already.
             store.replace_memos(record.key, record.memos)
         if record.checkpoints:
@@ -274,7 +273,7 @@ def save(store: Store, sessions: Iterable[Session]) -> None:
         if "pieces" in vars(record) and record.pieces.has_changed:
             record.pieces.write(store)
         if len(session.changes) != record.saved_changes:
-            store.change_session(record.key, changes=codec.write_changes(session.changes), spec=session.spec.text)
+            store.change_session(record.key, changes=write_changes(session.changes), spec=session.spec.text)
     store.advance_sessions(progress)
     store.add_rounds(new)
     store.advance_rounds(changed)
@@ -295,7 +294,7 @@ def save_unlocked(store: Store, session: Session) -> bool:
         return False
     if index:  # They must commit with the round, so a transaction is begun after all.
         list(store.lock_sessions([session.id]))
-    row = (codec.round_progress if round.is_stored else codec.round_row)(record.key, round)
+    row = (round_progress if round.is_stored else round_row)(record.key, round)
     is_saved = store.advance_unlocked(_progress(session, record.version + 1, summary, record.key), row)
     if is_saved:
         index.write(store)

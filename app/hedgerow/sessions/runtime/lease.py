@@ -14,12 +14,12 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from hedgerow.errors import UnavailableError
-from hedgerow.sessions import stored
+from hedgerow.sessions import persistence
 from hedgerow.sessions.session import Session
 from hedgerow.storage import session_index, tables
 from hedgerow.storage.store import Store, Values
 from hedgerow.storage.tables import SPAN, CheckpointRow
-from hedgerow.storage.writer import GROUP_WEIGHT, Chore, Writer
+from hedgerow.storage.writer import GROUP_WEIGHT, StoreJob, Writer
 
 TERM = 6.0
 """Seconds that a lease lasts unless it is renewed."""
@@ -87,8 +87,10 @@ class Lease:
 
     async def take_new(self, session: Session) -> None:
         """Stores a session that has no id until it is published."""
-        await self._submit(lambda store: stored.insert(store, session, id=None, opened=0, position=0, **self._terms()))
-        self.key, self._is_ours, self._has_staged = stored.record_of(session).key, True, True
+        await self._submit(
+            lambda store: persistence.insert(store, session, id=None, opened=0, position=0, **self._terms())
+        )
+        self.key, self._is_ours, self._has_staged = persistence.record_of(session).key, True, True
 
     @asynccontextmanager
     async def kept(self) -> AsyncIterator[None]:
@@ -121,10 +123,10 @@ class Lease:
 
     # These are for the thread that does the work.
 
-    def successor(self) -> stored.StoredRecord:
+    def successor(self) -> persistence.StoredRecord:
         """A record under a new key. If the session is published with it, the old one is erased."""
-        old = stored.record_of(self._session)
-        blank = replace(self._session, record=(record := stored.StoredRecord(old.store)))
+        old = persistence.record_of(self._session)
+        blank = replace(self._session, record=(record := persistence.StoredRecord(old.store)))
 
         async def take() -> Lease:
             await (lease := Lease(self._writer)).take_new(blank)
@@ -137,14 +139,14 @@ class Lease:
 
     def attach(self, session: Session) -> None:
         """Lets the session's record stage what it is given."""
-        self._session, stored.record_of(session).lease = session, self
+        self._session, persistence.record_of(session).lease = session, self
         if self.session_id:
             self.published_position, self._published_cut = session.position, session.cut
         if session.is_panel:
-            stored.record_of(session).pieces.stage = self._stage
+            persistence.record_of(session).pieces.stage = self._stage
 
     def publish(self, session: Session, release: bool = True) -> None:
-        record = stored.record_of(session)
+        record = persistence.record_of(session)
         lease = record.lease or self  # It is a successor's, if the log was written anew.
         lease.staging.finish()
         has_leftovers = lease is not self or session.cut != self._published_cut
@@ -159,7 +161,7 @@ class Lease:
                 store.change_session(self.key, **_GONE)
                 store.change_session(lease.key, review_at=0)
             record.summary = None  # An attempt that was rolled back may have moved it on.
-            stored.save(store, [session])
+            persistence.save(store, [session])
             store.add_uploads(lease.key, record.new_uploads())
             store.change_session(lease.key, id=session.id, state_tag=session.engine.design.tag, cut=session.cut)
             if release:
@@ -185,7 +187,7 @@ class Lease:
         if self.session_id is not None:
             self.key = next((key for _, key, _ in store.lock_sessions([self.session_id])), 0)
             if not self.key:
-                raise stored.no_session(self.session_id)
+                raise persistence.no_session(self.session_id)
         row = store.lease(self.key)
         if row is None or (row.held_until or 0) > time.time():
             return False
@@ -238,5 +240,5 @@ class Lease:
         return await self._submit(checked, weight)
 
     async def _submit(self, work: Callable[[Store], T], weight: int = 1) -> T:
-        result: T = await self._writer.submit(Chore(self.session_id, work, self._frees_space), weight)
+        result: T = await self._writer.submit(StoreJob(self.session_id, work, self._frees_space), weight)
         return result

@@ -38,15 +38,10 @@ from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED, Result, Served
 from hedgerow.learning.schedule import OPEN, SETTLED, VOID
-from hedgerow.sessions import codec, views
+from hedgerow.sessions import views
 from hedgerow.sessions.batch import Batch
-from hedgerow.sessions.changes import Change, latest, roster_after
-from hedgerow.sessions.record import Record
-from hedgerow.sessions.replay import Replay, keep_cut, rebuild
-from hedgerow.sessions.round import STATUSES, Patch, Replaced, Revision, Round
-from hedgerow.sessions.session import Reply, Session
-from hedgerow.sessions.settling import read_outcomes
-from hedgerow.sessions.transfer.checks import (
+from hedgerow.sessions.bulk import formats
+from hedgerow.sessions.bulk.checks import (
     check_changes,
     check_steering,
     damaged,
@@ -55,7 +50,12 @@ from hedgerow.sessions.transfer.checks import (
     read_run,
     require,
 )
-from hedgerow.sessions.transfer.formats import version_1
+from hedgerow.sessions.changes import Change, latest, roster_after
+from hedgerow.sessions.record import Record
+from hedgerow.sessions.replay import Replay, keep_cut, rebuild
+from hedgerow.sessions.round import STATUSES, Patch, Replaced, Revision, Round, round_row
+from hedgerow.sessions.session import Reply, Session
+from hedgerow.sessions.settlements import read_outcomes
 from hedgerow.tasks.base import BLOCK, EVERYONE, Task
 from hedgerow.tasks.roster import Roster
 
@@ -69,7 +69,7 @@ class Import:
         self._entries = _entries(path)
         self._is_old, given = next(self._entries) == 1, next(self._entries)
         self.header = header = parsed(
-            ExportedSession, _upgraded(version_1.upgrade_session, given) if self._is_old else given, "session"
+            ExportedSession, _upgraded(formats.upgrade_session, given) if self._is_old else given, "session"
         )
         self.session = session = Session.create(session_id or header.id, header.spec, record)
         session.request, session.created_at = orjson.dumps(header.request), header.created_at
@@ -107,7 +107,7 @@ class Import:
     def _learn(self) -> None:
         session, record, cut = self.session, self.session.record, self.header.cut
         for part in self._parts():
-            rows = part.rows(record.key) if isinstance(part, Batch) else [codec.round_row(record.key, part)]
+            rows = part.rows(record.key) if isinstance(part, Batch) else [round_row(record.key, part)]
             record.append(rows, part.nbytes)
         record.flush()
         if cut:
@@ -193,7 +193,7 @@ class Import:
         return len(self.session.spec.setup.experts) + bisect_right(self._joined, position)
 
     def _upgrade_round(self, entry: Any) -> Any:
-        return version_1.upgrade_round(entry, self.session.spec.setup.filled, self._experts_at(entry["opening"]))
+        return formats.upgrade_round(entry, self.session.spec.setup.filled, self._experts_at(entry["opening"]))
 
     def _round(self, exported: ExportedRound) -> Round:
         session, status, experts = self.session, STATUSES.index(exported.status), self._experts_at(exported.opening)

@@ -22,11 +22,11 @@ from hedgerow.history.tables import Table
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Served
-from hedgerow.sessions import codec, views
+from hedgerow.sessions import views
 from hedgerow.sessions.batch import pages
 from hedgerow.sessions.changes import Change, before_cut, roster_after, was_pruned
 from hedgerow.sessions.replay import cut_of, keep_cut, rebuild
-from hedgerow.sessions.round import Replaced, Round
+from hedgerow.sessions.round import Replaced, Round, read_round, round_row
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.tasks.base import RowError, Task
 
@@ -123,7 +123,7 @@ class Backfill:
         columns = {name: (self._table.experts.index(name), new.roster.places[name]) for name in names}
         for page in pages(old.record, old.opened):
             copies = []
-            for round in map(codec.read_round, page):
+            for round in map(read_round, page):
                 is_lacking = self._lacking(old, round) if round.id in self._places else None
                 _move(round, old, new, founders + bisect_right(joinings, round.opening))
                 for name, (column, place) in columns.items():
@@ -136,7 +136,7 @@ class Backfill:
                         is_stretching.add(name)
                     elif not np.isnan(round.predictions[:, :, place : place + 1]).all():
                         is_stretching.discard(name)
-                copies.append(codec.round_row(new.record.key, round))
+                copies.append(round_row(new.record.key, round))
             new.record.append(copies, 3 * sum(len(row.predictions) for row in copies))
         new.record.flush()
         return ends

@@ -13,26 +13,32 @@ import numpy as np
 import orjson
 
 from hedgerow import limits
+from hedgerow.contract.backtests import BacktestOptions, NewFromTable, SetupOptions
+from hedgerow.contract.requests import NewSession
 from hedgerow.contract.steering import UploadOptions
 from hedgerow.contract.tables import HistoryOptions, Reading
-from hedgerow.errors import ConflictError, InvalidError, TooLargeError
+from hedgerow.errors import ConflictError, InvalidError, TooLargeError, parse
+from hedgerow.history.backtest.plan import history_for, plan, plan_panel
 from hedgerow.history.table_rounds import TableRounds, as_told, columns_for, locate, with_assets, with_cash
-from hedgerow.history.tables import Table, read_tables
+from hedgerow.history.tables import PanelHistory, Table, read_tables
+from hedgerow.history.tables.files import open_grid
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import UPLOADED, Rounds, Served
 from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
-from hedgerow.sessions import views
+from hedgerow.sessions import persistence, views
 from hedgerow.sessions.batch import MOST_ROUNDS, Batch
+from hedgerow.sessions.bulk.backfill import Backfill
+from hedgerow.sessions.bulk.growing import Growth, known_rounds
 from hedgerow.sessions.changes import DELISTED, Change, before_cut, latest, was_pruned
-from hedgerow.sessions.opening import without_retired
+from hedgerow.sessions.openings import without_retired
 from hedgerow.sessions.panels.uploads import PanelUpload
 from hedgerow.sessions.record import MemoryRecord
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import needs_memo
+from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply, Session
-from hedgerow.sessions.uploads.backfill import Backfill
-from hedgerow.sessions.uploads.growing import Growth, known_rounds
+from hedgerow.tasks import TASKS
 from hedgerow.tasks.base import GAINS, RowError, Task
 from hedgerow.tasks.bounds import check_awake
 from hedgerow.tasks.times import time_of
@@ -287,3 +293,36 @@ def _batches(session: Session, rounds: Rounds, timeline: Timeline, ids: list[str
             rounds.outcomes[rows],
             memos={rounds.numbers.item(place): engine.memo_of(rounds, place, predictions) for place in noted},
         )
+
+
+async def create_from_table(
+    service: Service, path: Path, options: NewFromTable, outcomes: Path | None, prices: Path | None
+) -> Reply:
+    """The session appears with all of the table's rounds, or not at all."""
+    request = await service.compute(partial(_request, path, options, outcomes, prices))
+    session = await service.read(lambda store: Session.create(options.id, request, persistence.StoredRecord(store)))
+    upload = await service.compute(partial(upload_for, session, path, options, outcomes, prices))
+    return await service.build(session, upload.learn, upload.digest)
+
+
+def _request(path: Path, options: NewFromTable, outcomes: Path | None, prices: Path | None) -> NewSession:
+    """The session that a backtest of the table would run."""
+    setup_fields = set(SetupOptions.model_fields)
+    backtest = BacktestOptions(**options.model_dump(include=setup_fields, exclude_unset=True))
+    history = history_for(path, backtest, outcomes, prices)
+    reading = history.forecasts.reading if isinstance(history, PanelHistory) else history[1]
+    algorithm = options.algorithm or TASKS[reading.task].default_algorithm
+    backtest.algorithm = [algorithm]
+    own = options.model_dump(exclude={*setup_fields, "algorithm"}) | {"tags": options.tags or None}
+    if isinstance(history, PanelHistory):
+        return parse(NewSession, plan_panel(history.forecasts, backtest)[0][algorithm].filled | own)
+    experts = _in_column_order(reading.experts, path, options)
+    return parse(NewSession, plan(history[0], backtest)[0][algorithm].filled | own | {"experts": experts})
+
+
+def _in_column_order(experts: list[str], path: Path, options: NewFromTable) -> list[str]:
+    """A reading sorts them, but whoever sends a bare array will expect the order of their own columns."""
+    with open_grid(path, options) as grid:
+        named = [name for column in grid.names for name in (column, column.rpartition(":")[0].strip())]
+    known = set(experts)
+    return list(dict.fromkeys([*(name for name in named if name in known), *experts]))

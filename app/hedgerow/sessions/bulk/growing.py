@@ -12,7 +12,7 @@ from hedgerow.history.table_rounds import TableRounds, columns_for
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED, pad
 from hedgerow.learning.schedule import KINDS, OPEN, SERVE, SETTLED, VOID, schedule
-from hedgerow.sessions import amending, correcting, opening, settling
+from hedgerow.sessions import corrections, openings, settlements
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
@@ -68,7 +68,7 @@ class Growth:
         session, given = self.session, self._predictions(place)
         if any(_are_same(version.predictions, given) for version in round.versions()):
             return True
-        given, _ = opening.without_retired(session.task, session.roster_at(round.opening), given)
+        given, _ = openings.without_retired(session.task, session.roster_at(round.opening), given)
         if any(_are_same(version.predictions, given) for version in round.versions()):
             return True
         return round.status == SETTLED and session.task.differ_in_halts(round.predictions, given)
@@ -117,14 +117,14 @@ class Growth:
         """All in one replay."""
         session, names = self.session, self.session.roster.names
         for place, round in self.other_predictions.items():
-            predictions, _ = opening.without_retired(session.task, session.roster, self._predictions(place))
-            amending.replace_predictions(session, round, predictions, self.form & ~GAINS, names, None)
+            predictions, _ = openings.without_retired(session.task, session.roster, self._predictions(place))
+            corrections.replace_predictions(session, round, predictions, self.form & ~GAINS, names, None)
         for place, round in self.other_outcomes.items():
             if len(round.revisions) >= limits.REVISIONS:
                 raise ConflictError(f"Round {round.id!r} has {limits.REVISIONS} revisions, which is the limit.")
             outcomes = self._changed_outcomes(place, round)
             assert outcomes is not None
-            correcting.add_revision(session, round, outcomes, self._form_of(round))
+            corrections.add_revision(session, round, outcomes, self._form_of(round))
         positions = [round.opening for round in self.other_predictions.values()]
         if positions := positions + [round.closing or 0 for round in self.other_outcomes.values()]:
             rebuild(session, min(positions))
@@ -143,22 +143,22 @@ class Growth:
         awake = [name for name, present in zip(table.experts, is_awake.tolist(), strict=True) if present]
         newcomers = [name for name in awake if name not in session.roster.places]
         predictions = np.array(columns_for(given, table.experts, session.roster.names + newcomers), order="C")
-        predictions, _ = opening.without_retired(session.task, session.roster, predictions)
+        predictions, _ = openings.without_retired(session.task, session.roster, predictions)
         assets = table.assets[len(session.task.assets) :]
-        opening.serve(session, self.ids[place], predictions, self.form & ~GAINS, newcomers, assets, UPLOADED)
+        openings.serve(session, self.ids[place], predictions, self.form & ~GAINS, newcomers, assets, UPLOADED)
 
     def _settle(self, place: int) -> None:
         round = self.session.round(self.ids[place])
         if round.status != OPEN:
             raise InvalidError("it would expire before its outcome came. Use a session with a larger expire_after.")
-        outcomes = settling.fill(self._outcomes(place, round), round.patched())
-        settling.learn(self.session, round, outcomes, self._form_of(round))
+        outcomes = settlements.fill(self._outcomes(place, round), round.patched())
+        settlements.learn(self.session, round, outcomes, self._form_of(round))
 
     def _patch(self, place: int) -> None:
         round = self.session.round(self.ids[place])
         outcomes = self._outcomes(place, round)
         if round.status == OPEN and ((outcomes == outcomes) & (outcomes != round.patched())).any():
-            settling.add_patch(self.session, round, outcomes)
+            settlements.add_patch(self.session, round, outcomes)
 
     def _rows(self, place: int) -> slice:
         return slice(*self.past.starts[place : place + 2])
@@ -182,7 +182,7 @@ class Growth:
         task, told, stored = self.session.task, self._outcomes(place, round), round.revisions[-1].outcomes
         own, stored = np.hsplit(stored, [task.first_told(stored)])
         stored = pad(stored, told.shape[1])
-        outcomes = settling.fill(told, stored)
+        outcomes = settlements.fill(told, stored)
         if not round.form & BLOCK:  # A round that was settled live may have been told nothing of those asleep.
             outcomes[np.isnan(stored) & (pad(task.at_stake(round), told.shape[1], 0.0) == 0)] = np.nan
         return None if _are_same(stored, outcomes) else np.hstack([own, outcomes])

@@ -15,10 +15,10 @@ from hedgerow.contract.requests import RoundQuery, SessionQuery
 from hedgerow.contract.steering import NoticeQuery
 from hedgerow.errors import InvalidError
 from hedgerow.learning.results import TOTALS
-from hedgerow.sessions import books, codec, stored, views
-from hedgerow.sessions.changes import roster_after, tags_after, task_after
+from hedgerow.sessions import books, persistence, views
+from hedgerow.sessions.changes import read_changes, roster_after, tags_after, task_after
 from hedgerow.sessions.notices import Summary
-from hedgerow.sessions.round import STATUSES
+from hedgerow.sessions.round import STATUSES, floats
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.sessions.window import Window
 from hedgerow.storage import session_index
@@ -65,9 +65,9 @@ def _place(cursor: str) -> tuple[float, str]:
 
 def _summary(row: Any) -> dict[str, Any]:
     known = Summary.read(row.filing)
-    spec, changes = Spec.read(row.spec), codec.read_changes(row.changes)
+    spec, changes = Spec.read(row.spec), read_changes(row.changes)
     task, roster = task_after(spec.setup.task, changes), roster_after(spec.roster, changes)
-    weights = views.weights_view(roster.names, codec.floats(row.weights))
+    weights = views.weights_view(roster.names, floats(row.weights))
     totals = summary(task, np.frombuffer(row.totals, TOTALS))
     return {
         "id": row.id,
@@ -93,7 +93,7 @@ def _summary(row: Any) -> dict[str, Any]:
 
 def list_rounds(session: Session, query: RoundQuery) -> dict[str, Any]:
     """A page of large rounds ends early. The cursor is the last round's number."""
-    record, newest = stored.record_of(session), query.order == "newest"
+    record, newest = persistence.record_of(session), query.order == "newest"
     first, stop = 0, session.opened
     if query.cursor is not None:
         first, stop = (0, min(query.cursor - 1, stop)) if newest else (query.cursor, stop)
@@ -125,7 +125,7 @@ def list_notices(store: Store, query: NoticeQuery) -> dict[str, Any]:
     )
     summaries = session_index.summaries(store, ids)
     if query.session and not summaries:
-        raise stored.no_session(query.session)
+        raise persistence.no_session(query.session)
     found = [
         {
             "session": name,
@@ -150,13 +150,13 @@ def count_notices(store: Store) -> dict[str, int]:
 
 def refresh_notices(session_id: str, store: Store) -> None:
     """For those that time alone may have changed. A session that is held is refreshed after its holder has finished."""
-    session = stored.load(store, session_id)
-    record = stored.record_of(session)
+    session = persistence.load(store, session_id)
+    record = persistence.record_of(session)
     if record.is_held:
         store.change_session(record.key, review_at=time.time() + 1)
         return
     record.summary, changes = Summary.read(record.stored_summary), session_index.IndexChanges()
     record.summary.due_at = None
-    summary = stored.summarise(store, session, changes)
+    summary = persistence.summarise(store, session, changes)
     store.change_session(record.key, version=record.version + 1, filing=summary, review_at=None)
     changes.write(store)

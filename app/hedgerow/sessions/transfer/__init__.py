@@ -1,1 +1,0 @@
-"""A session as a file: its export, its import and its record as a table."""

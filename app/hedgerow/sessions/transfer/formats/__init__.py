@@ -1,1 +1,0 @@
-"""Earlier versions of the export format, which only the import knows."""
