@@ -28,27 +28,29 @@ def spells(rng: np.random.Generator, periods: int, kept: float = 0.9) -> np.ndar
 GAINS: dict[str, Draw] = {
     "Independent": lambda rng, periods: rng.normal(size=periods),
     "Skewed": lambda rng, periods: rng.exponential(size=periods) - 1,
-    "Overlapping, 4 periods": lambda rng, periods: np.convolve(rng.normal(size=periods + 3), np.ones(4) / 2, "valid"),
+    "Heavy-tailed (t, 2 degrees)": lambda rng, periods: rng.standard_t(2, periods),
+    "Overlapping, 20 late": lambda rng, periods: np.convolve(rng.normal(size=periods + 20), np.ones(21), "valid"),
     "AR(0.9)": spells,
     "AR(0.9) plus as much noise": lambda rng, periods: (spells(rng, periods) + rng.normal(size=periods)) / 2**0.5,
     "A true gain of 0.3 deviations": lambda rng, periods: rng.normal(0.3, 1, periods),
     "A true gain of 1 deviation": lambda rng, periods: rng.normal(1, 1, periods),
 }
+DELAYS = {"Overlapping, 20 late": 20}
 
 
 def is_decided(test: dict) -> bool:
     return test["verdict"] in ("better", "worse")
 
 
-def backtest(gains: np.ndarray) -> bool:
-    return is_decided(fixed_test(gains, 0))
+def backtest(gains: np.ndarray, delay: int = 0) -> bool:
+    return is_decided(fixed_test(gains, delay))
 
 
-def what_if(gains: np.ndarray) -> bool:
-    return any(is_decided(anytime_test(gains[:stop], 0)) for stop in range(1, len(gains) + 1))
+def what_if(gains: np.ndarray, delay: int = 0) -> bool:
+    return any(is_decided(anytime_test(gains[:stop], delay)) for stop in range(1, len(gains) + 1))
 
 
-def session(gains: np.ndarray) -> tuple[bool, bool]:
+def session(gains: np.ndarray, delay: int = 0) -> tuple[bool, bool]:
     """Whether a report ever gives a verdict, and whether `behind_baseline` ever stands, if both are read each round.
 
     The learner is pinned to one of two experts, and loses `gains` more than their average.
@@ -56,7 +58,7 @@ def session(gains: np.ndarray) -> tuple[bool, bool]:
     engine = Setup(LearnerSpec(task="choice", experts=["a", "b"], seed=0)).start()
     engine.set_bounds({0: (1, 1)}, 1.0)
     losses = np.column_stack([gains, -gains]) + 1
-    rounds, events = _rounds(engine, np.zeros((len(gains), 1, 2)), losses)
+    rounds, events = _rounds(engine, np.zeros((len(gains), 1, 2)), losses, delay=delay)
     has_verdict = has_notice = False
     for pair in events.reshape(-1, 2):
         engine.play(pair, rounds)
@@ -95,10 +97,10 @@ def counts(rng: np.random.Generator, level: float, shift: int = 0) -> bool:
     return is_rejected(level, stats.poisson.ppf(level, 1) + shift, rng.poisson(1, (1000, 1)))
 
 
-def _rounds(engine, predictions: np.ndarray, outcomes: np.ndarray, size: int = 1):
+def _rounds(engine, predictions: np.ndarray, outcomes: np.ndarray, size: int = 1, delay: int = 0):
     periods = len(predictions) // size
     rounds = engine.new_rounds(np.arange(periods + 1) * size, predictions, outcomes)
-    timeline = delayed(np.arange(periods + 1), np.ones(periods, bool), 0)
+    timeline = delayed(np.arange(periods + 1), np.ones(periods, bool), delay)
     return rounds, engine.schedule(timeline, 0, 2 * periods).events
 
 
@@ -109,16 +111,16 @@ def rate(trial: Callable[[np.random.Generator], object], runs: int) -> np.ndarra
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=100)
     runs, rows = parser.parse_args().runs, []
 
-    def all_tests(draw: Draw, periods: int, rng: np.random.Generator) -> list[bool]:
-        gains = draw(rng, periods)
-        return [backtest(gains), what_if(gains), *session(gains)]
+    def all_tests(name: str, periods: int, rng: np.random.Generator) -> list[bool]:
+        gains, delay = GAINS[name](rng, periods), DELAYS.get(name, 0)
+        return [backtest(gains, delay), what_if(gains, delay), *session(gains, delay)]
 
-    for name, draw in GAINS.items():
+    for name in GAINS:
         for periods in 52, 200:
-            rows.append([name, periods, *(f"{each:.1%}" for each in rate(partial(all_tests, draw, periods), runs))])
+            rows.append([name, periods, *(f"{each:.1%}" for each in rate(partial(all_tests, name, periods), runs))])
     print_table(["Gains", "Periods", "Backtest", "What-if", "Report", "`behind_baseline`"], rows)
     trials = {
         "True 1% quantile, 1 asset, 250 days": partial(assets, count=1, correlation=0),

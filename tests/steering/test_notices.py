@@ -228,3 +228,17 @@ def test_a_correction_that_removes_the_cause_removes_the_notice(client, new):
     for t in range(25):
         client.correct(name, f"r{t}", 1)
     assert (kinds(client, name), client.sessions(search=name).sessions[0].lead) == ([], 1)
+
+
+def test_a_panel_has_the_notices_of_late_outcomes_and_of_coverage(client):
+    spec = {"task": "forecast", "experts": ["a"], "panel": True, "algorithm": "mlpol"}
+    never, expiring, exploding = (
+        client.create(**spec, **more).id for more in ({}, {"expire_after": 2}, {"coverage": 0.8})
+    )
+    for t in range(1, 31):
+        for name in never, expiring, exploding:
+            client.forecast(name, {"cutoff": [t], "time": [t + 1], "a": [0]})
+        for name in ([expiring] if t != 25 else []) + ([exploding] if t != 10 else []):
+            client.observe(name, {"time": [t + 1], "outcome": [(-30.0) ** t]})
+    found = [kinds(client, name) for name in (never, expiring, exploding)]
+    assert found == [["no_outcome"], ["expiring_rounds"], ["coverage_off", "overdue_round"]]
