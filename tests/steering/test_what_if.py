@@ -111,3 +111,10 @@ def test_a_backtest_stops_in_mid_play_once_nobody_waits(tmp_path, monkeypatch, c
     with pytest.raises(TimeoutError):
         backtest(tmp_path / "table.csv", BacktestOptions(algorithm=["mlpol"]), check=check)
     assert len(checks) == 6
+
+
+def test_an_algorithm_that_the_session_has_had_is_tried_as_it_was_tuned():
+    learner = Learner("forecast", ["a", "b"], algorithm="ridge", params={"forgetting": 0.9})
+    learner.settle(learner.open({"a": 1, "b": 2}).id, 1)
+    learner.steer(algorithm="mlpol")
+    assert learner.what_if(algorithm="ridge").results[0].params["forgetting"] == 0.9

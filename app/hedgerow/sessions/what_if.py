@@ -152,10 +152,15 @@ def what_if(session: Session, options: WhatIfOptions, check: Check | None = None
 
 
 def _challenge(log: Log, name: str, options: WhatIfOptions) -> tuple[Spec, Rehearsal]:
-    known = algorithms_for(log.session.task.name).get(name)
+    session = log.session
+    known = algorithms_for(session.task.name).get(name)
     loss_range = options.loss_range if known and known.needs_range else None
-    spec = spec_with(log.session, Rule(algorithm=name, params=options.params, loss_range=loss_range))
+    # An algorithm that the session has had is tried as it was last tuned.
+    rules = [change.before or {} for change in session.changes if change.kind == "switch"] + [session.spec.rule]
+    if options.params is None and (earlier := [rule for rule in rules if rule["algorithm"] == name]):
+        session = replace(session, spec=session.spec.under(earlier[-1]))
+    spec = spec_with(session, Rule(algorithm=name, params=options.params, loss_range=loss_range))
     try:
         return spec, log.rehearse(name, spec)
     except RangeError as error:
-        raise outside_range(log.session, spec, error) from None
+        raise outside_range(session, spec, error) from None
