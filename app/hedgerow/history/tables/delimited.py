@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from hedgerow.contract.tables import TableFormat, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import USUAL_NAMES, count_roles
-from hedgerow.history.tables.grid import MISSING, PLAIN_NUMBER, Grid, check_shape, tidy
-from hedgerow.history.tables.labels import FAILURE
+from hedgerow.history.tables.grid import FAILURE, MISSING, PLAIN_NUMBER, Grid, check_shape, tidy
 from hedgerow.history.tables.times import spellings_of
 
 if TYPE_CHECKING:

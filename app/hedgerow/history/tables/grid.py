@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow import limits
+from hedgerow.contract.base import Label
 from hedgerow.contract.tables import TableFormat
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.table import Floats, Ints, Mask
@@ -38,6 +39,15 @@ NUMBER_PATTERNS = {
     mark: rf"[+-]?(([1-9]\d?\d?([{group}{SPACES}]\d\d\d)+|\d+)([{point}]\d*)?([eE][+-]?\d+)?|{SCIENTIFIC})"
     for mark, point, group in [("point", ".", ","), ("comma", ",", ".")]
 }
+# What a failed computation leaves behind. Only a session that has such a label can read one.
+FAILURE = re.compile(r"[+-]?(nan|inf|infinity)|#[A-Z/0]+[!?]", re.IGNORECASE)
+
+
+def as_label(word: str) -> Label:
+    """`1` and `1.0` are one label, and so are `TRUE` and `true`."""
+    if PLAIN_NUMBER.fullmatch(word) and abs(number := float(word)) < 2**53:
+        return int(number) if number.is_integer() else number
+    return {"true": True, "false": False}.get(word.lower(), word)
 
 
 def check_bytes(size: int) -> None:

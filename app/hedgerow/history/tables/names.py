@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from hedgerow.contract.arrays import round_level
 from hedgerow.contract.base import Label
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.grid import quoted, tidy
-from hedgerow.history.tables.labels import as_label
+from hedgerow.history.tables.grid import as_label, quoted, tidy
 
 # As statsforecast, darts and neuralforecast name their quantiles: `ets-lo-90`, `ets_q0.05`, `ets-ql0.05`, `ets-median`.
 QUANTILE = re.compile(r"(.+)(?:-(lo|hi)-(\d\d?(?:\.\d+)?)|[_-]ql?(0\.\d*[1-9]\d*)|-median)")
