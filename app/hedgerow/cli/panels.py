@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from hedgerow.cli.options import FILE, NEW_FILE, TABLE, as_json, options_from, with_client
-from hedgerow.cli.terminal import number, progress, say, say_json, table
+from hedgerow.cli.options import FILE, NEW_FILE, TABLE, answered, options_from, session_command
+from hedgerow.cli.terminal import number, say, table
 from hedgerow.contract.panels import ForecastsQuery, Group, Grouping, OutcomesQuery, Selection, WeightsQuery
 
 if TYPE_CHECKING:
@@ -24,13 +24,11 @@ _MEASURES = {
 _NOT_FOR_PANELS = {"block", "delay", "values", "confirm", "rescale"}
 
 
-@click.command()
-@click.argument("session")
+@session_command(json=False)
 @click.argument("file", type=TABLE)
 @click.argument("answer", type=NEW_FILE)
 @options_from(ForecastsQuery, leave_out={"format", *_NOT_FOR_PANELS})
 @click.option("--submission", is_flag=True, help="Lay ANSWER out as a hub's submission.")
-@with_client
 def forecast(client: "Client", session: str, file: Path, answer: Path, **options: Any) -> None:
     """Combine the forecasts in FILE with the panel SESSION, and write the result to ANSWER.
 
@@ -39,77 +37,61 @@ def forecast(client: "Client", session: str, file: Path, answer: Path, **options
     if answer.exists() and answer.samefile(file):
         raise click.UsageError(f"{answer} is the table itself. Name another file.")
     notes: dict[str, Any] = {}
-    with progress("Combining"):
-        client.forecast(session, file, save=answer, on_notes=notes.update, **options)
+    client.forecast(session, file, save=answer, on_notes=notes.update, **options)
     say(f"Wrote {answer}.")
     if counts := {result: count for result, count in notes.get("counts", {}).items() if count}:
         say(f"Rows: {', '.join(f'{count:,} {result}' for result, count in counts.items())}.")
     if "left_out" in notes:
         say(f"Left out, since they are retired: {', '.join(notes['left_out'])}.")
+    for reason, rows in notes.get("skipped", {}).items():
+        say(f"Not answered: {rows:,} of the rows, where {reason}.")
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @click.argument("file", type=FILE)
 @options_from(
     OutcomesQuery,
     leave_out={"cutoff", "period", "first_horizon", "round", "expert", "experts", "prediction", "quantile"}
     | _NOT_FOR_PANELS,
 )
-@as_json
-@with_client
-def observe(client: "Client", session: str, file: Path, as_json: bool, **options: Any) -> None:
+def observe(client: "Client", session: str, file: Path, **options: Any) -> None:
     """Tell the panel SESSION the outcomes in FILE, new or revised."""
-    with progress("Learning"):
-        told = client.observe(session, file, **options)
-    if as_json:
-        say_json(told.model_dump(mode="json"))
-    else:
-        say(
-            f"Outcomes: {told.new:,} new, {told.revised:,} revised, {told.unchanged:,} unchanged, and "
-            f"{told.unmatched:,} that match no forecast."
-        )
+    told = answered(client.observe(session, file, **options))
+    say(
+        f"Outcomes: {told.new:,} new, {told.revised:,} revised, {told.unchanged:,} unchanged, and "
+        f"{told.unmatched:,} that match no forecast."
+    )
 
 
-@click.command("void-forecasts")
-@click.argument("session")
+@session_command("void-forecasts")
 @options_from(Selection)
-@with_client
 def void_forecasts(client: "Client", session: str, **selection: Any) -> None:
     """Void some of the panel SESSION's rows, as if they had never been sent."""
-    done = client.void_forecasts(session, **selection)
+    done = answered(client.void_forecasts(session, **selection))
     say(f"Rows voided: {done.voided:,}, of which {done.settled:,} had been learned.")
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @options_from(Selection)
-@with_client
 def retract(client: "Client", session: str, **selection: Any) -> None:
     """Take back some of the panel SESSION's outcomes, as if they had never been told."""
-    done = client.retract_outcomes(session, **selection)
+    done = answered(client.retract_outcomes(session, **selection))
     say(f"Outcomes retracted: {done.retracted:,}. Rows that are open again: {done.reopened:,}.")
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @options_from(WeightsQuery)
-@as_json
-@with_client
-def weights(client: "Client", session: str, as_json: bool, **query: Any) -> None:
+def weights(client: "Client", session: str, **query: Any) -> None:
     """Show the weights of one of the panel SESSION's series, by horizon and by level."""
-    own = client.series_weights(session, **query)
-    if as_json:
-        say_json(own.model_dump(mode="json"))
-    elif own.groups:
+    own = answered(client.series_weights(session, **query))
+    if own.groups:
         keys = ["horizon"] if own.groups[0].level is None else ["horizon", "level"]
         headings = [*map(str.capitalize, keys), *own.groups[0].weights]
         rows = [[*(str(getattr(one, key)) for key in keys), *map(number, one.weights.values())] for one in own.groups]
         table(headings, rows, numeric=range(len(headings)))
 
 
-@click.command()
-@click.argument("session")
+@session_command()
 @click.option("--by", type=click.Choice(get_args(Grouping)), default="horizon", help="Default: horizon.")
 @click.option("--sort", help="A measure, such as rmse. With - before it, the largest come first.")
 @click.option("--since", help="The first cutoff to count.")
@@ -117,14 +99,10 @@ def weights(client: "Client", session: str, as_json: bool, **query: Any) -> None
 @click.option("--last", type=int, help="Count only so many of the latest cutoffs that have an outcome.")
 @click.option("--search", help="Text that a name must hold.")
 @click.option("--limit", type=int, default=30, help="How many lines to show. Default: 30.")
-@as_json
-@with_client
-def scores(client: "Client", session: str, by: Grouping, as_json: bool, **query: Any) -> None:
+def scores(client: "Client", session: str, by: Grouping, **query: Any) -> None:
     """Show the panel SESSION's scores by horizon, series, expert or cutoff."""
-    page = client.breakdown(session, by, **query)
-    if as_json:
-        say_json(page.model_dump(mode="json"))
-    elif page.groups:
+    page = answered(client.breakdown(session, by, **query))
+    if page.groups:
         say_groups(by, page.groups)
     else:
         say("No forecast has an outcome yet.")

@@ -116,6 +116,8 @@ def serve(log: Log, table: Forecasts, query: ForecastsQuery, flags: int = 0) -> 
 
     answers = answers_of(session.spec.setup, sent.names, predictions, served, query.weights)
     notes: dict[str, Any] = {"left_out": left_out} if left_out else {}
+    if table.reading.skipped:
+        notes["skipped"] = table.reading.skipped
     if query.on_conflict != "refuse":
         answers = replace(answers, columns={"result": RESULTS[results]})
         notes["counts"] = dict(zip(RESULTS, np.bincount(results, minlength=len(RESULTS)).tolist(), strict=True))
