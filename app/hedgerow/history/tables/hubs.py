@@ -54,8 +54,6 @@ def advice_on_model(message: str) -> str:
 @contextmanager
 def open_folder(db: "DuckDBPyConnection", path: Path, scratch: Path, options: TableOptions) -> Iterator[Grid]:
     """Every cell is text. A file's model, or its partition such as `target=flu`, makes further columns."""
-    import duckdb
-
     files = _files(path, scratch, options.round)
     config = files.pop(next((name for name in files if name.endswith(CONFIG)), ""), None)
     models = {name: named[2] for name in files if (named := MODEL_FILE.fullmatch(PurePosixPath(name).name))}
@@ -97,11 +95,9 @@ def open_folder(db: "DuckDBPyConnection", path: Path, scratch: Path, options: Ta
     grid.models = set(models.values())
     try:
         yield grid
-    except (InvalidError, duckdb.InvalidInputException) as error:
-        message = str(error).removeprefix("Invalid Input Error: ")
-        if (placed := re.sub(r"(^Rows?|in row|(?<=\d) and) (\d+)(?=[:, .])", place, message)) == message:
-            raise
-        raise InvalidError(placed + advice_on_model(placed)) from error
+    except InvalidError as error:
+        placed = re.sub(r"(^Rows?|in row|(?<=\d) and) (\d+)(?=[:, .])", place, error.detail)
+        raise InvalidError(placed + advice_on_model(placed) * (placed != error.detail)) from error
 
 
 def _chosen(models: set[str], options: TableOptions) -> set[str]:
@@ -147,7 +143,7 @@ def _read(files: list[Path], header: tuple[str, ...], parts: dict[str, str], nam
     else:
         source = f"read_parquet({common}, union_by_name = true) AS _({', '.join(own)})"
     sources = dict(zip(header, own, strict=True)) | {name: literal(unquote(value)) for name, value in parts.items()}
-    cells = (f"{sources.get(name, 'NULL')}::VARCHAR AS c{column}" for column, name in enumerate(names))
+    cells = (f"nullif({sources.get(name, 'NULL')}::VARCHAR, 'nan') AS c{column}" for column, name in enumerate(names))
     return f"SELECT {', '.join(cells)}, file FROM {source}"
 
 
@@ -203,8 +199,10 @@ def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) 
     dates = {rounds, time, horizon, column_named(grid, options.cutoff or "cutoff")}
     series = options.series or sorted(names[column] for column in ids if column not in dates)
 
-    dated = " AND ".join(f"NOT {_missing(grid, column)}" for column in (time, horizon) if column is not None)
-    tally = f"c{kind}::VARCHAR, coalesce(c{model}::VARCHAR, ''), {dated}, count(*)"
+    text = [f"trim(coalesce({sql}::VARCHAR, ''))" for _, sql in grid.columns()]
+    gaps = ", ".join(map(literal, grid.gaps))
+    dated = " AND ".join(f"lower({text[column]}) NOT IN ({gaps})" for column in (time, horizon) if column is not None)
+    tally = f"{text[kind]}, {text[model]}, {dated}, count(*)"
     counts = grid.db.execute(f"SELECT {tally} FROM {grid.relation} GROUP BY ALL").fetchall()
     output_type, models = _choose(counts, grid.models, each_name(options.ignore) - {*ignored}, options, output_types)
 
@@ -217,16 +215,13 @@ def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) 
         for column in [*filter(written.__contains__, ids), kind, level, value]
     }
 
-    cells = {column: f"if({_missing(grid, column)}, NULL, c{column}::VARCHAR)" for column in range(len(names))}
-    cells |= {column: f"coalesce(nullif(trim(c{column}::VARCHAR), ''), 'NA')" for column in ids}
-    parsed = {rounds: "DATE", time: "DATE", horizon: "DOUBLE", value: "DOUBLE"}
-    cells |= {column: _typed(grid, column, kind) for column, kind in parsed.items() if column is not None}
+    cells = dict(enumerate(sql for _, sql in grid.columns()))
+    cells |= {column: f"coalesce(nullif({text[column]}, ''), 'NA')" for column in ids if column not in dates}
     if horizon is None and (target := column_named(grid, "target")) is not None:  # Such as `2 wk ahead inc death`.
         cells[target] = rf"regexp_replace({cells[target]}, '^\d+ \w+ ahead ', '')"
     columns = [(names[column], sql) for column, sql in cells.items() if output_type == "quantile" or column != level]
-    wanted = f"c{kind}::VARCHAR = {literal(output_type)} AND {dated}"
-    wanted += f" AND coalesce(c{model}::VARCHAR, '') IN ({', '.join(map(literal, models))})"
-    wanted += f" AND {cells[rounds]}::VARCHAR = {literal(options.round)}" if options.round else ""
+    wanted = f"{text[kind]} = {literal(output_type)} AND {text[model]} IN ({', '.join(map(literal, models))})"
+    wanted += f" AND {dated}" + (f" AND {text[rounds]}[:10] = {literal(options.round)}" if options.round else "")
     # Without a column of times, the rounds stand in until the horizons are added to them.
     rows = _stage(grid, columns + [(TIME_NAMES[0], cells[rounds])] * (time is None), wanted, options)
     roles = {
@@ -278,15 +273,3 @@ def _require(grid: Grid, names: Sequence[str], advice: str) -> int:
     if column is None:
         raise InvalidError(f"The table is in a hub's layout, but has no column among {quoted(names)}. {advice}")
     return column
-
-
-def _missing(grid: Grid, column: int) -> str:
-    return f"(lower(coalesce(c{column}::VARCHAR, '')) IN ({', '.join(map(literal, grid.gaps))}))"
-
-
-def _typed(grid: Grid, column: int, kind: str) -> str:
-    """SQL for the column's cells as dates or numbers. Parsing them once here spares the reader millions of texts."""
-    wanted = "a date like 2027-01-31" if kind == "DATE" else "a number"
-    where = literal(f", column {quoted([grid.names[column]])}: ")
-    fault = f"error(concat('Row ', line, {where}, left(c{column}::VARCHAR, 80), ' is not {wanted}.'))"
-    return f"if({_missing(grid, column)}, NULL, coalesce(try_cast(c{column} AS {kind}), {fault}))"
