@@ -4,7 +4,7 @@ import math
 
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number
-from hedgerow.learning.majority import elect
+from hedgerow.learning.hedging import elect
 from hedgerow.learning.numerics import awake, fill
 from hedgerow.learning.rule import Row
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number
-from hedgerow.learning.majority import elect
+from hedgerow.learning.hedging import elect
 from hedgerow.learning.numerics import awake, fill, normalise
 from hedgerow.learning.rule import Algorithm, Row, Rule
 

@@ -19,8 +19,7 @@ from pydantic import Field
 from hedgerow.learning import hedging
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import Array
-from hedgerow.learning.hedging import Hedge
-from hedgerow.learning.majority import elect
+from hedgerow.learning.hedging import Hedge, elect
 from hedgerow.learning.rule import Algorithm, Params, Row, Rule
 
 
