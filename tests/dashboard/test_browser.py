@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from hedgerow import Client
 from hedgerow.contract.backtests import BacktestOptions
-from hedgerow.dashboard.standalone import backtest_page
+from hedgerow.dashboard.backtest_page import backtest_page
 from hedgerow.demo import DEMOS, fill
 from hedgerow.history.backtest import backtest
 from tests.dashboard.chromium import wait_until_drawn

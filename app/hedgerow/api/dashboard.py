@@ -1,9 +1,9 @@
 """The dashboard: its document and files, which are public, and its pages, which need the key."""
 
-import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Annotated, Any
 
 import orjson
@@ -12,20 +12,18 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
 from hedgerow.api.access import Access
-from hedgerow.api.bodies import spooled
+from hedgerow.api.bodies import spooled, while_connected
 from hedgerow.api.sessions import run_what_if
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.contract.base import is_id
 from hedgerow.contract.requests import TABLES, SessionQuery
 from hedgerow.contract.steering import WhatIfOptions
-from hedgerow.dashboard import answers
+from hedgerow.dashboard import session_page
+from hedgerow.dashboard.backtest_page import backtest_result
 from hedgerow.dashboard.display import display_of
-from hedgerow.dashboard.pages.backtest import backtest_result
-from hedgerow.dashboard.pages.experts import experts_csv
-from hedgerow.dashboard.pages.sessions import PAGE, sessions_page
-from hedgerow.dashboard.pages.shell import PLOTLY_STYLES, STATIC, plotly_folder, shell
-from hedgerow.dashboard.pages.templates import render
-from hedgerow.errors import NotFoundError, UnauthorizedError
+from hedgerow.dashboard.pages import PAGE, PLOTLY_STYLES, STATIC, plotly_folder, render, sessions_page, shell
+from hedgerow.dashboard.session_page import PanelView, experts_csv
+from hedgerow.errors import ForbiddenError, NotFoundError, UnauthorizedError
 from hedgerow.sessions import lists
 from hedgerow.sessions.persistence import record_of
 from hedgerow.sessions.runtime.service import Service
@@ -68,37 +66,42 @@ async def show_sessions(query: Annotated[SessionQuery, Query()], request: Reques
         if display_of(summary).needs_report:
             with suppress(NotFoundError):  # It may have been deleted since it was listed.
                 summary["metrics"] = await service.view_log(summary["id"], _metrics)
-    return HTMLResponse(sessions_page(page, dict(request.query_params), request.app.state.needs_key), headers=_HEADERS)
+    return HTMLResponse(
+        sessions_page(page, request.query_params.multi_items(), request.app.state.needs_key), headers=_HEADERS
+    )
 
 
 @router.get("/dashboard/sessions/{session}")
-async def show_session(session: SessionId, request: Request, service: Sessions, series: str | None = None) -> Response:
+async def show_session(session: SessionId, request: Request, service: Sessions) -> Response:
+    view = PanelView(*(request.query_params.get(name) or None for name in PanelView._fields))
+
     def show(found: Session) -> Response:
         # A round becomes overdue by waiting, so the page is stale after a minute even if nothing has happened.
         record = record_of(found)
         headers = {**_HEADERS, "ETag": f'"{record.key}-{record.version}-{time.time() // 60:.0f}"'}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
-        return HTMLResponse(answers.page_of(found, series), headers=headers)
+        return HTMLResponse(session_page.page_of(found, view, _may_write(request)), headers=headers)
 
     return await service.view(session, show)
 
 
 @router.get("/dashboard/sessions/{session}/figures")
 async def session_figures(session: SessionId, service: Sessions, series: str | None = None) -> Response:
-    figures = await service.view(session, lambda found: answers.session_figures(found, series))
+    figures = await service.view(session, lambda found: session_page.session_figures(found, series))
     return Response(orjson.dumps([figure._asdict() for figure in figures]), media_type="application/json")
 
 
 @router.get("/dashboard/sessions/{session}/what-if")
-async def show_what_if(session: SessionId, service: Sessions) -> Response:
-    answer = orjson.loads(orjson.dumps(await run_what_if(service, session, WhatIfOptions())))
-    return HTMLResponse(render("what_if.html", answer=answer), headers=_HEADERS)
+async def show_what_if(session: SessionId, request: Request, service: Sessions) -> Response:
+    ranking = await while_connected(request, run_what_if(service, session, WhatIfOptions()))
+    answer = orjson.loads(orjson.dumps(ranking))
+    return HTMLResponse(render("what_if.html", answer=answer, may_write=_may_write(request)), headers=_HEADERS)
 
 
 @router.get("/dashboard/sessions/{session}/experts.csv")
 async def download_experts(session: SessionId, service: Sessions) -> Response:
-    content = await service.view(session, lambda found: experts_csv(answers.report_of(found)))
+    content = await service.view(session, lambda found: experts_csv(session_page.report_of(found)))
     return Response(content, media_type="text/csv", headers=_HEADERS)
 
 
@@ -106,16 +109,25 @@ async def download_experts(session: SessionId, service: Sessions) -> Response:
 async def show_backtest(options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions) -> Response:
     from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
 
+    def show(check: Callable[[], None]) -> str:
+        run = backtest(parts["table"], options, None, parts["outcomes"], parts["prices"], check)
+        return backtest_result(run, options, can_go_live=_may_write(request))
+
     async with spooled(request, service, TABLES) as parts:
-        play = partial(backtest, parts["table"], options, None, parts["outcomes"], parts["prices"])
-        run = await service.compute_until_cancelled(play)
-        page = await asyncio.to_thread(backtest_result, run, options, can_go_live=True)
-    return HTMLResponse(page, headers=_HEADERS)
+        return HTMLResponse(await while_connected(request, service.compute_until_cancelled(show)), headers=_HEADERS)
+
+
+def _may_write(request: Request) -> bool:
+    try:
+        request.app.state.access.check("PATCH", "/v1/sessions", dict(request.headers.raw))
+    except ForbiddenError:
+        return False
+    return True
 
 
 def _metrics(session: Session) -> dict[str, Any]:
     """None for a session that has yet to be rebuilt, since the list must not wait for that."""
-    return {} if session.is_stale else answers.report_of(session)["metrics"]
+    return {} if session.is_stale else session_page.report_of(session)["metrics"]
 
 
 class _Files(StaticFiles):
@@ -127,7 +139,7 @@ class _Files(StaticFiles):
 
 
 def add_dashboard(app: FastAPI, access: Access) -> None:
-    app.state.needs_key = _needs_key(access)
+    app.state.access, app.state.needs_key = access, _needs_key(access)
     app.router.routes += router.routes
     app.mount("/static/dashboard", _Files(directory=STATIC))
     app.mount("/static/plotly", _Files(directory=plotly_folder()))

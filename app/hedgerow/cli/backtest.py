@@ -48,7 +48,7 @@ def backtest(
         if save:
             run.save(save)
         if html:
-            from hedgerow.dashboard.standalone import backtest_page
+            from hedgerow.dashboard.backtest_page import backtest_page
 
             html.write_text(backtest_page(run, file.name, given), encoding="utf-8")
     if as_json:

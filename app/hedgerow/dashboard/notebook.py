@@ -6,11 +6,10 @@ from plotly import graph_objects
 from hedgerow.client import Client
 from hedgerow.client.plans import Ask
 from hedgerow.contract.requests import write_query
-from hedgerow.dashboard import answers
-from hedgerow.dashboard.display import display_of, figures_of
-from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures
+from hedgerow.dashboard import session_page
+from hedgerow.dashboard.display import display_of, figures_of, panel_display_of
+from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures, in_unit, record_figure
 from hedgerow.dashboard.figures.style import Figure
-from hedgerow.dashboard.pages.panels import record_figure
 from hedgerow.dashboard.samples import leads_of, of_backtest
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest import BacktestRun, PanelRun
@@ -24,7 +23,7 @@ def learner_figures(learner: Learner, series: str | None = None) -> Figures:
 
     `series` is a panel's, by default the one that loses most.
     """
-    return _titled(answers.session_figures(learner._session, series))
+    return _titled(session_page.session_figures(learner._session, series))
 
 
 def session_figures(client: Client, session: str, series: str | None = None) -> Figures:
@@ -45,8 +44,9 @@ def backtest_figures(run: BacktestRun | PanelRun, algorithm: str | None = None, 
     algorithm = algorithm or next(iter(results))
     if isinstance(run, PanelRun):
         result, series = results[algorithm], series or next(iter(scored), run.series_names[0])
-        record = record_figure(result["spec"], series, run.record(algorithm, series))
-        return _titled([horizon_comparison(run.answer["results"]), *horizon_figures(result["by_horizon"]), record])
+        record = record_figure(panel_display_of(result["spec"]), series, run.record(algorithm, series))
+        by_horizon = horizon_figures(in_unit(result["by_horizon"], result["spec"]))
+        return _titled([horizon_comparison(run.answer["results"]), *by_horizon, record])
     place = run.first_scored if series is None else scored[series]
     comparison = display_of(run.answer).comparison(run.answer, leads_of(run, place))
     return _titled([comparison, *figures_of(of_backtest(run, algorithm, place))])

@@ -38,19 +38,20 @@ _ENOUGH_CHECKPOINTS = 64
 def of_session(session: Session) -> History:
     task, names, points, furthest = session.task, session.roster.names, dict[int, Point](), None
     balances: dict[int, Balance] = {}
-    for position, then in _engines(session):
+    newest = latest_rounds(session)
+    for position, then in _engines(session, newest):
         if then.keeps_books and then.booked and then.booked not in balances:
-            balances[then.booked] = _balance(task, then, then.booked - 1, session.record.at(then.booked - 1).id)
-        if round := _settled_last(session, position):
-            # A round that is settled late does not turn time back.
-            furthest = round if furthest is None or round.number > furthest.number else furthest
+            for booked in session.record.opened(then.booked - 1, then.booked):  # It may have been pruned.
+                balances[then.booked] = _balance(task, then, booked.number, booked.id)
+        # A round that is settled late does not turn time back.
+        settled = [round for round in newest if round.status == SETTLED and round.closing < position][-1:]
+        if rounds := list(filter(None, [furthest, _settled_last(session, position), *settled])):
+            furthest = max(rounds, key=lambda round: round.number)
             points[furthest.number] = _point(task, then, names, furthest.number, furthest.id, furthest.served)
-    latest = [
-        _served(task, round.number, round.id, round.served, round.learned_outcomes) for round in latest_rounds(session)
-    ]
+    latest = [_served(task, round.number, round.id, round.served, round.learned_outcomes) for round in newest]
     found = session_report(session, hindsight=False)
-    booked = _without_gaps(session, list(balances.values()))
-    return History(session.spec.setup.filled, found, names, list(points.values()), booked, _last_rows(latest))
+    wealth = _without_gaps(session, list(balances.values()))
+    return History(session.spec.setup.filled, found, names, list(points.values()), wealth, _last_rows(latest))
 
 
 def of_backtest(run: "BacktestRun", algorithm: str, series: int = 0) -> History:
@@ -93,9 +94,10 @@ def leads_of(run: "BacktestRun", series: int) -> dict[str, Lead]:
 def latest_rounds(session: Session) -> list[Round]:
     """The oldest first."""
     rounds, size = list[Round](), 0
-    while len(rounds) < min(session.opened, LATEST_ROUNDS) and size < _READ_BYTES:
-        rounds.append(session.record.at(session.opened - 1 - len(rounds)))
-        size += rounds[-1].nbytes
+    for number in reversed(range(session.opened)[-LATEST_ROUNDS:]):
+        for round in session.record.opened(number, number + 1) if size < _READ_BYTES else ():
+            rounds.append(round)
+            size += round.nbytes
     return rounds[::-1]
 
 
@@ -104,11 +106,11 @@ def spread(count: int, most: int) -> list[int]:
     return [round(place) for place in np.linspace(0, count - 1, min(count, most))]
 
 
-def _engines(session: Session) -> Iterator[tuple[int, Engine]]:
+def _engines(session: Session, newest: list[Round]) -> Iterator[tuple[int, Engine]]:
     """The engine at evenly spaced log positions. A short history is replayed; a long one has its checkpoints."""
-    if not session.opened:
+    if not newest:
         return
-    typical = max((session.record.at(number) for number in spread(session.opened, 3)), key=lambda round: round.nbytes)
+    typical = max(newest, key=lambda round: round.nbytes)
     snapshot, checkpoints = len(session.engine.snapshot()), session.position // CHECKPOINT_EVERY
     count = _affordable(POINTS, snapshot + typical.nbytes)
     replay = Replay.before(session, 0)
@@ -116,7 +118,7 @@ def _engines(session: Session) -> Iterator[tuple[int, Engine]]:
     replays = checkpoints < _ENOUGH_CHECKPOINTS and work <= _REPLAYED_BYTES
     # Each round takes two positions, so this stops at most once a round.
     for place in spread(session.position // 2, count if replays else 1):
-        replay.run_to(2 * place + 2)
+        replay.run_to(max(2 * place + 2, replay.position))
         yield replay.position, replay.engine
     for place in spread(0 if replays else checkpoints, count):
         replay = Replay.before(session, (place + 1) * CHECKPOINT_EVERY)
@@ -126,7 +128,8 @@ def _engines(session: Session) -> Iterator[tuple[int, Engine]]:
 
 def _settled_last(session: Session, position: int) -> Round | None:
     for closing in session.record.latest_closings(position, 1):
-        return next(round for round in session.record.closed(closing, closing + 1, position) if round.status == SETTLED)
+        closed = session.record.closed(closing, closing + 1, position)
+        return next((round for round in closed if round.status == SETTLED), None)
     return None
 
 
@@ -155,7 +158,9 @@ def _without_gaps(session: Session, balances: list[Balance]) -> list[Balance]:
     """The rounds behind a late one were booked all at once. Where they are few, they are booked again in steps."""
     booked = balances[-1].number + 1 if balances else 0
     widest = np.diff([-1, *(balance.number for balance in balances)]).max(initial=0)
-    if widest <= 1 + 4 * booked / POINTS or booked > _affordable(_REBOOKED_ROUNDS, session.record.at(0).nbytes):
+    if session.cut or widest <= 1 + 4 * booked / POINTS:
+        return balances
+    if booked > _affordable(_REBOOKED_ROUNDS, session.record.at(0).nbytes):
         return balances
     engine, steady = session.engine.blank(), []
     for before, last in pairwise([-1, *spread(booked, POINTS)]):

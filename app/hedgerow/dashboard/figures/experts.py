@@ -20,7 +20,7 @@ from hedgerow.dashboard.figures.style import (
     tint,
 )
 from hedgerow.dashboard.history import Array, History, best_expert
-from hedgerow.dashboard.wording import count, number, percent
+from hedgerow.dashboard.wording import count, number, percent, shorten
 
 _MAPPED = 16
 _STACKED_SHARE = 0.5
@@ -107,7 +107,8 @@ def regret(history: History, difference: str) -> Figure:
     if history.report["guarantee"]["applies"] and not np.isnan(bounds[-1]):
         in_view = bool(bounds[-1] <= _BOUND_IN_VIEW * np.abs(regrets).max())
         data.append(line("Theorem's bound", x, bounds, WRONG, dash="dash", visible=in_view or "legendonly"))
-        note += "" if in_view else f" The theorem's bound, {number(bounds[-1])}, is far above; its key turns it on."
+        note += f" The theorem's bound is on the regret to {shorten(history.report['guarantee']['against'])}."
+        note += "" if in_view else f" At {number(bounds[-1])} it is far above; its key turns it on."
         top = max(top, np.nanmax(bounds) * in_view)
     # The worst of hundreds would flatten the ones that matter.
     span = top - min(regrets[:, [expert.place for expert in named_experts(history)]].min(), 0)

@@ -5,6 +5,7 @@ from itertools import cycle, groupby
 from operator import itemgetter
 from typing import Any
 
+from hedgerow.dashboard.display import NumberDisplay
 from hedgerow.dashboard.figures.style import (
     LEARNER,
     NEUTRAL,
@@ -19,9 +20,19 @@ from hedgerow.dashboard.figures.style import (
     time_of,
     tint,
 )
-from hedgerow.dashboard.history import Estimate, Json
+from hedgerow.dashboard.history import Json
+from hedgerow.learning.losses import LOSSES
 
+DRAWN_ROWS = 1_000
+"""Of one series' record, the latest."""
 _SAVED = {"tickformat": ".1~%", "hoverformat": ".1%", "rangemode": "tozero"}
+
+
+def in_unit(groups: Sequence[Json], spec: Json) -> list[Json]:
+    """Turns their ratios of losses into ratios of scores, such as RMSE, so that a comparison has one percentage."""
+    quote = LOSSES[spec["loss"]].quote if spec.get("loss") else float
+    names = "relative_to_mean", "relative_to_median"
+    return [group | {name: group[name] and quote(group[name]) / quote(1) for name in names} for group in groups]
 
 
 def horizon_figures(groups: Sequence[Json]) -> list[Figure]:
@@ -35,7 +46,7 @@ def _skill(groups: Sequence[Json]) -> Figure:
     x, data = [group["horizon"] for group in groups], list[Trace]()
     for rival, colour in (("mean", LEARNER), ("median", PALETTE[0])):
         data.append(line(f"Against the {rival}", x, _saved(groups, rival), colour, 2))
-    note = "The share of the loss of the experts' mean, and of their median, that was saved. Higher is better."
+    note = "How much lower the score is than that of the experts' mean, and of their median. Higher is better."
     return Figure("skill", "Skill by horizon", note, data, layout(_horizons(x), _SAVED))
 
 
@@ -43,10 +54,10 @@ def horizon_comparison(results: Sequence[Json]) -> Figure:
     """`results` are a backtest's, the best first."""
     data: list[Trace] = []
     for result, colour in zip(results, cycle((LEARNER, *PALETTE)), strict=False):
-        groups = _scored(result["by_horizon"])
+        groups = _scored(in_unit(result["by_horizon"], result["spec"]))
         x = [group["horizon"] for group in groups]
         data.append(line(result["algorithm"], x, _saved(groups, "mean"), colour, 1.5 if data else 2.25))
-    note = "The share of the plain mean's loss that was saved. Higher is better."
+    note = "How much lower the score is than the plain mean's. Higher is better."
     return Figure("comparison", "Each algorithm's skill by horizon", note, data, layout(_horizons(x), _SAVED))
 
 
@@ -76,15 +87,17 @@ def _horizons(horizons: Sequence[int]) -> dict[str, Any]:
     return {"title": axis_title("Horizon"), "dtick": 1 if max(horizons) - min(horizons) < 12 else None}
 
 
-def series_figure(name: str | None, rows: Sequence[Json], estimates: Sequence[Estimate], range_name: str) -> Figure:
-    """`rows` are one series' record, by cutoff and time, and `estimates` their actions."""
+def record_figure(display: NumberDisplay, name: str | None, rows: Sequence[Json]) -> Figure:
+    """`rows` are one series' record, by cutoff and time."""
+    rows = rows[-DRAWN_ROWS:]
+    estimates = list(map(display.estimate, rows))
     paths: list[tuple[Any, float | None]] = []
     for _, of_cutoff in groupby(zip(rows, estimates, strict=True), key=lambda pair: pair[0]["cutoff"]):
         paths += [*((_place(row["time"]), estimate.middle) for row, estimate in of_cutoff), (None, None)]
     latest = {_place(row["time"]): (row, estimate) for row, estimate in zip(rows, estimates, strict=True)}
     x = sorted(latest)
     middles, lows, highs = zip(*(latest[time][1] for time in x), strict=True)
-    data = band(range_name, x, lows, highs, LEARNER, 0.18) if lows[-1] is not None else []
+    data = band(display.range_name, x, lows, highs, LEARNER, 0.18) if lows[-1] is not None else []
     if len(rows) > len(x):
         times, values = zip(*paths, strict=True)
         faint = tint(NEUTRAL, 0.45)

@@ -5,11 +5,11 @@ import { drawCharts } from "./charts.js";
 import { byId, clear, complain, show, tell, whileBusy } from "./page.js";
 import "./ranking.js";
 
-const [view, result, picker] = ["backtest", "result", "table-file"].map(byId);
+const [view, result] = ["backtest", "result"].map(byId);
 const form = view.querySelector("form");
-const caption = form.querySelector(".drop strong");
-const invitation = caption.textContent;
-const fields = [...form.querySelectorAll("[name]")];
+const fields = [...form.querySelectorAll("[name]:not([type=file])")];
+/** The files that are chosen, by their part: `table`, `outcomes` or `prices`. */
+const files = new Map();
 /** The last run's files, the value of each field in it, and the options that a session takes too. */
 let last, running;
 
@@ -23,24 +23,53 @@ export function showBacktest(isShown) {
 export function forgetBacktest() {
   running?.abort();
   last = undefined;
-  caption.textContent = invitation;
+  for (const part of [...files.keys()]) put(part);
   form.reset();
   clear(result);
   tell("cleared");
 }
 
+/** Puts a file in its place, or without one empties the place. A result of other files must not stay to go live. */
+function put(part, file) {
+  const place = form.querySelector(`[data-part=${part}]`);
+  const caption = place.querySelector("strong");
+  if (file) files.set(part, file);
+  else files.delete(part);
+  caption.textContent = file?.name ?? caption.dataset.invitation;
+  place.querySelector("button").hidden = !file;
+  running?.abort();
+  clear(result);
+}
+
+function choose(part, file) {
+  put(part, file);
+  if (part !== "table") return;
+  tell("cleared");
+  if (last) clearLeftovers(last, file);
+  run();
+}
+
 function query(chosen) {
-  const typed = chosen.filter((field) => field.type !== "file");
-  const pairs = typed.flatMap(({ name, value }) => value.split("\n").map((line) => [name, line.trim()]));
+  const pairs = chosen.flatMap(({ name, value }) => value.split("\n").map((line) => [name, line.trim()]));
   return new URLSearchParams(pairs.filter(([, value]) => value));
 }
 
-/** Options belong to a file. Those that were set for the last one are cleared, and those typed since are kept. */
-function clearOptionsOf({ file, values }) {
-  const stale = fields.filter((field) => field.value && field.value === values.get(field));
+/** The last run's other files belong to its table, and its options to a table of that name. What was given since stays. */
+function clearLeftovers({ file, others, values }, next) {
+  const stale = fields.filter((field) => file.name !== next.name && field.value && field.value === values.get(field));
+  const left = others.filter(([part, other]) => files.get(part) === other);
   for (const field of stale) field.value = "";
+  for (const [part] of left) put(part);
   const names = stale.map((field) => field.name).join(", ");
-  tell("cleared", names && `The options that were set for ${file.name} are cleared: ${names}.`);
+  const said = [names && `The options that were set for ${file.name} are cleared: ${names}.`];
+  tell("cleared", [...said, ...left.map(([part, other]) => `The file of ${part}, ${other.name}, is removed.`)].join(" ").trim());
+}
+
+/** The server names an option as a program sends it. Here each has a label. */
+function inFormsWords(error) {
+  const label = (name) => fields.find((field) => field.name === name)?.labels[0].firstElementChild.textContent;
+  const named = error.message.replace(/^(\w+): /, (whole, name) => (label(name) ? `${label(name)}: ` : whole));
+  return new Error(named.replace(/`([^`]*)`/g, (_, name) => `“${label(name) ?? name}”`));
 }
 
 /** Posts the files. Meanwhile `status` shows how much is sent, and then for how long the server has worked. */
@@ -72,26 +101,25 @@ async function send(path, { file, others }, status, work, signal) {
   }
 }
 
-async function run(file = last?.file) {
-  if (!file) return picker.click();
+async function run() {
+  const file = files.get("table");
+  if (!file) return byId("table-file").click();
   running?.abort();
   running = new AbortController();
-  for (const id of ["problem", "cleared"]) tell(id);
-  if (last && last.file.name !== file.name) clearOptionsOf(last);
+  tell("problem");
   // A session must be set up as this run is, whatever is typed into the form afterwards.
   const setup = query(fields.filter((field) => "setup" in field.dataset));
-  const others = fields.filter((field) => field.files?.length).map((field) => [field.name, field.files[0]]);
+  const others = [...files].filter(([part]) => part !== "table");
   last = { file, others, setup, values: new Map(fields.map((field) => [field, field.value])) };
   clear(result);
-  caption.textContent = file.name;
   try {
     const work = "Playing every algorithm over the file…";
     const response = await send(`dashboard/backtests?${query(fields)}`, last, byId("running"), work, running.signal);
     show(result, await response.text());
   } catch (error) {
-    // Most refusals name an option to set.
-    if (error.name !== "AbortError") form.querySelector("details").open = true;
-    return complain(error);
+    if (error.name === "AbortError") return;
+    form.querySelector("details").open = true; // Most refusals name an option to set.
+    return complain(inFormsWords(error));
   }
   form.querySelector("details").open = false;
   const name = result.querySelector("[name=session]");
@@ -107,10 +135,16 @@ async function goLive(live) {
   location.hash = `#/sessions/${encodeURIComponent(id)}`;
 }
 
-picker.addEventListener("change", () => {
-  const [chosen] = picker.files;
-  picker.value = ""; // So that the same file can be chosen again once it is mended.
-  if (chosen) run(chosen);
+form.addEventListener("change", ({ target }) => {
+  const [chosen] = target.files ?? [];
+  if (!chosen) return;
+  target.value = ""; // So that the same file can be chosen again once it is mended.
+  choose(target.name, chosen);
+});
+form.addEventListener("click", ({ target }) => {
+  if (!target.matches(".place button")) return;
+  put(target.parentNode.dataset.part);
+  target.parentNode.querySelector("input").focus();
 });
 form.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -121,7 +155,7 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (view.hidden || !event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
     form.classList.toggle("dragging", type === "dragover");
-    if (type === "drop") run(event.dataTransfer.files[0]);
+    if (type === "drop") choose(event.target.closest?.("[data-part]")?.dataset.part ?? "table", event.dataTransfer.files[0]);
   });
 }
 result.addEventListener("submit", (event) => {

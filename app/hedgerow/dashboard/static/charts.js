@@ -43,7 +43,9 @@ function draw(chart) {
   if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
   chart.classList.toggle("zoomed", Object.keys(view.zoom).length > 0);
   Plotly.react(chart, data, layout, CONFIG);
-  if (!view.zoom.xaxis) view.whole = rangeOf(chart);
+  // Rounds keep coming while the chart is zoomed, and its buttons must reach them.
+  const ends = data.flatMap((trace) => (trace.x ?? []).slice(-1)).map(placeOf).filter(Number.isFinite);
+  view.whole = view.zoom.xaxis ? [view.whole[0], Math.max(view.whole[1], ...ends)] : rangeOf(chart);
   if (isFirst) chart.on("plotly_relayout", (change) => keepZoom(chart, change));
 }
 
@@ -56,10 +58,13 @@ function keepZoom(chart, change) {
   draw(chart);
 }
 
-/** The range of the horizontal axis as numbers. Plotly writes a time as text, on a clock without a zone. */
+/** A place on the horizontal axis as a number. Plotly writes a time as text, on a clock without a zone. */
+function placeOf(x) {
+  return typeof x === "string" ? Date.parse(`${x.replace(" ", "T")}${"0000-00-00T00:00".slice(x.length)}Z`) : x;
+}
+
 function rangeOf(chart) {
-  const time = (text) => Date.parse(`${text.replace(" ", "T")}${"0000-00-00T00:00".slice(text.length)}Z`);
-  return chart.layout.xaxis.range.map((end) => (typeof end === "string" ? time(end) : end));
+  return chart.layout.xaxis.range.map(placeOf);
 }
 
 function move(chart, [left, right]) {

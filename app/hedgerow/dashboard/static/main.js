@@ -11,7 +11,9 @@ const PATIENCE_MS = 5000;
 /** After so long, the connection is taken for dead and another is tried. */
 const DEADLINE_MS = 120_000;
 const [page, filters, unlock] = ["page", "sessions", "unlock"].map(byId);
-let visit, typing, shownPath;
+/** How far down each address was last read, for Back. */
+const depths = new Map();
+let visit, typing, shownPath, wantedDepth;
 
 function route() {
   visit?.abort();
@@ -23,7 +25,9 @@ function route() {
   if (shownPath !== (id ?? view) || view === "unlock") {
     clear(page);
     scrollTo(0, 0);
+    wantedDepth = history.state?.wasShown && depths.get(location.hash);
   }
+  history.replaceState({ wasShown: true }, "");
   shownPath = id ?? view;
   tell("problem");
   page.classList.remove("stale");
@@ -38,7 +42,7 @@ function route() {
   document.title = view === "session" ? `${id} · Hedgerow` : "Hedgerow";
   if (view === "unlock") unlock.querySelector("input").focus();
   for (const field of filters.elements) {
-    if (field !== document.activeElement) field.value = new URLSearchParams(query).get(field.name) ?? "";
+    if (field !== document.activeElement) field.value = new URLSearchParams(query).getAll(field.name).join(", ");
   }
   if (view.startsWith("session")) watch(`dashboard/sessions${id ? `/${id}` : ""}?${query}`, visit.signal);
 }
@@ -58,6 +62,8 @@ async function watch(path, signal) {
         const headers = version ? { "If-None-Match": version } : {};
         const response = await call(path, { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(DEADLINE_MS)]) });
         if (response.status !== 304) show(page, await response.text());
+        if (wantedDepth) scrollTo(0, wantedDepth);
+        wantedDepth = undefined;
         [version, answeredAt] = [response.headers.get("ETag"), new Date()];
         page.classList.remove("stale");
         tell("problem");
@@ -81,7 +87,8 @@ async function download({ download: path, filename }) {
 
 filters.addEventListener("submit", (event) => event.preventDefault());
 filters.addEventListener("input", () => {
-  const given = [...new FormData(filters)].map(([name, value]) => [name, value.trim()]).filter(([, value]) => value);
+  const parts = (name, value) => (name === "tag" ? value.split(",") : [value]).map((part) => [name, part.trim()]);
+  const given = [...new FormData(filters)].flatMap((pair) => parts(...pair)).filter(([, value]) => value);
   clearTimeout(typing);
   typing = setTimeout(() => location.replace(`#/?${new URLSearchParams(given)}`), 200);
 });
@@ -98,7 +105,7 @@ byId("lock").addEventListener("click", () => {
 });
 page.addEventListener("click", ({ target }) => {
   if (target.dataset.download) download(target.dataset).catch(complain);
-  if (target.closest(".pages a")) scrollTo(0, 0);
+  if (target.closest("#page > .pages a")) scrollTo(0, 0);
 });
 page.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -109,5 +116,7 @@ addEventListener("refused", () => {
   unlock.querySelector("[role=alert]").textContent = "The server did not accept that key.";
   route();
 });
+history.scrollRestoration = "manual";
+addEventListener("hashchange", ({ oldURL }) => depths.set(new URL(oldURL).hash, scrollY));
 for (const type of ["hashchange", "steered"]) addEventListener(type, route);
 route();

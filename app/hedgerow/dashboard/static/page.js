@@ -15,11 +15,14 @@ export function show(place, html) {
   for (const span of template.content.querySelectorAll("[data-address]")) {
     span.textContent = new URL(span.dataset.address, location.href);
   }
+  const focused = document.activeElement;
   patchChildren(place, template.content);
   for (const time of place.querySelectorAll("time[data-age]")) shownAt.set(time, Date.now());
   writeAges();
   sortAgain(place);
   drawCharts();
+  focused?.focus({ preventScroll: true }); // A row that is moved loses its focus.
+  dispatchEvent(new Event("shown"));
 }
 
 export function clear(place) {
@@ -38,10 +41,11 @@ export function complain(error) {
 
 /** Does the work with its button off. What goes wrong is written in `place`, which is beside the button. */
 export async function whileBusy(button, place, work) {
-  button.disabled = true;
+  if (button.ariaDisabled) return;
+  button.ariaDisabled = "true"; // A button that is really disabled loses the focus.
   button.dataset.kept = place.textContent = "";
   await work().catch((error) => (place.textContent = error.message));
-  button.disabled = false;
+  button.ariaDisabled = null;
   delete button.dataset.kept;
 }
 

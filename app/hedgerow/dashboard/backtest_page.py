@@ -1,16 +1,17 @@
-"""What a backtest found: how the file was read, the ranking, and each algorithm's figures."""
+"""What a backtest found, for the dashboard or as one HTML file that needs neither a server nor a network."""
 
+from base64 import b64encode
 from collections.abc import Iterator
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.dashboard import samples
-from hedgerow.dashboard.display import display_of, figures_of
-from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures
+from hedgerow.dashboard.display import display_of, figures_of, panel_display_of
+from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures, in_unit, record_figure
 from hedgerow.dashboard.history import Json
-from hedgerow.dashboard.pages.experts import MOST_LISTED, expert_table
-from hedgerow.dashboard.pages.panels import losing_most, record_figure
-from hedgerow.dashboard.pages.templates import render
+from hedgerow.dashboard.pages import PLOTLY_STYLES, STATIC, plotly_folder, render
+from hedgerow.dashboard.session_page import LISTED_EXPERTS, expert_table
 from hedgerow.dashboard.verdict import Margin, Verdict, compare, margin, rival_name
 from hedgerow.dashboard.wording import count
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 CHARTED_SERIES = 8
 """Of a panel. Each one's record is part of the page, for every algorithm."""
+_MODULES = "charts.js", "tables.js", "ranking.js"
+"""These import nothing, so they can be joined into one."""
 
 
 def backtest_result(run: "BacktestRun | PanelRun", options: BacktestOptions, can_go_live: bool) -> str:
@@ -48,7 +51,7 @@ def _of_rounds(run: "BacktestRun") -> tuple[str, Json]:
     return "backtest_of_rounds.html", {
         "comparison": display.comparison(answer, samples.leads_of(run, series)),
         "scored": [(found, _benchmark(found, answer["baseline"])) for found in answer["series"] if found["rows"]],
-        "most_listed": MOST_LISTED,
+        "most_listed": LISTED_EXPERTS,
         "details": details,
     }
 
@@ -56,13 +59,14 @@ def _of_rounds(run: "BacktestRun") -> tuple[str, Json]:
 def _of_panel(run: "PanelRun") -> tuple[str, Json]:
     details = []
     for result in run.answer["results"]:
-        name = result["algorithm"]
-        losing = losing_most(run.breakdown(name, "series"), CHARTED_SERIES)
-        records = [
-            record_figure(result["spec"], group["series"], run.record(name, group["series"])) for group in losing
-        ]
-        details.append((result, horizon_figures(result["by_horizon"]), losing, records))
-    return "backtest_of_panel.html", {"comparison": horizon_comparison(run.answer["results"]), "details": details}
+        name, spec = result["algorithm"], result["spec"]
+        scored = [group for group in in_unit(run.breakdown(name, "series"), spec) if group["rows"]]
+        losing = sorted(scored, key=lambda group: -(group["relative_to_mean"] or 0))[:CHARTED_SERIES]
+        display = panel_display_of(spec)
+        records = [record_figure(display, group["series"], run.record(name, group["series"])) for group in losing]
+        details.append((result, horizon_figures(in_unit(result["by_horizon"], spec)), losing, records))
+    own = {"comparison": horizon_comparison(run.answer["results"]), "by_expert": in_unit(run.answer["by_expert"], spec)}
+    return "backtest_of_panel.html", {**own, "details": details}
 
 
 def _benchmark(answer: Json, *names: str) -> Json:
@@ -87,16 +91,24 @@ def _verdict(answer: Json) -> Verdict:
 
 def _read_as(reading: Json, options: BacktestOptions) -> Iterator[tuple[str, Any]]:
     """Each fact is a text or a list. One that is empty is not shown."""
-    yield "Task", reading["task"]
+    is_panel = reading["period"] is not None
+    yield "Task", reading["task"] + ", as a panel" * is_panel
     yield "File", f"{reading['format']}, {reading['form']} form" + (", sorted by time" if reading["resorted"] else "")
     yield "Time column", reading["time"] or "none, so rows are in file order"
     yield "Outcome column", reading["outcome"]
-    yield "Size", f"{count(reading['rows'], 'row')} in {count(reading['periods'], 'period')}"
+    yield "Outcomes from", reading["outcomes_file"] or ("the table itself" if is_panel else None)
+    yield "Series columns", reading["series_columns"]
+    yield "Cutoff column", reading["cutoff"]
+    yield "Period", reading["period"]
+    yield "Horizons", reading["horizons"]
+    yield "Size", f"{count(reading['rows'], 'row')} in {count(reading['periods'], 'cutoff' if is_panel else 'period')}"
     yield "Delay", count(reading["delay"], "period") if reading["delay"] else "none"
     yield "Block", reading["block"]
     yield "Series", f"{reading['series']:,}" if reading["series"] > 1 else None
     yield "No outcome yet", reading["open_periods"] and count(reading["open_periods"], "period")
     yield "Outcomes missing in mid-file", reading["missing_outcomes"] and count(reading["missing_outcomes"], "row")
+    yield "Outcomes with no forecast", reading["unmatched_outcomes"] and f"{reading['unmatched_outcomes']:,}"
+    yield "Series not scored", reading["unscored_series"]
     given = options.model_dump(exclude_defaults=True)
     yield "Options", "; ".join(f"{name}: {_written(value)}" for name, value in given.items()) or "none given"
     yield count(len(reading["experts"]), "expert"), reading["experts"]
@@ -110,3 +122,21 @@ def _read_as(reading: Json, options: BacktestOptions) -> Iterator[tuple[str, Any
 
 def _written(option: Any) -> str:
     return ", ".join(map(str, option)) if isinstance(option, list) else str(option)
+
+
+def backtest_page(run: "BacktestRun | PanelRun", file_name: str, options: BacktestOptions) -> str:
+    style = (STATIC / "style.css").read_text("utf-8")
+    plotly = (plotly_folder() / "plotly.min.js").read_text("utf-8")
+    script = "".join((STATIC / name).read_text("utf-8") for name in _MODULES) + "drawCharts();"
+    policy = (
+        f"default-src 'none'; script-src {_digest(plotly)} {_digest(script)}; "
+        f"style-src {_digest(style)} {PLOTLY_STYLES}; img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    result = backtest_result(run, options, can_go_live=False)
+    return render(
+        "report.html", file_name=file_name, result=result, policy=policy, style=style, plotly=plotly, script=script
+    )
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"

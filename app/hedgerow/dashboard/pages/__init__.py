@@ -1,1 +1,0 @@
-"""The dashboard's pages. Each takes answers of the API, and fills a template with them."""
