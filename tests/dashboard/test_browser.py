@@ -35,6 +35,13 @@ def choose(page, content, name="sales 2026.csv"):
     page.set_input_files("#table-file", {"name": name, "mimeType": "text/csv", "buffer": content})
 
 
+def drop(page, part, name, text):
+    script = "([name, text]) => { const d = new DataTransfer(); d.items.add(new File([text], name)); return d }"
+    page.dispatch_event(
+        f"[data-part={part}] .drop", "drop", {"dataTransfer": page.evaluate_handle(script, [name, text])}
+    )
+
+
 def play(http, path, name, predictions, outcome=None):
     http.post(f"{path}/rounds", json={"id": name, "predictions": predictions}).raise_for_status()
     if outcome is not None:
@@ -97,22 +104,26 @@ def test_a_wrong_key_is_asked_for_again_and_a_read_key_only_reads(new_server, vi
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Backtest a file").click()
     choose(page, forecasts())
-    page.get_by_role("button", name="Create live session").click()
-    expect(page.locator(".live")).to_contain_text("This key may only read")
+    expect(page.locator("[data-name=reading]")).to_be_visible()
+    expect(page.locator(".live")).to_have_count(0)
+    server.http.post("/v1/sessions/from-table?id=s&algorithm=mlpol", content=forecasts()).raise_for_status()
+    page.goto(f"{server.url}/#/sessions/s")
+    page.get_by_role("button", name="Rank the algorithms").click()
+    expect(page.locator("#what-if")).to_contain_text("adahedge")
+    expect(page.locator("[data-steer] :is(input, button):visible")).to_have_count(0)
     page.get_by_role("button", name="Lock").click()
     expect(page.get_by_label("API key")).to_be_visible()
     expect(page.locator("#page")).to_be_empty()
-    assert refusals(page) == ["401", "403"]
+    assert refusals(page) == ["401"]
 
 
 def test_a_dropped_bad_file_gets_the_apis_message_and_can_be_mended(server, http, visit):
     content = forecasts(outcome="<i>sold</i>")
     page = visit(server.url, "/#/backtest")
-    dropped = page.evaluate_handle(
-        "text => { const d = new DataTransfer(); d.items.add(new File([text], 'a.csv')); return d }", content.decode()
-    )
-    page.dispatch_event(".drop", "drop", {"dataTransfer": dropped})
-    expect(page.locator("#problem")).to_have_text(http.post("/v1/backtests", content=content).json()["detail"])
+    drop(page, "table", "a.csv", content.decode())
+    expect(page.locator("#problem")).to_contain_text("“Outcome”")
+    assert "`outcome`" in http.post("/v1/backtests", content=content).json()["detail"]
+    expect(page.locator("#problem")).not_to_contain_text("`")
     assert refusals(page) == ["422"]
     page.fill("[name=outcome]", "<i>sold</i>")
     page.keyboard.press("Enter")
@@ -227,8 +238,13 @@ def test_a_panel_goes_live_with_its_file_of_outcomes_and_shows_any_series(server
         f"{s},{t},{size + t}\n" for s, size in levels.items() for t in range(1, 9)
     )
     page = visit(server.url, "/#/backtest")
-    page.set_input_files("[name=outcomes]", {"name": "truth.csv", "mimeType": "text/csv", "buffer": truth.encode()})
+    drop(page, "outcomes", "wrong.csv", "")
+    page.get_by_role("button", name="Remove the file of outcomes").click()
+    expect(page.locator("[data-part=outcomes]")).not_to_contain_text("wrong.csv")
+    drop(page, "outcomes", "truth.csv", truth)
     choose(page, table.encode(), "two-shops.csv")
+    for fact in ("as a panel", "truth.csv", "Horizons 1, 2", "Cutoff column cutoff"):
+        expect(page.locator("[data-name=reading]")).to_contain_text(fact)
     page.get_by_role("radio", name="a/b & c").check()
     expect(page.locator("[data-name=series]:visible h2")).to_have_text("Forecasts and outcomes of a/b & c")
     page.get_by_role("button", name="Create live session").click()
@@ -240,7 +256,92 @@ def test_a_panel_goes_live_with_its_file_of_outcomes_and_shows_any_series(server
         assert outcomes == [*range(size + 1, size + 9), None, None]
     page.get_by_label("Series", exact=True).fill("nowhere")
     page.keyboard.press("Enter")
-    expect(page.locator("#page")).to_contain_text("no forecasts of a series called “nowhere”")
+    expect(page.locator("#page")).to_contain_text("No series has “nowhere” in its name")
+    page.get_by_label("Series", exact=True).fill("OSL")
+    page.keyboard.press("Enter")
+    expect(column(page, "losing")).to_have_text(["<i>oslo"])
+    expect(page.locator("[data-name=open]")).to_contain_text("The latest cutoff is 8. 6 rows open, the oldest for 9.")
+    expect(page.locator("[data-name=latest] tbody tr").last).to_contain_text("20.50")  # Expert a, for the time 10.
+    own = http.get("/v1/sessions/two-shops/weights", params={"series": "<i>oslo", "horizon": 1}).json()["groups"][0]
+    shown = page.locator("[data-name=own-weights] tbody tr").first.locator("td").nth(1).get_attribute("data-value")
+    assert float(shown) == pytest.approx(own["weights"]["a"])
+
+    http.post("/v1/sessions/two-shops/experts", json={"name": "new"}).raise_for_status()
+    http.delete("/v1/sessions/two-shops/experts", params={"name": "b"}).raise_for_status()
+    expect(page.locator("[data-name=experts] td:first-child")).to_have_text(["a", "new", "bretired"])
+
+    # The next table has outcomes of its own, even though it has the same name.
+    page.get_by_role("link", name="Backtest").click()
+    choose(page, forecasts(), "two-shops.csv")
+    expect(page.locator("#cleared")).to_have_text("The file of outcomes, truth.csv, is removed.")
+    expect(page.locator("[data-name=reading]")).to_contain_text("28 rows in 28 periods")
+
+
+def test_the_bounds_form_lifts_and_drops_nothing_by_accident(server, http, create, visit):
+    path = create("forecast", ["near", "far"], algorithm="mlpol")
+    play(http, path, "1", {"near": 1}, 1)
+    http.patch(path, json={"bounds": {"far": [0.1, 0.4]}}).raise_for_status()
+    page = visit(server.url, "/#" + path.removeprefix("/v1"))
+    expert, high = page.get_by_label("Expert", exact=True), page.get_by_label("High, in percent")
+    alert, in_force = page.locator("[data-steer=bounds] [role=alert]"), page.locator("[data-name=in-force]")
+    expert.fill("far")
+    expect(high).to_have_attribute("placeholder", "Now 40%")
+    expert.press("Enter")
+    expect(alert).to_contain_text("or press Lift")
+    high.fill("30")
+    high.press("Enter")
+    expect(in_force).to_contain_text("far 10.0% to 30.0%")
+    expert.fill("near")
+    high.fill("80")
+    high.press("Enter")
+    expect(alert).to_contain_text("the next round would be refused")
+    assert http.get(path).json()["bounds"] == {"far": [0.1, 0.3]}
+    expert.fill("far")
+    page.get_by_role("button", name="Lift").click()
+    expect(in_force).to_have_count(0)
+
+
+def test_a_ranking_says_when_it_is_stale_and_a_switch_back_keeps_the_parameters(server, http, create, visit):
+    path = create("forecast", ["near", "far"], algorithm="fixed_share", params={"alpha": 0.125})
+    http.post(f"{path}/history", content=forecasts()).raise_for_status()
+    page = visit(server.url, "/#" + path.removeprefix("/v1"))
+    rank, state = page.get_by_role("button", name="Rank the algorithms"), page.locator("#what-if-state")
+    for day, algorithm in enumerate(["mlpol", "fixed_share"], 1):
+        rank.press("Enter")
+        page.get_by_role("radio", name=algorithm).wait_for()
+        expect(rank).to_be_focused()
+        play(http, path, f"2026-03-0{day}", {"near": 1, "far": 2}, 1)
+        expect(state).to_contain_text("has moved on")
+        page.get_by_role("radio", name=algorithm).check()
+        page.get_by_role("button", name="Switch").click()
+        expect(state).to_have_text(f"The session now uses {algorithm}.")
+        expect(state).to_be_focused()
+        expect(page.locator("#page .title")).to_contain_text(algorithm)
+    assert http.get(path).json()["params"]["alpha"] == 0.125
+
+
+def test_paging_keeps_every_tag_and_back_keeps_the_place(server, create, visit):
+    for number in range(32):
+        create(id=f"tagged-{number:02}", tags=["one", "two"][: 1 + (number < 28)])
+    page = visit(server.url, "/#/?tag=two&tag=one", viewport={"width": 900, "height": 400})
+    page.get_by_role("link", name="tagged-20").scroll_into_view_if_needed()
+    depth = page.evaluate("scrollY")
+    page.get_by_role("link", name="tagged-20").click()
+    expect(page.locator("#page h1")).to_have_text("tagged-20")
+    page.go_back()
+    page.wait_for_function("depth => depth > 0 && scrollY == depth", arg=depth)
+    page.get_by_role("link", name="Next page").click()
+    expect(page.locator(".list a.name")).to_have_text(["tagged-25", "tagged-26", "tagged-27"])
+
+
+def test_long_names_fit_a_phone_and_intervals_are_shown(server, http, create, visit):
+    names = ["x" * 120, "y" * 120]
+    path = create("forecast", names, id="z" * 120, algorithm="mlpol", coverage=0.5, tags=["t" * 60])
+    http.post(f"{path}/history", content=forecasts(names)).raise_for_status()
+    page = visit(server.url, "/#" + path.removeprefix("/v1"), **PHONE)
+    wait_until_drawn(page)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    assert " to " in page.locator("[data-name=latest] tbody tr").first.inner_text()
 
 
 def x_range(chart):
@@ -269,6 +370,10 @@ def test_zoom_and_hidden_lines_outlast_a_change_of_the_experts_that_are_named(se
     page.wait_for_function("chart => chart.data.some(trace => trace.name == 'e2')", arg=chart.element_handle())
     assert chart.evaluate("chart => chart.data.filter(trace => !trace.visible).map(trace => trace.name)") == ["e8"]
     assert x_range(chart) == ["2026-02-07", "2026-02-21"]
+    for _ in range(3):
+        card.get_by_role("button", name="Later").press("Enter")
+    assert x_range(chart)[1] == "2026-03-02"
+    card.get_by_role("button", name="Zoom out").press("Enter")
     card.get_by_role("button", name="Zoom out").press("Enter")
     assert x_range(chart) == ["2026-02-01", "2026-03-02"]
 
@@ -347,6 +452,13 @@ def test_a_report_is_one_file_that_needs_no_server(tmp_path, visit):
         expect(page.locator("[data-shown-by=algorithm]:visible h2").first).to_have_text(algorithm)
         assert_names_are_text(page)
     assert page.urls == [report.as_uri()]
+    page.get_by_role("radio").last.check()
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_function(
+        """() => document.querySelector("[data-shown-by]:not([hidden])").dataset.value
+            == document.querySelector("[type=radio]:checked").value"""
+    )
     expect(page.locator("h1")).to_have_text("Backtest of table.csv")
     expect(page.locator("[data-name=reading]")).to_contain_text("algorithm: mlpol, ridge")
 

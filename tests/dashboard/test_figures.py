@@ -11,6 +11,7 @@ from hedgerow.dashboard.notebook import backtest_figures, learner_figures, sessi
 from hedgerow.demo import DEMOS, fill
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest import backtest
+from tests.streams import Stream
 
 NAMES = ["a", "b", "c"]
 
@@ -203,3 +204,32 @@ def test_a_series_or_an_algorithm_is_chosen_by_name(tmp_path):
     for wrong in ({"series": "x"}, {"algorithm": "boa"}):
         with pytest.raises(InvalidError, match=next(iter(wrong))):
             backtest_figures(run, **wrong)
+
+
+def test_charts_keep_their_latest_rounds_after_an_old_one_is_settled(monkeypatch):
+    monkeypatch.setattr("hedgerow.dashboard.samples._ENOUGH_CHECKPOINTS", 1)
+    learner = Learner("forecast", ["a", "b"], algorithm="mlpol")
+    old = learner.open({"a": 1, "b": 2})
+    for _ in range(199):
+        learner.settle(learner.open({"a": 1, "b": 2}).id, 1)
+    learner.settle(old.id, 1)
+    assert learner_figures(learner)["lead"].data[0].x[-1] == 200
+
+
+@pytest.mark.parametrize("task", ["forecast", "portfolio"])
+def test_a_pruned_session_is_drawn_from_what_is_kept(task):
+    stream = Stream.random(task, 40)
+    stream.play(learner := Learner(task, stream.names))
+    learner.prune(before="31")
+    x = learner_figures(learner)["weights"].data[0].x
+    assert (min(x) >= 30, max(x)) == (True, 40)
+
+
+def test_a_panel_s_figures_give_a_comparison_in_the_session_s_unit(tmp_path):
+    """The mean misses by 2, and after its first row mlpol follows the expert who misses by 1."""
+    table = tmp_path / "panel.csv"
+    table.write_text(
+        "cutoff,time,a,b,outcome\n" + "".join(f"{t},{t + 1},{t + 11},{t + 13},{t + 10}\n" for t in range(30))
+    )
+    run = backtest(table, BacktestOptions(algorithm=["mlpol"], experts=["a", "b"]))
+    assert backtest_figures(run)["skill"].data[0].y[0] == pytest.approx(1 - ((4 + 29) / 30) ** 0.5 / 2)
