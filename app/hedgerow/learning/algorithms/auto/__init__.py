@@ -142,7 +142,7 @@ def update(rule: Rule[State], row: Row) -> None:
 
 ALGORITHM = Algorithm(
     name="auto",
-    tasks=("forecast", "probability", "quantiles"),
+    tasks=("forecast", "quantiles"),
     summary="Sets wild forecasts aside, weighs the rest by their losses, and corrects their bias where that has paid.",
     source="Hedgerow's own, on Bates and Granger 1969 and on regret matching under delay (Flaspohler et al. 2021)",
     state=State,
