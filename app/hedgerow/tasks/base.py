@@ -19,7 +19,6 @@ from hedgerow.learning.game import Game
 from hedgerow.learning.losses import Loss, code_of
 from hedgerow.learning.results import OFFSET, Played, Rounds, Served, Tallies
 from hedgerow.learning.tasks.ledger import Account
-from hedgerow.tasks.columns import Columns
 from hedgerow.tasks.roster import Roster
 
 BLOCK, COMPACT, EVERYONE, GAINS = 1, 2, 4, 8
@@ -31,6 +30,15 @@ _TASK_FIELDS = (
     "max_net", "max_turnover", "delist_after", "holdings",
 )  # fmt: skip
 T = TypeVar("T")
+Columns = dict[str, Any]
+"""Arrays by heading. Every heading starts with a word of ours, so that no name from a user can make it a formula."""
+
+
+class Coded(NamedTuple):
+    """A column of labels or experts, given by their places among `choices`. NaN is an empty cell."""
+
+    codes: Array
+    choices: Sequence[Any]
 
 
 class RowError(InvalidError):
@@ -339,3 +347,7 @@ def parse(adapter: TypeAdapter[T], value: Any, field: str, hint: str = "") -> T:
 
 def nullable(values: list[float]) -> list[float | None]:
     return [value if value == value else None for value in values]
+
+
+def by_name(prefix: str, names: Sequence[Any], values: Any) -> Columns:
+    return {f"{prefix}:{name}": column for name, column in zip(names, values.T, strict=True)}

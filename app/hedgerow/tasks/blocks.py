@@ -13,8 +13,7 @@ from hedgerow.errors import InvalidError
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.losses import LOSSES, Loss
 from hedgerow.learning.results import Served
-from hedgerow.tasks.base import BLOCK, RowError, Task, nullable, parse
-from hedgerow.tasks.columns import Columns, by_name
+from hedgerow.tasks.base import BLOCK, Columns, RowError, Task, by_name, nullable, parse
 from hedgerow.tasks.roster import Roster
 
 _NUMBER: TypeAdapter[float] = TypeAdapter(Number)

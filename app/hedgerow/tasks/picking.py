@@ -14,8 +14,7 @@ from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import awake
 from hedgerow.learning.results import Served
-from hedgerow.tasks.base import EVERYONE, RowError, Task, parse
-from hedgerow.tasks.columns import Coded, Columns, by_name
+from hedgerow.tasks.base import EVERYONE, Coded, Columns, RowError, Task, by_name, parse
 from hedgerow.tasks.roster import Roster
 
 _BY_NAME = TypeAdapter(ByName[Number | None])

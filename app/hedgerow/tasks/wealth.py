@@ -16,8 +16,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Rounds, pad
 from hedgerow.learning.tasks import ledger
 from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, EVEN, LEARNER, SPECK
-from hedgerow.tasks.base import RowError, Task
-from hedgerow.tasks.columns import Columns, by_name
+from hedgerow.tasks.base import Columns, RowError, Task, by_name
 from hedgerow.tasks.hindsight import Recorded, find_best
 from hedgerow.tasks.picking import present
 from hedgerow.tasks.times import periods_per_year

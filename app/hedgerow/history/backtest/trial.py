@@ -16,7 +16,7 @@ from hedgerow.learning.engine import Engine, RangeError
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import Rounds
 from hedgerow.learning.schedule import KINDS, Schedule
-from hedgerow.tasks.columns import Columns, by_name
+from hedgerow.tasks.base import Columns, by_name
 from hedgerow.tasks.setup import Setup
 
 _STRETCH_BYTES = 2**23

@@ -12,12 +12,11 @@ from hedgerow.contract.base import Label, TaskName
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.calendar import Calendar
-from hedgerow.history.tables.columns import column_named
+from hedgerow.history.tables.columns import column_named, each_name
 from hedgerow.history.tables.files import open_grid, unpacked_size
 from hedgerow.history.tables.forecasts import forecasts_of
 from hedgerow.history.tables.grid import Grid
 from hedgerow.history.tables.keyed import Forecasts, Keyed, Keys, Layout, Outcomes
-from hedgerow.history.tables.names import each_name
 from hedgerow.history.tables.outcomes import (
     PanelHistory,
     after_nowcasts,

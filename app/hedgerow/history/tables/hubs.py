@@ -17,10 +17,9 @@ from hedgerow import limits
 from hedgerow.contract.hubs import CONFIG, MODEL_FILE, files_among, files_in
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.tables.columns import column_named
+from hedgerow.history.tables.columns import column_named, each_name
 from hedgerow.history.tables.grid import SIMPLE_TYPES, Grid, check_bytes, literal, quoted, tidy, unnamed
 from hedgerow.history.tables.keyed import Hub
-from hedgerow.history.tables.names import each_name
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -13,9 +13,8 @@ from hedgerow.contract.base import TaskName
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.calendar import KINDS, Calendar
-from hedgerow.history.tables.columns import column_named
+from hedgerow.history.tables.columns import column_named, series_name
 from hedgerow.history.tables.grid import Grid, quoted
-from hedgerow.history.tables.names import series_name
 from hedgerow.history.tables.rows import sort_names
 from hedgerow.history.tables.table import Floats, Ints, Mask
 from hedgerow.history.tables.times import DAY, MICROSECOND, Times

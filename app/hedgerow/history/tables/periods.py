@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from hedgerow.contract.tables import BLOCK_PATTERN, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.calendar import LENGTHS, MONTHS
-from hedgerow.history.tables.columns import USUAL_NAMES, Roles, counts_windows
+from hedgerow.history.tables.columns import HORIZON, ISSUE, USUAL_NAMES, Roles, counts_windows, listed
 from hedgerow.history.tables.grid import Grid, quoted
-from hedgerow.history.tables.names import HORIZON, ISSUE, listed
 from hedgerow.history.tables.rows import RowKeys, Rows
 from hedgerow.history.tables.table import Floats, Ints, changes, count_within, is_whole, number_keys
 from hedgerow.history.tables.times import ANY_CLOCK, DAY, HOUR, SECOND, Times, holds_dates, read_times

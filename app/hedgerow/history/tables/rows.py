@@ -8,9 +8,8 @@ import numpy as np
 from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.tables.columns import LEVEL_NAMES, Roles
+from hedgerow.history.tables.columns import HORIZON, ISSUE, LEVEL_NAMES, Roles, series_name
 from hedgerow.history.tables.grid import Grid, as_label, check_cells, check_names, quoted
-from hedgerow.history.tables.names import HORIZON, ISSUE, series_name
 from hedgerow.history.tables.table import Floats, Ints, Mask, changes, count_within, number_keys
 from hedgerow.history.tables.times import (
     BARE_CLOCK,

@@ -9,9 +9,8 @@ from hedgerow import limits
 from hedgerow.contract.base import Label, TaskName
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.columns import Roles, chosen_experts
+from hedgerow.history.tables.columns import HORIZON, ISSUE, Roles, chosen_experts, expert_of
 from hedgerow.history.tables.grid import Grid, quoted
-from hedgerow.history.tables.names import HORIZON, ISSUE, expert_of
 from hedgerow.history.tables.strays import refuse_keys
 from hedgerow.history.tables.table import Floats, Ints, Mask, is_whole
 from hedgerow.history.tables.times import ANY_CLOCK, BARE_CLOCK, holds_dates

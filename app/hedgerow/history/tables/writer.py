@@ -17,7 +17,7 @@ from hedgerow.history.tables.calendar import Calendar
 from hedgerow.history.tables.files import connect
 from hedgerow.history.tables.keyed import Forecasts, Keys
 from hedgerow.history.tables.table import Floats, Ints
-from hedgerow.tasks.columns import Coded, Columns, by_name
+from hedgerow.tasks.base import Coded, Columns, by_name
 
 BATCH_CELLS = 1_000_000
 JSON_CELLS = 50_000

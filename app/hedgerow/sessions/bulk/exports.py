@@ -24,8 +24,7 @@ from hedgerow.sessions.replay import cut_of
 from hedgerow.sessions.round import STATUSES, Patch, Replaced, Round, read_round
 from hedgerow.sessions.session import Session
 from hedgerow.storage.tables import SPAN, RoundRow
-from hedgerow.tasks.base import EVERYONE
-from hedgerow.tasks.columns import Coded, Columns, by_name
+from hedgerow.tasks.base import EVERYONE, Coded, Columns, by_name
 
 RUNS_FROM = 10_000
 """A session of up to this many rounds has each on a line of its own, which people can read."""

@@ -17,9 +17,8 @@ from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Served
 from hedgerow.learning.tasks import forecast
-from hedgerow.tasks.base import BLOCK, RowError, parse
+from hedgerow.tasks.base import BLOCK, Columns, RowError, parse
 from hedgerow.tasks.blocks import Blocks
-from hedgerow.tasks.columns import Columns
 from hedgerow.tasks.evidence import breaches
 from hedgerow.tasks.roster import Roster
 

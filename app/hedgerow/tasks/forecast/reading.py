@@ -3,9 +3,8 @@
 import numpy as np
 
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.columns import LEVEL_NAMES
+from hedgerow.history.tables.columns import BOUND, LEVEL_NAMES, QUANTILE, each_name, expert_of, level_of
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.names import BOUND, QUANTILE, each_name, expert_of, level_of
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.strays import refuse_strays
 from hedgerow.history.tables.table import Floats

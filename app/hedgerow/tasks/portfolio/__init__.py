@@ -13,8 +13,7 @@ from hedgerow.learning.numerics import ROUNDING
 from hedgerow.learning.results import Played, Served, pad
 from hedgerow.learning.tasks import portfolio
 from hedgerow.learning.tasks.ledger import SPECK
-from hedgerow.tasks.base import RowError
-from hedgerow.tasks.columns import Columns, by_name
+from hedgerow.tasks.base import Columns, RowError, by_name
 from hedgerow.tasks.picking import Picking, numbers_by_name
 from hedgerow.tasks.roster import Roster
 from hedgerow.tasks.wealth import (

@@ -12,8 +12,8 @@ from hedgerow import limits
 from hedgerow.contract.tables import PriceForm, Reading
 from hedgerow.errors import InvalidError
 from hedgerow.history.table_rounds import columns_for
+from hedgerow.history.tables.columns import plain_name
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.names import plain_name
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.table import Floats, Ints, Mask, Table, changes

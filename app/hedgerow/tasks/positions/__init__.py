@@ -15,8 +15,7 @@ from hedgerow.learning.results import Played, Served, pad
 from hedgerow.learning.tasks import positions
 from hedgerow.learning.tasks.ledger import SPECK
 from hedgerow.learning.tasks.positions import CASH, HALT, LARGEST_GROSS, NUMBERS, SHARE, TRADE
-from hedgerow.tasks.base import RowError, parse
-from hedgerow.tasks.columns import Columns, by_name
+from hedgerow.tasks.base import Columns, RowError, by_name, parse
 from hedgerow.tasks.picking import present
 from hedgerow.tasks.roster import Roster
 from hedgerow.tasks.wealth import (

@@ -16,9 +16,8 @@ from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import ROUNDING
 from hedgerow.learning.tasks import probability
-from hedgerow.tasks.base import BLOCK, COMPACT, RowError, parse
+from hedgerow.tasks.base import BLOCK, COMPACT, Coded, Columns, RowError, parse
 from hedgerow.tasks.blocks import Blocks
-from hedgerow.tasks.columns import Coded, Columns
 from hedgerow.tasks.roster import Roster
 
 _Chance = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]

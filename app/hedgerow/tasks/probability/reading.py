@@ -4,9 +4,9 @@ import numpy as np
 
 from hedgerow.contract.tables import PROBABILITY_SLACK
 from hedgerow.errors import InvalidError
+from hedgerow.history.tables.columns import suffix_of
 from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.labels import as_label, infer_labels, label_finder, labels_in, read_labels
-from hedgerow.history.tables.names import suffix_of
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast

@@ -7,8 +7,8 @@ import numpy as np
 from hedgerow import limits
 from hedgerow.contract.arrays import round_level
 from hedgerow.errors import InvalidError, TooLargeError
+from hedgerow.history.tables.columns import QUANTILE, expert_of, level_of
 from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.names import QUANTILE, expert_of, level_of
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.values import Values
 

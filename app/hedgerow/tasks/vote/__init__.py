@@ -12,8 +12,7 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import awake
 from hedgerow.learning.results import Served
 from hedgerow.learning.tasks import vote
-from hedgerow.tasks.base import Task
-from hedgerow.tasks.columns import Coded, Columns, by_name
+from hedgerow.tasks.base import Coded, Columns, Task, by_name
 from hedgerow.tasks.probability import Labels, calibration
 from hedgerow.tasks.roster import Roster
 

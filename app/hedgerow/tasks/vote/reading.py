@@ -8,10 +8,9 @@ import numpy as np
 
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.columns import USUAL_NAMES, find_column
+from hedgerow.history.tables.columns import USUAL_NAMES, find_column, listed, plain_name
 from hedgerow.history.tables.grid import check_cells, quoted
 from hedgerow.history.tables.labels import as_label, infer_labels, labels_in, read_labels
-from hedgerow.history.tables.names import listed, plain_name
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
