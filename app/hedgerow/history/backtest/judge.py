@@ -107,7 +107,6 @@ class Judge:
     best_expert = "best_expert"
     best_mix = "best_mix"
     """What these two oracles are called."""
-    switching_cost = 0.0
     columns: ClassVar[dict[str, str]] = {}
     """The metrics that a ranking shows beside the score, with their headings."""
 
@@ -140,7 +139,7 @@ class Judge:
         return {}
 
     def benchmarks(self, past: TableRounds, predictions: Array, outcomes: Array) -> dict[str, Benchmark]:
-        """Those that are particular to the task, from the scored rows. One may give a rival its details."""
+        """Those that are particular to the task, from the scored rows."""
         return {}
 
     def hindsight(
@@ -157,19 +156,19 @@ class Judge:
         if self.task.loss:
             predictions = np.where(is_asleep, np.nanmean(predictions, axis=2, keepdims=True), predictions)
         losses = self.losses(predictions, outcomes)
+        totals, is_awake = losses.sum(axis=0), ~is_asleep.all(axis=1)
+        best = int(totals.argmin())
+        found[self.best_expert] = Benchmark(totals[best], {"expert": names[best]})
         if self.task.loss and not self.left_out(len(names)):
             weights = self.best_weights(predictions, outcomes)
             loss = self.losses(np.einsum("tli,li->tl", predictions, weights)[:, :, None], outcomes).sum()
-            found[self.best_mix] = Benchmark(loss, shown_weights(names, weights.mean(axis=0)))
-        totals, is_awake = losses.sum(axis=0), ~is_asleep.all(axis=1)
-        best = int(totals.argmin())
-        found.setdefault(self.best_expert, Benchmark(totals[best], {"expert": names[best]}))
-        # One expert alone is a mix too. It can be the better by the search's tolerance, or by paying no fees.
-        if self.best_mix in found and (alone := found[self.best_expert]).loss <= found[self.best_mix].loss:
-            details = {key: value for key, value in alone.details.items() if key != "expert"}
-            found[self.best_mix] = Benchmark(alone.loss, details | {"weights": {alone.details["expert"]: 1.0}})
+            # One expert alone is a mix too, and can be the better by the search's tolerance.
+            shown = (
+                shown_weights(names, weights.mean(axis=0)) if loss < totals[best] else {"weights": {names[best]: 1.0}}
+            )
+            found[self.best_mix] = Benchmark(min(loss, totals[best]), shown)
         if switches is not None:
-            loss = oracles.best_switching(np.add.reduceat(losses, firsts), switches, self.switching_cost)
+            loss = oracles.best_switching(np.add.reduceat(losses, firsts), switches, 0.0)
             found["best_switching"] = Benchmark(loss, {})
         own = zip(is_awake.sum(axis=0).tolist(), losses.sum(axis=0, where=is_awake).tolist(), strict=True)
         return Hindsight(found, dict(zip(names, own, strict=True)))
