@@ -1,12 +1,15 @@
-"""A probability from each expert for each label, or for just the second of two."""
+"""A probability from each expert for each label, or for just the second of two. Votes read labels as it does."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from hedgerow import limits
+from hedgerow.contract.base import Label
 from hedgerow.contract.tables import PROBABILITY_SLACK
-from hedgerow.errors import InvalidError
+from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import suffix_of
-from hedgerow.history.tables.grid import quoted
-from hedgerow.history.tables.labels import as_label, infer_labels, label_finder, labels_in, read_labels
+from hedgerow.history.tables.grid import FAILURE, Grid, as_label, check_names, quoted, tidy
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
@@ -55,6 +58,48 @@ class ProbabilityReader(TaskReader):
         else:
             _check_sums(rows, source.options.rescale)
         return rows
+
+
+def label_finder(labels: Sequence[Label]) -> Callable[[str], int | None]:
+    """A function from a word to its index among `labels`."""
+    exact = {tidy(str(label)): index for index, label in enumerate(labels)}
+    alike = {as_label(word): index for word, index in exact.items()}
+    return lambda word: exact.get(word, alike.get(as_label(word)))
+
+
+def labels_in(grid: Grid, columns: Sequence[int]) -> list[Label]:
+    codes, words = grid.words(columns)
+    plain = [word.lower() not in grid.gaps and not FAILURE.fullmatch(word) for word in words]
+    labels = [as_label(word) for word, is_plain in zip(words, plain, strict=True) if is_plain]
+    texts = set(labels)
+    grid.refuse_respellings(columns, codes, [word if word in texts else "" for word in words])
+    return list(dict.fromkeys(labels))
+
+
+def infer_labels(found: list[Label]) -> list[Label]:
+    """In an order that does not depend on the file's."""
+    if set(found) <= {0, 1}:
+        return [False, True] if found and all(isinstance(label, bool) for label in found) else [0, 1]
+    if set(found) <= {-1, 1}:
+        return [-1, 1]
+    if len(found) == 1:
+        raise InvalidError(f"The only label in the table is {quoted(found)}, and a task needs two.")
+    if len(found) > limits.LABELS:
+        raise TooLargeError(f"The table has {len(found):,} labels; the limit is {limits.LABELS:,}.")
+    check_names([str(label) for label in found], "label")
+    return sorted(found, key=lambda label: (isinstance(label, str), label))
+
+
+def read_labels(grid: Grid, columns: Sequence[int], labels: Sequence[Label]) -> Floats:
+    """Each cell's index among `labels`, or NaN where it is missing, as [columns, rows]."""
+    codes, words = grid.words(columns)
+    find = label_finder(labels)
+    indexes = np.array([find(word) for word in words], dtype=float)
+    unknown = np.isnan(indexes) & [word.lower() not in grid.gaps for word in words]
+    grid.refuse(
+        unknown[codes], columns, f"is not one of the labels {quoted(labels)}. If it marks a gap, list it in `missing`."
+    )
+    return indexes[codes]
 
 
 def has_named_labels(source: Source) -> bool:

@@ -9,8 +9,7 @@ import numpy as np
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.columns import USUAL_NAMES, find_column, listed, plain_name
-from hedgerow.history.tables.grid import check_cells, quoted
-from hedgerow.history.tables.labels import as_label, infer_labels, labels_in, read_labels
+from hedgerow.history.tables.grid import as_label, check_cells, quoted
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
@@ -20,8 +19,11 @@ from hedgerow.tasks.probability.reading import (
     are_fractions,
     has_named_labels,
     has_worded_outcomes,
+    infer_labels,
     known_outcomes,
+    labels_in,
     numbers_of,
+    read_labels,
 )
 
 _VOTERS = "voter", "expert", "worker", "annotator", "rater", "reviewer", "judge", "model"
