@@ -31,7 +31,7 @@ PATIENCE, SPARE_POSITIONS, SPARE_SECONDS = 3, 2, 300
 """A round is overdue after this many times the usual wait and a little more, counted in the log or on the clock."""
 FIRST_WAIT = 20, 7 * 24 * 3600
 """The positions and the seconds that a round may wait, until an outcome has shown what is usual."""
-WAIT_MEMORY = 0.9
+WAIT_MEMORY, LATEST_WAITS = 0.9, 24
 EXPIRY_ROUNDS = 20
 """For this many rounds after one has expired, the notice stands."""
 WIDELY, BENCH_ROWS = 1 / 3, 16
@@ -183,7 +183,8 @@ class Summary:
                 rounds = _latest_rounds(session, record) | record.changed
             if (last := rounds.get(session.opened - 1)) and last.flags & UPLOADED:
                 self.uploaded_to = session.position
-        for round in rounds.values():
+        # Earlier waits would be all but forgotten by the end of a long batch.
+        for round in rounds.values() if session.spec.expire_after else [*rounds.values()][-LATEST_WAITS:]:
             if round.closing is None or round.closing < self.position:
                 continue
             # The rounds that an upload settled itself say nothing of how long outcomes take.
