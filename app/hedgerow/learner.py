@@ -1,6 +1,6 @@
 """A session in this process, with no server and no database: for notebooks and simulations."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, closing, nullcontext
 from functools import partial
 from os import PathLike
@@ -39,6 +39,7 @@ class Learner(SessionCalls, OneSession):
         self._session_id = request.id or "local"
         self._session = Session.create(self._session_id, request, MemoryRecord())
         self._session.weights = self._session.engine.weights()
+        self._service = _MemoryService(self._session)
 
     @property
     def weights(self) -> dict[str, float]:
@@ -49,10 +50,6 @@ class Learner(SessionCalls, OneSession):
         return given
 
     def _send(self, ask: Ask) -> Plan[bytes]:
-        answer: bytes = yield partial(self._answer, ask)
-        return answer
-
-    def _answer(self, ask: Ask) -> bytes:
         route, given = find_route(ask.method, ask.path)
         assert route
         if route.query:
@@ -65,15 +62,12 @@ class Learner(SessionCalls, OneSession):
             given |= dict.fromkeys(route.tables) | dict(ask.tables)
             if route.takes_bytes and is_small(given["table"]):
                 given["table"] = given["table"].read_bytes()
+        # Nothing that an endpoint awaits here ever waits. So it needs no event loop, and can run within a notebook's.
+        call = partial(route.endpoint, service=self._service, **given)
+        if "scratch" not in route.needs:
+            return _encoded((yield from call().__await__()), ask)
         with closing(Scratch()) as scratch:
-            if "scratch" in route.needs:
-                given["scratch"] = scratch
-            answer = _finish(route.endpoint(service=_MemoryService(self._session), **given))
-            if not isinstance(answer, File):
-                return orjson.dumps(answer.answer if isinstance(answer, Reply) else answer)
-            if ask.notes is not None:
-                ask.notes.update(answer.notes or {})
-            return _deliver(answer.content, ask.download)
+            return _encoded((yield from call(scratch=scratch).__await__()), ask)
 
 
 def backtest(table: Any, *, save: str | PathLike[str] | None = None, **options: Any) -> Backtest:
@@ -133,20 +127,17 @@ class _MemoryService:
         return PanelUpload(table, options, outcomes).learn(self._session)
 
 
-def _finish(endpoint: Coroutine[Any, Any, T]) -> T:
-    """It needs no event loop, since nothing that it awaits ever waits. So it also runs where a loop runs already."""
-    try:
-        endpoint.send(None)
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
-    raise RuntimeError("An endpoint waited for something that a learner does not have.")
-
-
-def _deliver(content: Any, download: Path | None) -> bytes:
-    if download is None:
-        return content.read_bytes() if isinstance(content, Path) else content
+def _encoded(answer: Any, ask: Ask) -> bytes:
+    """As a client would receive it."""
+    if not isinstance(answer, File):
+        return orjson.dumps(answer.answer if isinstance(answer, Reply) else answer)
+    if ask.notes is not None:
+        ask.notes.update(answer.notes or {})
+    content: Any = answer.content
+    if ask.download is None:
+        return content.read_bytes() if isinstance(content, Path) else bytes(content)
     if isinstance(content, Path):
-        move(content, download)
+        move(content, ask.download)
     else:
-        download.write_bytes(content)
+        ask.download.write_bytes(content)
     return b""

@@ -122,8 +122,8 @@ def what_if(client: "Client", session: str, **options: Any) -> None:
     say(f"Over {rounds}, in which the strongest rival, {rival.rival}, had {number(rival.rival_score)}:")
     headings = ["Rank", "Rule", found.unit, "Against what was served", "Against the simple rivals"]
     table(headings, sorted(rows, key=lambda row: int(row[0])), [0, 2])
-    for each in found.left_out:
-        say(f"Left out: {each.name}. {each.reason}")
+    for missing in found.left_out:
+        say(f"Left out: {missing.name}. {missing.reason}")
 
 
 @client_command()

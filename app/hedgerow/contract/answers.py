@@ -115,7 +115,7 @@ class Action(Answer):
     trades: dict[str, float] | None = Field(None, description="For positions: the change in each asset's share.")
     delisted: list[str] | None = Field(None, description="The assets that this action sells at their last price.")
     period: str | None = Field(None, description="What a portfolio's allocation is for.")
-    left_out: list[str] = Field([], description="The retired experts whose predictions were dropped.")
+    left_out: list[str] = Field(default_factory=list, description="The retired, whose predictions were dropped.")
 
 
 class Opened(Action):

@@ -282,7 +282,9 @@ def write_query(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Python's values as a query's parameters. A list repeats its name, a dict is JSON, and None is left out."""
     pairs = []
     for name, given in options.items():
-        is_several = isinstance(given, Iterable) and not isinstance(given, str | Mapping) and getattr(given, "ndim", 1)
+        is_several = (
+            isinstance(given, Iterable) and not isinstance(given, str | Mapping) and getattr(given, "ndim", 1) > 0
+        )
         for value in given if is_several else [given]:
             if isinstance(value, Mapping):
                 pairs.append((name, json.dumps(plain(value))))

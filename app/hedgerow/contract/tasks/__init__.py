@@ -27,14 +27,14 @@ def shape_of(task: str) -> Shape:
 
 def needs_session(fields: Mapping[str, Any]) -> bool:
     """Whether reading these fields takes the session's task and experts. Dicts of plain values never do."""
-    return any(_needs_session(field, value) for field, value in fields.items())
+    return any(_needs_session(field, fields[field]) for field in _SHAPED.intersection(fields))
 
 
 def plain_body(fields: Mapping[str, Any], session: Layout | None = None) -> dict[str, Any]:
     """The fields of a request, less those that are None."""
     body = {}
     for field, value in fields.items():
-        if session and _needs_session(field, value):
+        if session and field in _SHAPED and _needs_session(field, value):
             try:
                 value = getattr(shape_of(session.task), field)(value, session)
             except InvalidError as error:
@@ -49,11 +49,9 @@ def plain_body(fields: Mapping[str, Any], session: Layout | None = None) -> dict
 
 
 def _needs_session(field: str, value: Any) -> bool:
-    if field not in _SHAPED:
-        return False
     if isinstance(value, Mapping):
         parts = value.values() if field == "predictions" else ()
-        return any(is_labelled(part) or len(getattr(part, "shape", ())) > 1 for part in parts)
+        return any(is_labelled(part) or len(part.shape) > 1 for part in parts if hasattr(part, "shape"))
     if isinstance(value, list | tuple):
         return field not in ("outcome", "awake")
     return bool(getattr(value, "shape", ()))
