@@ -39,8 +39,7 @@ def assert_sound(answer, task, algorithm):
 
 def assert_guaranteed(report, task, algorithm):
     rule, guarantee = algorithm_of(task, algorithm), report.guarantee
-    # Netting and its limits make a book that is no mix of the strategies' losses.
-    if rule.bound and rule.bounds_sleepers and task != "positions":
+    if rule.bound and rule.bounds_sleepers:
         assert (guarantee.applies, guarantee.holds) == (True, True)
     else:
         assert guarantee.holds if guarantee.applies else guarantee.reason
@@ -210,8 +209,7 @@ def test_sleeping_earns_no_weight(task, algorithm, rounds_awake):
         errors[:30, 3] = np.nan
         shares.append(Stream(task, errors, seed).replay(algorithm).weights()[3])
     # Average is 0.25. ML-Poly gives nothing without regret, and BOA favours a short record up to twofold.
-    # A bandit must also try an arm that it knows nothing of.
-    assert (0.1 if rounds_awake else 0) <= np.mean(shares) < (0.5 if rounds_awake or task == "bandit" else 0.35)
+    assert (0.1 if rounds_awake else 0) <= np.mean(shares) < (0.5 if rounds_awake else 0.35)
 
 
 @pairings("quantiles")

@@ -64,7 +64,8 @@ def test_a_delisting_is_told_and_the_asset_that_returns_brings_none_of_its_move(
             assert (("halted_holding", ["elm"]) in notices) == (days == 4)
         assert uploaded.table.delisted == {"elm": "2"}
         assert [round.delisted for round in client.rounds(name).rounds] == [None, None, None, ["elm"], None, None]
-        assert client.report(name).metrics["wealth"] == pytest.approx(1.05)
+        assert client.round(name, "7").wealth == pytest.approx(1 + 0.1 * client.round(name, "7").action["elm"])
+        assert client.report(name).metrics["even_rebalancing"]["wealth"] == pytest.approx(1.05)
 
 
 def test_a_halted_asset_that_is_sent_prices_is_never_delisted():
@@ -124,6 +125,14 @@ def test_a_gain_that_one_periods_delay_removes_is_not_better(run):
     fee = auto["metrics"]["break_even_fee"]
     best_rival = max(wealth(even, fee), relatives.prod(axis=0).mean())
     assert wealth(actions, fee) == pytest.approx(best_rival, rel=1e-4)
+
+
+@pytest.mark.parametrize("fee", [None, 0.001])
+def test_the_bounces_of_old_closing_prices_are_not_called_better(data, fee):
+    options = BacktestOptions(task="portfolio", algorithm=["auto"], fee=fee)
+    (auto,) = backtest(data / "market_nyse_o.csv", options).answer["results"]
+    assert auto["versus_rivals"]["verdict"] == "noise"
+    assert "one period late" in auto["versus_rivals"]["reason"]
 
 
 def test_a_gain_that_survives_the_delay_is_better(run):

@@ -12,7 +12,8 @@ from hedgerow.learning import results
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import pad
-from hedgerow.learning.schedule import BOOK, SETTLED, each
+from hedgerow.learning.schedule import SETTLED
+from hedgerow.sessions.books import books_before
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Round
@@ -162,10 +163,10 @@ def _without_gaps(session: Session, balances: list[Balance]) -> list[Balance]:
         return balances
     if booked > _affordable(_REBOOKED_ROUNDS, session.record.at(0).nbytes):
         return balances
-    engine, steady = session.engine.blank(), []
+    engine, steady = books_before(session, 0), []
     for before, last in pairwise([-1, *spread(booked, POINTS)]):
         if rounds := [round for round in session.record.opened(before + 1, last + 1) if round.status == SETTLED]:
-            engine.play(each(BOOK, np.arange(len(rounds))), engine.gather(rounds))
+            engine.book_all(engine.gather(rounds))
             steady.append(_balance(session.task, engine, rounds[-1].number, rounds[-1].id))
     return steady
 

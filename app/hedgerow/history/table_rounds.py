@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from hedgerow import limits
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.tables.grid import check_cells
 from hedgerow.history.tables.table import Mask, Table
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.schedule import Timeline, delayed
@@ -64,13 +62,6 @@ class TableRounds:
         """How many the rounds take in a log."""
         return len(self) + int(self.settles.sum())
 
-    def sales(self) -> dict[int, list[str]]:
-        """The assets that never trade again, by the round before which they are sold."""
-        sales: dict[int, list[str]] = {}
-        for asset, row in sorted(self.table.delisted.items(), key=lambda entry: entry[1]):
-            sales.setdefault(row, []).append(asset)
-        return sales
-
     def scored_rows(self) -> Mask:
         return np.asarray(np.repeat(self.settles, np.diff(self.starts)) & ~np.isnan(self.table.outcomes).all(axis=1))
 
@@ -89,30 +80,6 @@ class TableRounds:
 def as_told(table: Table, task: Task) -> Table:
     """A table of gains or rewards, as one of losses."""
     return replace(table, outcomes=task.opposite(table.outcomes)) if task.of_gains else table
-
-
-def with_cash(table: Table, cash: str | None) -> Table:
-    """Cash can always be held, and stands still wherever the table gives it no price."""
-    if cash is None:
-        return table
-    names = sorted({*table.experts, cash})
-    predictions, outcomes = (
-        columns_for(part, table.experts, names).copy() for part in (table.predictions, table.outcomes)
-    )
-    place = names.index(cash)
-    predictions[:, :, place], outcomes[:, place] = 0.0, np.nan_to_num(outcomes[:, place], nan=1.0)
-    delisted = {asset: row for asset, row in table.delisted.items() if asset != cash}
-    return replace(table, experts=names, predictions=predictions, outcomes=outcomes, delisted=delisted)
-
-
-def with_assets(table: Table, assets: list[str], experts: int) -> Table:
-    """A table of positions, with its assets in the order of a session that has so many experts. Cash stays first."""
-    if table.assets == assets:
-        return table
-    check_cells(len(table.predictions), (len(assets) + 1) * experts)
-    arrange = partial(columns_for, experts=["", *table.assets], names=["", *assets])
-    predictions = np.ascontiguousarray(arrange(table.predictions.swapaxes(1, 2)).swapaxes(1, 2))
-    return replace(table, assets=assets, predictions=predictions, outcomes=arrange(table.outcomes))
 
 
 def locate(error: RowError, table: Table, names: Sequence[str]) -> InvalidError:

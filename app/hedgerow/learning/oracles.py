@@ -3,15 +3,18 @@
 Every mix is found by one method, Newton's with a logarithmic barrier on the simplex.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from hedgerow.learning.engine import Compilation
+from hedgerow.learning.engine import Compilation, Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.losses import Loss
 from hedgerow.learning.numerics import FLOOR
+from hedgerow.learning.results import Rounds
+from hedgerow.learning.tasks.ledger import LEARNER, Account, Sums
 
 Objective = Callable[[Array, float], float]
 Derivatives = Callable[[Array, float], tuple[Array, Array]]
@@ -21,6 +24,8 @@ _PRECISION = 1e-8
 _MOST_STEPS = 500
 _FIRST_ASSETS = 12
 _MOST_CORNERS = 100
+_CANDIDATES = 8
+"""Under limits, the best expert is looked for among so many of those that are the best without them."""
 _BATCH_CELLS = 2**17
 
 
@@ -111,6 +116,46 @@ def _best_capped_log_mix(values: Array, caps: Array) -> Array:
         mix = best_log_mix(values @ np.transpose(corners := [*corners, corner]))
         weights, corners = mix @ corners, [kept for kept, share in zip(corners, mix, strict=True) if share]
     return weights
+
+
+class Best(NamedTuple):
+    expert: int
+    alone: Account
+    weights: Array
+    rebalanced: Account
+    growths: Array
+    """`[period, expert]`: what 1 became in each expert by itself."""
+    sums: Sums
+    """Those of the rounds as they were served."""
+
+
+def best_traded(start: Engine, pages: Callable[[], Iterable[Rounds]], caps: Array, is_unlimited: bool) -> Best:
+    """The best expert and the best fixed weights, traded at a session's fee and within its limits.
+
+    `start` has the holdings before the first round, and no sums. The rounds' weights are overwritten."""
+    engine, found = start.copy(), []
+    for rounds in pages():
+        engine.book_all(rounds)
+        found.append(engine.task_memos(rounds).growths[~np.isnan(rounds.outcomes).all(axis=1)])
+    growths = np.maximum(np.concatenate(found), FLOOR)
+    experts = np.argsort(-np.log(growths).sum(axis=0), kind="stable")[: 1 if is_unlimited else _CANDIDATES]
+    weights = best_log_mix(growths, caps)
+    mixes = [weights, *(np.arange(len(caps)) == expert for expert in experts)]
+    trials = [start.copy() for _ in mixes]
+    for trial in trials:
+        trial.task_state.is_trial = trial.task_state.follows_weights = 1.0
+    for rounds in pages():
+        for trial, mix in zip(trials, mixes, strict=True):
+            rounds.served.weights[:] = mix
+            trial.book_all(rounds)
+    rebalanced, *alone = (trial.task_state.sums.accounts[LEARNER] for trial in trials)
+    best = int(np.argmax([account.log_wealth for account in alone]))
+    if is_unlimited:  # It is then in cash while it sleeps, as in a report that has no hindsight.
+        with np.errstate(divide="ignore"):
+            alone[best].log_wealth = np.log(engine.task_state.sums.expert_wealth[experts[best]])
+    if alone[best].log_wealth > rebalanced.log_wealth:  # The weights were found without the fees of rebalancing.
+        weights, rebalanced = 1.0 * mixes[1 + best], alone[best]
+    return Best(int(experts[best]), alone[best], weights, rebalanced, growths, engine.task_state.sums)
 
 
 def best_switching(losses: Array, switches: int, cost: float = 0.0) -> float:

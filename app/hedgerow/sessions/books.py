@@ -17,7 +17,6 @@ from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
 from hedgerow.sessions.views import round_view
 from hedgerow.tasks.base import nullable
-from hedgerow.tasks.hindsight import book
 
 _PAGE_CELLS, _LONGEST_PAGE = 2**20, 512
 
@@ -40,7 +39,7 @@ def books_before(session: Session, number: int) -> Engine:
     session.task.prepare(engine, session.task.assets)
     repeat_settings(session.spec.setup.task, engine, session.changes)
     for page in settled_pages(session, engine.booked, number):
-        book(engine, engine.gather(page))
+        engine.book_all(engine.gather(page))
     return engine
 
 
@@ -58,7 +57,7 @@ def sums_over(session: Session, numbers: Sequence[int]) -> Sums:
     for page in settled_pages(session, numbers[0], numbers[-1] + 1):
         for is_wanted, rounds in groupby(page, lambda round: round.number in wanted):
             before = sums.data.copy()
-            book(engine, engine.gather(list(rounds)))
+            engine.book_all(engine.gather(list(rounds)))
             if not is_wanted:
                 sums.data[:] = before
     return sums
@@ -72,7 +71,7 @@ def ledger_columns(session: Session, numbers: Sequence[int]) -> dict[str, Array]
     columns = {name: np.full(len(numbers), np.nan) for name in _entries(session, session.engine.gather([]))}
     engine = books_before(session, min(numbers)) if places else session.engine
     for page in settled_pages(session, min(numbers, default=0), _bookable(session, max(numbers, default=-1) + 1)):
-        book(engine, rounds := engine.gather(page))
+        engine.book_all(rounds := engine.gather(page))
         shown = [index for index, round in enumerate(page) if round.number in places]
         for name, values in _entries(session, rounds).items():
             columns[name][[places[page[index].number] for index in shown]] = values[shown]

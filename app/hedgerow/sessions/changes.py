@@ -20,7 +20,6 @@ from hedgerow.tasks.roster import Roster
 from hedgerow.tasks.setup import Setup
 
 OF_EXPERTS = "join", "retire"
-DELISTED = "An uploaded table has no later price for it."
 _NUMBER = re.compile(r"\d+")
 _MOST_SPANS = 16
 

@@ -24,10 +24,10 @@ from hedgerow.sessions.batch import pages
 from hedgerow.sessions.changes import Change, before_cut, fingerprint, id_spans, is_retry, latest, was_pruned
 from hedgerow.sessions.openings import as_opened, check_servable, difference, read_predictions, refuse_retired
 from hedgerow.sessions.replay import Replay, keep_cut, rebuild
+from hedgerow.sessions.reporting import Window
 from hedgerow.sessions.round import Replaced, Revision, Round
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settlements import read_outcomes, refusal, same_outcomes, void_open
-from hedgerow.sessions.window import Window
 from hedgerow.storage.tables import SPAN
 from hedgerow.tasks.base import BLOCK, EVERYONE
 from hedgerow.tasks.bounds import set_bounds

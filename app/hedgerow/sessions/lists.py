@@ -18,9 +18,9 @@ from hedgerow.learning.results import TOTALS
 from hedgerow.sessions import books, persistence, views
 from hedgerow.sessions.changes import read_changes, roster_after, tags_after, task_after
 from hedgerow.sessions.notices import Summary
+from hedgerow.sessions.reporting import Window
 from hedgerow.sessions.round import STATUSES, floats
 from hedgerow.sessions.session import Session, Spec
-from hedgerow.sessions.window import Window
 from hedgerow.storage import session_index
 from hedgerow.storage.session_index import ANY_NOTICE, EVERY_SESSION
 from hedgerow.storage.store import Store

@@ -1,10 +1,13 @@
-"""A session's report: from its running totals, or counted again over its latest rounds."""
+"""A session's report: from its running totals, or counted again over a window of its rounds."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +22,43 @@ from hedgerow.sessions.replay import cut_of, starts_afresh
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
 from hedgerow.sessions.views import session_view
-from hedgerow.sessions.window import Window, start_of_history
-from hedgerow.tasks.hindsight import Recorded
+from hedgerow.tasks.base import Recorded
 from hedgerow.tasks.report import report
+from hedgerow.tasks.times import time_of
 
 _PAGE = 512
 Pages = Callable[[], Iterator[list[Round]]]
 """Reads the settled rounds that a report covers."""
+
+
+class Window(NamedTuple):
+    """Two times, both included. A round's time is its id where that is a date or a time, and else its opening."""
+
+    first: datetime
+    last: datetime
+
+    @classmethod
+    def of(cls, since: str | None, until: str | None) -> "Window | None":
+        if since is None and until is None:
+            return None
+        first, last = _end("since", since or "0001-01-01"), _end("until", until or "9999-12-30")
+        if len(until or "") == len("2027-01-02"):
+            last += timedelta(days=1, microseconds=-1)
+        if first > last:
+            raise InvalidError("since: it is later than until, so no round could lie between them.")
+        return cls(first, last)
+
+    def numbers(
+        self, session: Session, first: int, stop: int, status: int | None, newest: bool = False
+    ) -> Iterator[int]:
+        """Those of the rounds numbered from `first` up to `stop` that lie within it."""
+        step = -1 if newest else 1
+        for start in range(first, stop, _PAGE)[::step]:
+            for number, round_id, opened_at, its_status in session.record.headings(start, min(start + _PAGE, stop))[
+                ::step
+            ]:
+                if status in (None, its_status) and self.first <= _time_of(round_id, opened_at) <= self.last:
+                    yield number
 
 
 def weigh(session: Session) -> None:
@@ -86,7 +119,7 @@ def _check_kept(session: Session, count: int, last: int | None, window: Window |
     """Refuses a report that would need rounds that were pruned."""
     before = latest(session.changes, "prune")["before"]
     if window and count != last:
-        is_kept = window.first >= start_of_history(session, before)
+        is_kept = window.first >= _start_of_history(session, before)
     else:
         is_kept = count <= len(session.record.latest_closings(session.position, count))
     if not is_kept:
@@ -173,3 +206,36 @@ def _id_of(session: Session, number: int) -> str:
         return round_id
     first, last = (latest(session.changes, "prune").get("ids") or [["", ""]])[0]
     return str(last if number else first)
+
+
+def _start_of_history(session: Session, before: str) -> datetime:
+    """The time from which a session that was pruned `before` a time or a round has all its rounds."""
+    with suppress(InvalidError):
+        return _end("before", before)
+    first = session.record.first_kept()
+    kept = (_time_of(round_id, opened_at) for _, round_id, opened_at, _ in session.record.headings(first, first + 1))
+    return next(kept, datetime.now(UTC))
+
+
+def _time_of(round_id: str, opened_at: float) -> datetime:
+    """An opening is taken to the millisecond, as answers show it."""
+    if round_id[4:5] in ("-", "Q"):
+        with suppress(ValueError):
+            return _in_a_zone(time_of(round_id))
+    moment = datetime.fromtimestamp(opened_at, UTC)
+    return moment.replace(microsecond=moment.microsecond // 1_000 * 1_000)
+
+
+def _end(field: str, text: str) -> datetime:
+    # A plus that was not escaped in the query arrives as a space.
+    text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
+    try:
+        if re.match(r"\d{4}-\d\d-\d\d", text):
+            return min(_in_a_zone(datetime.fromisoformat(text)), datetime(9999, 12, 30, tzinfo=UTC))
+    except ValueError:
+        pass
+    raise InvalidError(f"{field}: write a day or a time, such as 2027-01-02 or 2027-01-02T15:00:00Z.")
+
+
+def _in_a_zone(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

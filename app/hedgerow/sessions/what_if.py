@@ -86,6 +86,7 @@ class Log:
         rounds, timeline = gather(engine, self._early, memos, self._batches)
         if spec:
             rounds.flags[early:] = engine.design.flags
+            rounds.outcomes[early:] = session.task.for_other_actions(rounds.outcomes[early:])
         unbooked = slice(int(np.searchsorted(rounds.numbers, engine.booked)), None)
         plan = engine.schedule(timeline, replay.position, end, SERVE if spec else RECALL, unbooked)
         while replay.position < end:

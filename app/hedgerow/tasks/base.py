@@ -53,15 +53,22 @@ class RowError(InvalidError):
         return InvalidError(f"{where}: {who}{self.detail}.", kind=self.kind)
 
 
-class Booked(NamedTuple):
-    """What a report can ask of the rounds that a task's books have had."""
+class Recorded(NamedTuple):
+    """What a report can ask of a session's record."""
 
-    pages: Callable[[], Iterable[Rounds]]
-    """Reads them all."""
     rounds: int
-    waiting_for: Callable[[], str | None]
-    """The id of the open round that holds up the books."""
+    """How many it covers."""
+    start: Callable[[], Engine | None]
+    """The books just before them. None if none of them is booked, or some have been pruned."""
+    pages: Callable[[], Iterable[Rounds]]
+    """Reads those of them that are booked."""
     hindsight: bool | None
+    waiting_for: str | None
+    """The id of the open round that holds up the books."""
+    engine: Engine
+    """The session's own."""
+    pending: int
+    open_rounds: Callable[[], Iterable[Played]]
 
 
 class Task(ABC):
@@ -74,7 +81,6 @@ class Task(ABC):
     baseline: ClassVar[str] = "mean"
     """What the learner is compared with."""
     takes_panels: ClassVar[bool] = False
-    takes_cash: ClassVar[bool] = False
     width = 1
     """Numbers in one expert's prediction at one level."""
     table_form = 0
@@ -233,6 +239,10 @@ class Task(ABC):
         """`arrange` puts a table's experts in a session's order."""
         return outcomes
 
+    def for_other_actions(self, outcomes: Array) -> Array:
+        """Outcomes without what they tell of the actions that were served, for a rule that takes its own."""
+        return outcomes
+
     def first_told(self, outcomes: Array) -> int:
         """Where, in a round's stored outcome, the numbers start that a table tells too."""
         return 0
@@ -300,12 +310,8 @@ class Task(ABC):
         """For each row, the one number that its action was judged by."""
         return outcomes[:, 0]
 
-    def booked_metrics(self, booked: Booked, names: Sequence[str]) -> dict[str, Any]:
-        """Those that need a session's record."""
-        return {}
-
-    def recorded_metrics(self, recorded: Any, names: Sequence[str], metrics: dict[str, Any]) -> dict[str, Any]:
-        """The metrics, with those that need a session's record. `recorded` is a `hindsight.Recorded`."""
+    def recorded_metrics(self, recorded: Recorded, names: Sequence[str], metrics: dict[str, Any]) -> dict[str, Any]:
+        """The metrics, with those that need a session's record."""
         return metrics
 
     def book_columns(self, engine: Engine, rounds: Rounds) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,11 +13,11 @@ from hedgerow.errors import parse
 from hedgerow.learning.algorithms import auto_portfolio
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
+from hedgerow.learning.oracles import Best, best_traded
 from hedgerow.learning.results import Rounds, pad
 from hedgerow.learning.tasks import ledger
 from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, EVEN, LEARNER, SPECK
-from hedgerow.tasks.base import Columns, RowError, Task, by_name
-from hedgerow.tasks.hindsight import Recorded, find_best
+from hedgerow.tasks.base import Columns, Recorded, RowError, Task, by_name
 from hedgerow.tasks.picking import present
 from hedgerow.tasks.times import periods_per_year
 
@@ -139,11 +139,14 @@ class Wealth(Task):
         metrics = metrics | {"waiting_for": recorded.waiting_for, "best_rebalanced": None}
         is_small = recorded.rounds * len(names) * self.width <= HINDSIGHT_CELLS
         if (is_small if recorded.hindsight is None else recorded.hindsight) and (start := recorded.start()):
-            best = find_best(self, start, recorded.pages, names)
+            best = self.best(start, recorded.pages, names)
             metrics["best_asset"] = {"name": names[best.expert], "wealth": ledger.wealth(best.alone.log_wealth)}
             weights = dict(zip(names, best.weights.tolist(), strict=True))
             metrics["best_rebalanced"] = {"wealth": ledger.wealth(best.rebalanced.log_wealth), "weights": weights}
         return metrics
+
+    def best(self, start: Engine, pages: Callable[[], Iterable[Rounds]], names: Sequence[str]) -> Best:
+        return best_traded(start, pages, np.array(list(map(self.most_share, names))), self.experts_stand_alone)
 
     def book_columns(self, engine: Engine, rounds: Rounds) -> dict[str, Array]:
         entries = engine.task_memos(rounds)

@@ -12,8 +12,8 @@ from hedgerow.contract.backtests import BacktestOptions, SetupOptions
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.contract.tables import HistoryOptions, Reading
 from hedgerow.errors import InvalidError, TooLargeError, explain
-from hedgerow.history.table_rounds import with_cash
 from hedgerow.history.tables import Forecasts, PanelHistory, Table, read_history
+from hedgerow.history.tables.reader import reader_of
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.tasks import TASKS
 from hedgerow.tasks.setup import Setup
@@ -28,10 +28,9 @@ def history_for(
     """Unless a task is named, a table of gains is one for choice, and a table with cash one for portfolio."""
     task = options.task or ("choice" if options.gains else "portfolio" if options.cash and not prices else None)
     history = read_history(path, options, task, outcomes, prices)
-    if isinstance(history, PanelHistory) or not TASKS[history[1].task].takes_cash:
+    if isinstance(history, PanelHistory):
         return history
-    tables = [with_cash(table, options.cash) for table in history[0]]
-    return tables, history[1].model_copy(update={"experts": tables[0].experts})
+    return reader_of(history[1].task).fit(*history, options.model_dump(include=_SHARED_FIELDS))
 
 
 def plan(tables: list[Table], options: BacktestOptions) -> tuple[dict[str, Setup], dict[str, str]]:

@@ -15,7 +15,7 @@ from hedgerow.learning.compiled import nothing
 from hedgerow.learning.engine import Engine, RangeError
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import Rounds
-from hedgerow.learning.schedule import KINDS, Schedule
+from hedgerow.learning.schedule import Schedule
 from hedgerow.tasks.base import Columns, by_name
 from hedgerow.tasks.setup import Setup
 
@@ -52,15 +52,7 @@ class Trial:
         return trial
 
     def run(self, events: Indexes, check: Callable[[], None] = nothing) -> None:
-        """An asset that never trades again is retired, and so sold, before the first event that it has no price for."""
-        start = 0
-        for round, assets in self.past.sales().items():
-            stop = int(np.argmax(events // KINDS >= round))
-            self.engine.play(events[start:stop], self.rounds)
-            for asset in assets:
-                self.engine.set_prior(self.past.table.experts.index(asset), 0.0)
-            start = stop
-        for first in range(start, len(events), stretch := stretch_of(self.rounds)):
+        for first in range(0, len(events), stretch := stretch_of(self.rounds)):
             check()
             self.engine.play(events[first : first + stretch], self.rounds)
 

@@ -40,7 +40,6 @@ class Table:
     known: int  # The periods after the first `known` have no outcome yet.
     delay: int
     lines: Ints  # Each row's number in the user's file.
-    delisted: dict[str, int] = field(default_factory=dict)  # The first row from which an asset never has a price.
     assets: list[str] = field(default_factory=list)  # Those that a table of positions names.
 
 

@@ -154,6 +154,10 @@ class Engine:
         """`unbooked` picks the rounds that the task's books, if it keeps any, are waiting for."""
         return schedule(timeline, start, stop, opens, unbooked if self.keeps_books else None)
 
+    def book_all(self, rounds: Rounds) -> None:
+        """Those without an outcome leave no trace."""
+        self.play(each(BOOK, np.arange(len(rounds.numbers))), rounds)
+
     def row_losses(self, rounds: Rounds) -> Array:
         """The loss of what each row was served with, or NaN where it has no outcome. Nothing is learned."""
         count, sizes = len(rounds.predictions), np.diff(rounds.starts)

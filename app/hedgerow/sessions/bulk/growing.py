@@ -44,7 +44,6 @@ class Growth:
     """The places of those that are open."""
     other_outcomes: dict[int, Round] = field(default_factory=dict)
     other_predictions: dict[int, Round] = field(default_factory=dict)
-    sold: tuple[()] = ()
 
     def compare(self) -> "Growth":
         for place, round in known_rounds(self.session, self.ids):

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -19,9 +19,10 @@ from hedgerow.contract.steering import UploadOptions
 from hedgerow.contract.tables import HistoryOptions, Reading
 from hedgerow.errors import ConflictError, InvalidError, TooLargeError, parse
 from hedgerow.history.backtest.plan import history_for, plan, plan_panel
-from hedgerow.history.table_rounds import TableRounds, as_told, columns_for, locate, with_assets, with_cash
+from hedgerow.history.table_rounds import TableRounds, as_told, columns_for, locate
 from hedgerow.history.tables import PanelHistory, Table, read_tables
 from hedgerow.history.tables.files import open_grid
+from hedgerow.history.tables.reader import reader_of
 from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import UPLOADED, Rounds, Served
@@ -30,7 +31,7 @@ from hedgerow.sessions import persistence, views
 from hedgerow.sessions.batch import MOST_ROUNDS, Batch
 from hedgerow.sessions.bulk.backfill import Backfill
 from hedgerow.sessions.bulk.growing import Growth, known_rounds
-from hedgerow.sessions.changes import DELISTED, Change, before_cut, latest, was_pruned
+from hedgerow.sessions.changes import Change, before_cut, latest, was_pruned
 from hedgerow.sessions.openings import without_retired
 from hedgerow.sessions.panels.uploads import PanelUpload
 from hedgerow.sessions.record import MemoryRecord
@@ -52,8 +53,9 @@ class Upload:
             raise InvalidError(f"gains: a {task.name} session is not settled with gains.")
         if task.fields.get("gain_range") and not options.gains:
             raise InvalidError("gains: the session has a gain_range, but the table would be read as losses. Set gains.")
+        (table,), reading = reader_of(task.name).fit([table], reading, task.fields)
         task = task.changed(assets=table.assets, of_gains=options.gains)
-        table = as_told(with_cash(table, task.fields.get("cash")), task)
+        table = as_told(table, task)
         self.task, self.past = task, TableRounds.of(table, task, options.confirm)
         self.corrects = isinstance(options, UploadOptions) and options.correct
         self.reading = reading
@@ -70,9 +72,13 @@ class Upload:
             return Reply(orjson.loads(first))
         if session.spec.setup.task.fields != self.task.fields or session.task.name != self.task.name:
             raise ConflictError("The session was replaced while the table was being read. Upload it again.")
+        task = session.task
+        (table,), self.reading = reader_of(task.name).fit([self.past.table], self.reading, task.fields, task.assets)
+        self.past = replace(self.past, table=table)
         growth, retired = self._growth(session), session.roster.retired
         counts = growth.learn(self.corrects) if growth else self._learn_new(session)
-        _resume(session, self.past, growth.sold if growth else self.past.table.delisted, self.form)
+        if self.form & GAINS and not task.of_gains:
+            session.change(Change(session.position, "gains", []))
         session.updated_at = time.time()
         answer: dict[str, Any] = {
             "id": session.id,
@@ -94,9 +100,6 @@ class Upload:
             raise before_cut(session.changes, pruned[-1], "Start the table after it, and give it a time column.")
         if not past.table.timed and _latest_id(session) != ids[session.opened - 1]:
             return None
-        known = set(session.task.assets)
-        assets = [*session.task.assets, *(asset for asset in past.table.assets if asset not in known)]
-        past = replace(past, table=with_assets(past.table, assets, len(past.table.experts)))
         growth = Growth(session, past, ids, self.form).compare()
         if not (growth.known if past.table.timed else growth.repeats_session()):
             return None
@@ -208,14 +211,6 @@ def _is_before(round_id: str, other: str) -> bool:
         return False
 
 
-def _resume(session: Session, past: TableRounds, sold: Collection[str], form: int) -> None:
-    """The changes that follow a table. An asset that lacks only the last price was sold, but may well trade again."""
-    if late := [asset for asset in past.sales().get(len(past) - 1, ()) if asset in sold]:
-        session.change(Change(session.position, "join", late, reason="It lacked only the table's last price."))
-    if form & GAINS and not session.task.of_gains:
-        session.change(Change(session.position, "gains", []))
-
-
 def _newcomers(session: Session, past: TableRounds, opening: Indexes) -> list[Change]:
     """Each joins at the first round that it is awake in, as it would have live."""
     table, joining = past.table, dict[int, list[str]]()
@@ -238,14 +233,8 @@ def _play(session: Session, past: TableRounds, timeline: Timeline) -> Rounds:
     names = session.roster.names + [name for change in newcomers for name in change.names]
     if np.diff(past.starts).max() * table.predictions.shape[1] * len(names) > limits.ROUND_CELLS:
         raise TooLargeError(f"A round has at most {limits.ROUND_CELLS:,} numbers. Use a shorter block.")
-    changes = [
-        Change(int(timeline.opening[round]), "retire", sold, time.time(), session.opened + round, DELISTED)
-        for round, sold in past.sales().items()
-    ]
-    known = set(task.assets)
-    if new_assets := [asset for asset in table.assets if asset not in known]:
-        changes.insert(0, Change(start, "assets", new_assets))
-    table = with_assets(table, [*task.assets, *new_assets], len(names))
+    new_assets = table.assets[len(task.assets) :]
+    changes = [Change(start, "assets", new_assets)] if new_assets else []
     arrange = partial(columns_for, experts=table.experts, names=names)
     predictions, outcomes = arrange(table.predictions), task.arrange_outcomes(table.outcomes, arrange)
     predictions, _ = without_retired(task, session.roster, predictions)

@@ -10,9 +10,8 @@ from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Served, Tallies
 from hedgerow.learning.tasks import bandit
-from hedgerow.tasks.base import GAINS, RowError
+from hedgerow.tasks.base import GAINS, Recorded, RowError
 from hedgerow.tasks.evidence import mean_interval
-from hedgerow.tasks.hindsight import Recorded
 from hedgerow.tasks.picking import Drawing
 from hedgerow.tasks.roster import Roster
 

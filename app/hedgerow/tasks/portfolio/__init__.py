@@ -34,7 +34,6 @@ SUM_SLACK = 0.002
 class Portfolio(Wealth, Picking):
     name = "portfolio"
     game = portfolio.GAME
-    takes_cash = True
     limits: ClassVar[dict[str, float | None]] = {"max_share": 1.0, "inertia": 0.0, "max_turnover": None}
 
     def __init__(self, spec: LearnerSpec) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,12 +15,12 @@ from hedgerow.learning.numerics import FLOOR
 from hedgerow.learning.schedule import SERVE, each
 from hedgerow.learning.tasks import ledger
 from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, CALM, EVEN, LEARNER
-from hedgerow.tasks.hindsight import book, find_best
-from hedgerow.tasks.report import in_words
 from hedgerow.tasks.setup import Setup
 from hedgerow.tasks.wealth import Wealth, summary
 
 RIVALS = EVEN, BOUGHT
+LEAST_FEE = 0.001
+"""Nobody trades for free, so a gain must also be shown at this fee where a lower one is given."""
 _FEES = np.geomspace(1e-7, 0.5, 40)
 """The fee at which a gain is gone is looked for between two of these."""
 
@@ -44,12 +45,13 @@ class PortfolioJudge(Judge):
 
     def scores(self, trial: Trial) -> Scores:
         scores, losses = super().scores(trial), trial.engine.task_memos(trial.rounds).losses
-        late = self._one_period_late(trial)
-        for rival in RIVALS:
-            name = ACCOUNTS[rival]
-            scores.rivals[name] = losses[:, rival].copy()
-            hurdle = f"{in_words(name)} when each trade is made one period later"
-            scores.hurdles[hurdle] = gains_over(losses[:, rival], late)
+        scores.rivals |= {ACCOUNTS[rival]: losses[:, rival].copy() for rival in RIVALS}
+        late = gains_over(_better_rival(losses), self._one_period_late(trial))
+        fee = max(self.task.fields["fee"], LEAST_FEE)
+        scores.hurdles["the better rival when each trade is made one period later"] = late
+        scores.hurdles[f"the better rival when prices come one period late and the fee is {fee:g}"] = (
+            self._gains_from_late_prices(trial, fee) if late.sum() > 0 else late
+        )
         return scores
 
     def figures(self, trial: Trial) -> dict[str, Any]:
@@ -69,8 +71,17 @@ class PortfolioJudge(Judge):
         late = rounds._replace(
             served=rounds.served._replace(actions=actions), memos=np.zeros_like(rounds.memos), scores=rounds.scores[:0]
         )
-        book(engine, late)
+        engine.book_all(late)
         return np.array(engine.task_memos(late).losses[:, LEARNER])
+
+    def _gains_from_late_prices(self, trial: Trial, fee: float) -> Array:
+        """A rule that bets on bounces in closing prices can survive a delay too, as long as its trades cost nothing."""
+        table = trial.past.table
+        again, plan = Trial.prepare(replace(trial.past, table=replace(table, delay=table.delay + 1)), trial.setup)
+        again.engine.change_settings(0, trial.setup.task.settings | {"fee": fee})
+        again.run(plan.events)
+        losses = again.engine.task_memos(again.rounds).losses
+        return gains_over(_better_rival(losses), losses[:, LEARNER])
 
     def shares_and_halts(self, actions: Array, predictions: Array) -> tuple[Array, Array]:
         """Both are `[period, asset]`, and the first is a view of the actions."""
@@ -88,7 +99,7 @@ class PortfolioJudge(Judge):
         engine, count = self.setup.start(), len(predictions)
         rounds = engine.new_rounds(np.arange(count + 1), predictions, outcomes)
         engine.play(each(SERVE, np.arange(count)), rounds)  # Any rule's actions say which assets are given up.
-        best = find_best(self.task, self.setup.start(), lambda: [rounds], names)
+        best = self.task.best(self.setup.start(), lambda: [rounds], names)
 
         def benchmark(account: ledger.Account, details: dict[str, Any], is_oracle: bool = True) -> Benchmark:
             loss = -max(account.log_wealth, count * math.log(FLOOR))
@@ -104,6 +115,10 @@ class PortfolioJudge(Judge):
             found["best_switching"] = Benchmark(loss, {})
         own = zip(is_awake.sum(axis=0).tolist(), losses.sum(axis=0).tolist(), strict=True)
         return Hindsight(found, dict(zip(names, own, strict=True)))
+
+
+def _better_rival(losses: Array) -> Array:
+    return losses[:, min(RIVALS, key=lambda rival: losses[:, rival].sum())]
 
 
 def break_even_fee(losses: Array, turnovers: Array, fee: float) -> float | None:
