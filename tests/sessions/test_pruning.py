@@ -93,6 +93,16 @@ def test_what_reaches_before_the_cut_is_refused_and_changes_nothing():
     assert (learner.weights, learner.prune(day(CUT)).rounds_pruned) == (weights, 0)
 
 
+def test_a_session_with_no_round_left_takes_a_later_table():
+    learner, table = Learner("forecast", ["a", "b"]), {"a": [1.5, 2.5], "b": [1.1, 2.7], "outcome": [1.2, 2.2]}
+    learner.upload(table | {"time": [day(5), day(6)]})
+    assert learner.prune("2999-01-01").rounds_kept == 0
+    with pytest.raises(ConflictError, match="out of order"):
+        learner.upload(table | {"time": [day(1), day(2)]})
+    assert learner.upload(table | {"time": [day(7), day(8)]}).rounds_settled == 2
+    assert learner.report().rounds == 4
+
+
 def test_only_ids_that_have_always_risen_are_taken_for_late_retries():
     learner = Learner("vote", ["ann", "bob"])
     for name in ("order-7", "row-1", "order-90", "row-2", "order-41", "row-3", "row-4"):

@@ -10,7 +10,7 @@ import orjson
 
 from hedgerow.contract.requests import LearnerSpec, NewSession
 from hedgerow.contract.steering import Rule
-from hedgerow.errors import NotFoundError, parse
+from hedgerow.errors import ConflictError, NotFoundError, parse
 from hedgerow.learning.engine import Engine
 from hedgerow.sessions.changes import (
     Change,
@@ -168,6 +168,11 @@ class Session:
         if self.cut and was_pruned(self.changes, round_id):
             raise before_cut(self.changes, round_id, "What it taught is final.")
         return self.round(round_id)
+
+    def check_task(self, task: Task) -> None:
+        """Refuses a table that was read for another session of this id."""
+        if (self.spec.setup.task.name, self.spec.setup.task.fields) != (task.name, task.fields):
+            raise ConflictError("The session was replaced while the table was being read. Upload it again.")
 
     def advance(self, events: int = 1) -> None:
         """Moves the log past openings and settlements, which must not reach beyond the next checkpoint."""

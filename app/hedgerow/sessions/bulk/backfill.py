@@ -37,7 +37,7 @@ class Backfill:
     """A table of predictions, read and checked for a task. Its outcomes are not used."""
 
     def __init__(self, table: Table, reading: Reading, reason: str | None, task: Task) -> None:
-        self._table, self._reading, self._reason = table, reading, reason
+        self._table, self._reading, self._reason, self._task = table, reading, reason, task
         self._is_awake = is_awake = ~np.isnan(table.predictions).all(axis=(1, 2))
         try:  # The check may also tidy them.
             task.check_predictions(given := table.predictions[is_awake])
@@ -55,6 +55,7 @@ class Backfill:
     def learn(self, session: Session) -> Reply:
         if first := session.record.uploads.get(self.digest):
             return Reply(orjson.loads(first))
+        session.check_task(self._task)
         rows = Counter[str]()
         if names := self._experts_to_add(session):
             new = _having(session, names)

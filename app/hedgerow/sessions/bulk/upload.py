@@ -70,8 +70,7 @@ class Upload:
         # A table that corrects may be an old one, sent again to undo a later one.
         if first and not (self.corrects and self.past.table.timed):
             return Reply(orjson.loads(first))
-        if session.spec.setup.task.fields != self.task.fields or session.task.name != self.task.name:
-            raise ConflictError("The session was replaced while the table was being read. Upload it again.")
+        session.check_task(self.task)
         task = session.task
         (table,), self.reading = reader_of(task.name).fit([self.past.table], self.reading, task.fields, task.assets)
         self.past = replace(self.past, table=table)
@@ -198,9 +197,10 @@ def _check_order(session: Session, ids: list[str]) -> None:
 
 
 def _latest_id(session: Session) -> str:
+    """It is empty if the round was pruned and its id is not known."""
     for round in session.record.opened(session.opened - 1, session.opened):
         return round.id
-    return str(latest(session.changes, "prune")["before"])
+    return next((last for _, last in reversed(latest(session.changes, "prune")["ids"])), "")
 
 
 def _is_before(round_id: str, other: str) -> bool:
