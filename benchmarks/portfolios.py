@@ -24,6 +24,9 @@ def wealth(path: Path, prices: Path | None = None, **options: Any) -> dict[str, 
     """Of each algorithm and benchmark."""
     answer = backtest(path, BacktestOptions(**options), prices=prices).answer
     rules = {f"`{result['algorithm']}`": result["score"] for result in answer["results"]}
+    for result in answer["results"]:
+        if result["algorithm"] == "auto":
+            rules["`auto`, trades one period late"] = result["metrics"]["delayed_wealth"]
     return dict(sorted(rules.items())) | {entry["name"]: entry["score"] for entry in answer["benchmarks"]}
 
 
