@@ -35,16 +35,28 @@ def median_seconds(work, budget=0.25):
     return statistics.median(times)
 
 
+def write_table(stream, path):
+    """Gives the options that read it. Positions come with a second table, of prices."""
+    if not stream.assets:
+        path.write_text(stream.csv())
+        return {}
+    books = ((t, name, book) for t in range(len(stream)) for name, book in stream.opening(t)["predictions"].items())
+    rows = [(t + 1, name, asset, share) for t, name, book in books for asset, share in book.items()]
+    pl.DataFrame(rows, ["time", "expert", "asset", "position"], orient="row").write_csv(path)
+    prices = {"time": range(1, len(stream) + 1), **dict(zip(stream.assets, stream.outcomes.T[1:], strict=True))}
+    return {"prices": pl.DataFrame(prices), "values": "relatives"}
+
+
 def time_calls(client, folder, task, experts, rounds):
     stream, session = Stream.random(task, rounds, experts), next(names)
     algorithm = "exponentiated_gradient" if task == "portfolio" and experts > 500 else None
     spec, table, export = fields(task, algorithm), folder / "table.csv", folder / "export.json"
     if task == "quantiles" and experts == 10_000:  # Three columns an expert would pass a table's limit.
         stream = Stream.random(task, rounds, 5_000)
-    table.write_text(stream.csv())
+    reading = write_table(stream, table)
     create = partial(client.create, experts=stream.names, **spec)
     create(id=session)
-    times = {"upload": seconds(partial(client.upload, session, table))}
+    times = {"upload": seconds(partial(client.upload, session, table, **reading))}
     opening, opened = stream.opening(0), []
     times["open"] = median_seconds(lambda: opened.append(client.open(session, **opening)))
     bodies = [(round.id, stream.settlement(0, round.action)) for round in opened]
@@ -66,7 +78,7 @@ def time_calls(client, folder, task, experts, rounds):
     times |= {name: median_seconds(call, 0.1) for name, call in calls.items()}
     times["void"] = seconds(partial(client.void, session, latest))
     if rounds <= 1_000 or task == "forecast":
-        times["backtest"] = seconds(partial(client.backtest, table, task=task))
+        times["backtest"] = seconds(partial(client.backtest, table, task=task, **reading))
         times["export"] = seconds(partial(client.export, session, export))
         times["import"] = seconds(partial(client.import_, export, id=next(names)))
     if task == "forecast":

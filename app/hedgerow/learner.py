@@ -103,14 +103,8 @@ class _MemoryService:
     apply_long = apply
     view_log = view_long = view
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        return work()
-
-    async def compute_until_cancelled(self, work: Callable[[Callable[[], None]], T]) -> T:
-        return work(lambda: None)
-
-    async def view_until_cancelled(self, session_id: str, work: Callable[[Session, Callable[[], None]], T]) -> T:
-        return await self.view_log(session_id, lambda session: work(session, lambda: None))
+    async def view_until_cancelled(self, _: str, work: Callable[[Session, Callable[[], None]], T]) -> T:
+        return work(self._session, lambda: None)
 
     @asynccontextmanager
     async def long_job(self) -> AsyncIterator[Any]:
