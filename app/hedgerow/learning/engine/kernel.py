@@ -124,8 +124,6 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                         )
                         confines, chance = is_bounded and kind != LEARN, uniform(seed, number)
                         noted.was_confined = weigh_row(rule, row, kind != WEIGH, bounds, confines, chance, noted.own)
-                        if opens:
-                            hold(rule, served)
                         if kind == WEIGH:
                             _add_share(scratch.standing, row.weights, stop * levels)
 
@@ -136,6 +134,7 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                         ends = intervals[r] if kind == SERVE else scratch.recalled_intervals
                         _propose(scratch.actions, memos[r * levels], scales, given)
                         serve_row(served, row.weights, books, given, ends, bounds)
+                        hold(rule, served)
                         if has_levels:
                             _note_sorting(scratch.actions, memos[r * levels], scales, given)
                         session.latest = max(session.latest, number)
