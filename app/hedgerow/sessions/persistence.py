@@ -214,6 +214,8 @@ def read_session(store: Store, row: SessionRow) -> Session:
         row.id, spec, row.request, engine, roster, record, row.created_at, row.updated_at, floats(row.weights),
         changes, row.position, row.opened, row.pending, row.corrections, is_stale, row.cut,
     )  # fmt: skip
+    if is_stale and session.task.width != engine.sizes.width:  # It still scores rounds, so it needs all their assets.
+        engine.grow(design.sizes(len(roster.names), session.task.width))
     record.saved_changes, record.is_held = len(session.changes), row.holder is not None
     record.stored_summary, record.cut = row.filing, row.cut
     if record.is_held:
