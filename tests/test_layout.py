@@ -1,6 +1,7 @@
 """The architecture's rules, and the docs' claims about the code."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -88,21 +89,46 @@ def test_the_engine_is_private_and_learning_is_numerics():
                 assert not name.startswith(("json", "orjson", "hedgerow.contract.requests")), f"{path} imports {name}"
 
 
+def is_a_task(node):
+    return isinstance(node, ast.Constant) and node.value in TASKS
+
+
+def is_list_of_tasks(text):
+    return re.fullmatch(r"\(('\w+'(, )?)+\)", text)
+
+
 def compares_with_a_task(tree):
+    """By its name, by a list of tasks' names, or by a number that only some tasks have."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Compare | ast.MatchValue):
-            texts = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
-            if texts & TASKS.keys() and (isinstance(node, ast.MatchValue) or "task" in ast.unparse(node)):
-                yield ast.unparse(node)
+            text = ast.unparse(node)
+            is_named = any(map(is_a_task, ast.walk(node))) and (isinstance(node, ast.MatchValue) or "task" in text)
+            if is_named or re.search(r"task\.(width|label_count) [=!]= \d", text):
+                yield text
+        elif (
+            isinstance(node, ast.Tuple | ast.List | ast.Set) and len(node.elts) > 1 and all(map(is_a_task, node.elts))
+        ) or (isinstance(node, ast.Dict) and len(node.keys) > 1 and all(map(is_a_task, node.keys))):
+            yield ast.unparse(node)
 
 
-@pytest.mark.parametrize("code", ["if task.name == 'vote': pass", "x = task in ('choice', 'bandit')"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "if task.name == 'vote': pass",
+        "x = task in ('choice', 'bandit')",
+        "PANEL_TASKS = ('forecast', 'quantiles')",
+        "READERS = {'vote': 1, 'choice': 2}",
+        "x = task.width == 2",
+    ],
+)
 def test_a_branch_on_a_task_is_noticed(code):
     assert list(compares_with_a_task(ast.parse(code)))
 
 
 def test_only_folders_of_tasks_tell_tasks_apart():
-    """An old format is read by the tasks that it had."""
+    """An old format is read by the tasks that it had, and an algorithm or a loss lists the tasks that it takes."""
     for path, tree in SOURCES.items():
         if not {"tasks", "formats"} & set(path.with_suffix("").parts):
-            assert not list(compares_with_a_task(tree)), path
+            found = list(compares_with_a_task(tree))
+            lists_its_tasks = {"algorithms", "losses", "rule.py"} & set(path.parts)
+            assert not [text for text in found if not (lists_its_tasks and is_list_of_tasks(text))], path

@@ -72,9 +72,9 @@ async def show_sessions(query: Annotated[SessionQuery, Query()], request: Reques
 
 
 @router.get("/dashboard/sessions/{session}")
-async def show_session(session: SessionId, request: Request, service: Sessions) -> Response:
-    view = PanelView(*(request.query_params.get(name) or None for name in PanelView._fields))
-
+async def show_session(
+    session: SessionId, view: Annotated[PanelView, Query()], request: Request, service: Sessions
+) -> Response:
     def show(found: Session) -> Response:
         # A round becomes overdue by waiting, so the page is stale after a minute even if nothing has happened.
         record = record_of(found)

@@ -5,6 +5,8 @@ import io
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel, Field
+
 from hedgerow import limits
 from hedgerow.contract.panels import Grouping, RecordQuery, WeightsQuery
 from hedgerow.contract.requests import ReportQuery, RoundQuery
@@ -31,13 +33,13 @@ FORECASTING_EXPERTS = 8
 _READ_ROWS = 20_000
 
 
-class PanelView(NamedTuple):
+class PanelView(BaseModel):
     """What the reader of a panel's page has asked for."""
 
     series: str | None = None
     """By default, the first that is listed."""
-    search: str | None = None
-    cursor: str | None = None
+    search: str = Field("", max_length=128)
+    cursor: int = Field(0, ge=0)
 
 
 def page_of(session: Session, view: PanelView, may_write: bool) -> str:
@@ -71,7 +73,7 @@ def page_of(session: Session, view: PanelView, may_write: bool) -> str:
 def session_figures(session: Session, series: str | None) -> list[Figure]:
     if not session.is_panel:
         return figures_of(of_session(session))
-    panel = _panel(session, PanelView(series))
+    panel = _panel(session, PanelView(series=series))
     return [*panel["figures"], *filter(None, [panel["record"]])]
 
 
@@ -114,7 +116,7 @@ def _own_weights(session: Session, series: str | None) -> dict[str, dict[int, fl
     from hedgerow.sessions.panels.reports import series_weights
 
     found: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for group in series_weights(session, WeightsQuery(series=series))["groups"]:
+    for group in series_weights(session, WeightsQuery(series=series or None))["groups"]:
         for name, weight in group["weights"].items():
             found[name][group["horizon"]] += weight / len(session.task.levels)
     return found

@@ -104,10 +104,10 @@ def regret(history: History, difference: str) -> Figure:
     note = f"{difference}, summed. Below 0, the learner is ahead."
     data, top, y = _lines(history, regrets), max(regrets.max(), 0), {}
     bounds = np.array([point.bound for point in history.points])
-    if history.report["guarantee"]["applies"] and not np.isnan(bounds[-1]):
+    if (against := history.report["guarantee"].get("against")) and not np.isnan(bounds[-1]):
         in_view = bool(bounds[-1] <= _BOUND_IN_VIEW * np.abs(regrets).max())
         data.append(line("Theorem's bound", x, bounds, WRONG, dash="dash", visible=in_view or "legendonly"))
-        note += f" The theorem's bound is on the regret to {shorten(history.report['guarantee']['against'])}."
+        note += f" The theorem's bound is on the regret to {shorten(against)}."
         note += "" if in_view else f" At {number(bounds[-1])} it is far above; its key turns it on."
         top = max(top, np.nanmax(bounds) * in_view)
     # The worst of hundreds would flatten the ones that matter.
