@@ -149,11 +149,12 @@ def best_traded(start: Engine, pages: Callable[[], Iterable[Rounds]], caps: Arra
             rounds.served.weights[:] = mix
             trial.book_all(rounds)
     rebalanced, *alone = (trial.task_state.sums.accounts[LEARNER] for trial in trials)
-    best = int(np.argmax([account.log_wealth for account in alone]))
+    best = int(np.argmin([account.loss for account in alone]))
     if is_unlimited:  # It is then in cash while it sleeps, as in a report that has no hindsight.
         with np.errstate(divide="ignore"):
             alone[best].log_wealth = np.log(engine.task_state.sums.expert_wealth[experts[best]])
-    if alone[best].log_wealth > rebalanced.log_wealth:  # The weights were found without the fees of rebalancing.
+        alone[best].loss = -np.log(growths[:, experts[best]]).sum()
+    if alone[best].loss < rebalanced.loss:  # The weights were found without the fees of rebalancing.
         weights, rebalanced = 1.0 * mixes[1 + best], alone[best]
     return Best(int(experts[best]), alone[best], weights, rebalanced, growths, engine.task_state.sums)
 

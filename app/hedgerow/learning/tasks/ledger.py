@@ -54,6 +54,8 @@ class Account(Fields):
     mean_return: float = number()
     return_spread: float = number()
     """The summed squares of the returns' distances from their mean."""
+    loss: float = number()
+    """Minus the logarithms of the periods' growth, summed. Unlike `log_wealth`, it stays finite after a ruin."""
 
 
 class Sums(Fields):
@@ -70,7 +72,7 @@ class Entry(Fields):
     wealth: float = number()
     fees: float = number()
     losses: Array = array(len(ACCOUNTS))
-    """Minus the logarithm of each account's growth after fees. It stays finite after a ruin."""
+    """Minus the logarithm of each account's growth after fees."""
     turnovers: Array = array(len(ACCOUNTS))
     growths: Array = array(EXPERTS)
     """What 1 became in each expert alone, after its fees."""
@@ -288,6 +290,7 @@ def enter(account: int, period: Period, traded: float, fee: float, books: Books)
     for own in range(account, account + 1 + (account == LEARNER and not ledger.has_strayed)):
         fees = _add(ledger.sums.accounts[own], traded, paid, growth, ledger.sums.periods)
         entry.losses[own], entry.turnovers[own] = -math.log(max(growth, FLOOR)), traded
+        ledger.sums.accounts[own].loss += entry.losses[own]
         if own == LEARNER:
             entry.wealth, entry.fees = wealth(ledger.sums.accounts[own].log_wealth), fees
 

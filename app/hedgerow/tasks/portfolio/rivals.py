@@ -102,8 +102,7 @@ class PortfolioJudge(Judge):
         best = self.task.best(self.setup.start(), lambda: [rounds], names)
 
         def benchmark(account: ledger.Account, details: dict[str, Any], is_oracle: bool = True) -> Benchmark:
-            loss = -max(account.log_wealth, count * math.log(FLOOR))
-            return Benchmark(loss, details | {"metrics": summary(account, count)}, is_oracle)
+            return Benchmark(account.loss, details | {"metrics": summary(account, count)}, is_oracle)
 
         found = {ACCOUNTS[place]: benchmark(best.sums.accounts[place], {}, False) for place in (*RIVALS, CALM)}
         found[self.best_expert] = benchmark(best.alone, {"expert": names[best.expert]})
