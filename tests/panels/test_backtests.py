@@ -119,6 +119,7 @@ def test_a_hub_is_backtested_by_one_command(tmp_path):
     arguments = ["backtest", hub, "--outcomes", hub / "truth.csv", "--algorithm", "auto", "--save", saved]
     assert "auto, by horizon" in CliRunner().invoke(main, list(map(str, arguments))).output
     [result] = json.loads(CliRunner().invoke(main, [*map(str, arguments), "--json"]).output)["results"]
+    assert [group["horizon"] for group in result["by_horizon"]] == [0, 1]
     y, low, middle, high = pl.read_csv(saved).drop_nulls("outcome").select("outcome", "^action:.*$").to_numpy().T
     # Bracher, Ray, Gneiting and Reich's definition, for the median and one interval of 80%.
     interval = high - low + 2 / 0.2 * (np.maximum(low - y, 0) + np.maximum(y - high, 0))

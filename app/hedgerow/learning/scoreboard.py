@@ -173,9 +173,10 @@ def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., None]]
             board.gains[place].current += others[place] - loss
         for which in range(len(intervals)):
             board.coverage[which].current += intervals[which, 0] <= outcome <= intervals[which, 1]
-        difference = significant(outcome - row.action[0], outcome)
-        board.ranks[level].below.current += difference < 0
-        board.ranks[level].up_to.current += difference <= 0
+        if not math.isnan(row.level):  # The action is a quantile.
+            difference = significant(outcome - row.action[0], outcome)
+            board.ranks[level].below.current += difference < 0
+            board.ranks[level].up_to.current += difference <= 0
         if sizes.panel:
             rivals.credit(board.spare[0], row.losses, consensus + (STRAY - 1) * abs(consensus))
 

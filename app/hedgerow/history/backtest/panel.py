@@ -122,8 +122,9 @@ def _trial(
     answers = answers_of(setup, experts, forecasts.predictions, rounds.served, with_weights=True)
     numbers = {"outcome": truth, "loss": np.where(scores.rows > 0, scores.losses, np.nan)}
     answers = replace(answers, numbers=answers.numbers | numbers)
+    numbered = forecasts.layout.horizon_number  # A hub has numbers of its own for its horizons.
     groups = {
-        "horizon": measures_by(engine, task, "horizon"),
+        "horizon": [group | {"horizon": numbered(group["horizon"])} for group in measures_by(engine, task, "horizon")],
         "series": measures_by(engine, task, "series", forecasts.series_names),
         "expert": measures_by(engine, task, "expert", experts),
     }
