@@ -97,6 +97,9 @@ def assert_whole_and_learning(http, name, version, then):
         expected["metrics"] = {
             name: value for name, value in expected["metrics"].items() if not isinstance(value, dict)
         }
+    if session["task"] == "positions":  # The best with hindsight now pays the fee, which the changelog says too.
+        assert now["report"]["metrics"]["best_rebalanced"]["wealth"] <= expected["metrics"]["best_rebalanced"]["wealth"]
+        expected["metrics"] = expected["metrics"] | {"best_rebalanced": {}}
     assert_close(now["report"], expected)
     (assert_panel_learns if is_panel else assert_rounds_learn)(http, name, then)
 
