@@ -17,7 +17,7 @@ from hedgerow.storage import writer
 from hedgerow.storage.database import connect
 from tests.servers import POSTGRES
 
-CREATE = Create("s", NewSession(task="vote", experts=["ann", "bob"]))
+CREATE = Create("s", NewSession(task="vote", algorithm="weighted_majority", experts=["ann", "bob"]))
 
 
 def opening(name, ann=1):
