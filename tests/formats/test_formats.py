@@ -100,6 +100,8 @@ def assert_whole_and_learning(http, name, version, then):
     if session["task"] == "positions":  # The best with hindsight now pays the fee, which the changelog says too.
         assert now["report"]["metrics"]["best_rebalanced"]["wealth"] <= expected["metrics"]["best_rebalanced"]["wealth"]
         expected["metrics"] = expected["metrics"] | {"best_rebalanced": {}}
+    for level in expected.get("metrics", {}).get("calibration", ()):
+        level.pop("p_value", None)  # The test behind it now allows for ties and for dependence.
     assert_close(now["report"], expected)
     (assert_panel_learns if is_panel else assert_rounds_learn)(http, name, then)
 
