@@ -135,7 +135,7 @@ def main() -> None:
         ),
         "Wrong: 2% quantile, 50 independent assets": partial(assets, count=50, correlation=0, true_level=0.02),
         "Wrong: the counts' median plus 1": partial(counts, level=0.5, shift=1),
-        "Wrong: noise that doubles each round, 60 rounds": partial(intervals, periods=60, growth=2),
+        "Wrong: noise that grows tenfold each round, 40 rounds": partial(intervals, periods=40, growth=10),
     }
     print_table(["Forecast", "Rejected"], [[name, f"{rate(trial, runs):.1%}"] for name, trial in trials.items()])
 

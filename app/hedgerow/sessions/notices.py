@@ -83,8 +83,8 @@ class Summary:
         found = _of_panel(session) if session.is_panel else self._of_rounds(session, record, now)
         if session.is_stale:  # Its engine knows nothing until it is rebuilt.
             found |= {kind: notice for kind, notice in self.notices.items() if kind not in _OF_WAITING}
-            if not self.rival:
-                self._note_standing(Standing.of_totals(session.task, session.engine))
+            if not self.rival and (standing := Standing.of_totals(session.task, session.engine)):
+                self._note_standing(standing)
         else:
             self._add_those_of_learning(found, session, record, has_changes)
         for kind, notice in found.items():
