@@ -18,7 +18,7 @@ QUERIES = {
     "worst leads": lambda store, n: session_index.ids_by_lead(store, ["tag:x"], (0.5, "s2"), 5, "", False),
     "best leads": lambda store, n: session_index.ids_by_lead(store, ["tag:x"], (0.5, "s2"), 5, "", True),
     "filings": lambda store, n: session_index.summaries(store, ["s1", "s2"]),
-    "due_for_review": lambda store, n: session_index.due(store, 1.0, 5),
+    "due": lambda store, n: session_index.due(store, 1.0, 5),
     "remove marks": lambda store, n: session_index.remove(store, "s1"),
     "headings": lambda store, n: store.headings(1, n - 5, n),
     "lease": lambda store, n: store.lease(1),
@@ -54,7 +54,7 @@ def grow(database, first, stop):
         )
         found = [(n, "tag:x") for n in numbers] + [(n, "notice:any") for n in numbers if n in (7, 8)]
         store.connection.execute(
-            tables.marks.insert(), [{"id": f"s{n}", "mark": mark, "lead": n % 3 / 2} for n, mark in found]
+            tables.index_entries.insert(), [{"id": f"s{n}", "key": mark, "lead": n % 3 / 2} for n, mark in found]
         )
         store.add_checkpoints([(SPAN + n, b"", b"") for n in numbers])
 

@@ -64,7 +64,7 @@ def _place(cursor: str) -> tuple[float, str]:
 
 
 def _summary(row: Any) -> dict[str, Any]:
-    known = Summary.read(row.filing)
+    known = Summary.read(row.summary)
     spec, changes = Spec.read(row.spec), read_changes(row.changes)
     task, roster = task_after(spec.setup.task, changes), roster_after(spec.roster, changes)
     weights = views.weights_view(roster.names, floats(row.weights))
@@ -153,10 +153,10 @@ def refresh_notices(session_id: str, store: Store) -> None:
     session = persistence.load(store, session_id)
     record = persistence.record_of(session)
     if record.is_held:
-        store.change_session(record.key, review_at=time.time() + 1)
+        store.change_session(record.key, due_at=time.time() + 1)
         return
     record.summary, changes = Summary.read(record.stored_summary), session_index.IndexChanges()
     record.summary.due_at = None
     summary = persistence.summarise(store, session, changes)
-    store.change_session(record.key, version=record.version + 1, filing=summary, review_at=None)
+    store.change_session(record.key, version=record.version + 1, summary=summary, due_at=None)
     changes.write(store)

@@ -217,7 +217,7 @@ def read_session(store: Store, row: SessionRow) -> Session:
     if is_stale and session.task.width != engine.sizes.width:  # It still scores rounds, so it needs all their assets.
         engine.grow(design.sizes(len(roster.names), session.task.width))
     record.saved_changes, record.is_held = len(session.changes), row.holder is not None
-    record.stored_summary, record.cut = row.filing, row.cut
+    record.stored_summary, record.cut = row.summary, row.cut
     if record.is_held:
         record.visible = session.opened
     return session
@@ -227,9 +227,9 @@ def insert(store: Store, session: Session, **overrides: Any) -> None:
     record, fields = record_of(session), _progress(session, 0, b"", 0)._asdict()
     del fields["key"]
     if "id" in overrides:  # It is listed when it is published.
-        fields["filing"] = None
+        fields["summary"] = None
     else:
-        fields["filing"] = summarise(store, session, index := IndexChanges())
+        fields["summary"] = summarise(store, session, index := IndexChanges())
         index.write(store)
     fields |= {
         "id": session.id,

@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
 
 from hedgerow.storage.store import Store
-from hedgerow.storage.tables import marks, sessions
+from hedgerow.storage.tables import index_entries as entries
+from hedgerow.storage.tables import sessions
 
 EVERY_SESSION, ANY_NOTICE = "", "notice:any"
 
@@ -51,14 +52,14 @@ def remove(store: Store, session_id: str) -> None:
 
 
 def ids_by_name(store: Store, wanted: Sequence[str], after: str, limit: int, search: str = "") -> Sequence[str]:
-    query = _having(wanted, search).where(marks.c.id > after).order_by(marks.c.id)
+    query = _having(wanted, search).where(entries.c.id > after).order_by(entries.c.id)
     return store.connection.scalars(query.limit(limit)).all()
 
 
 def ids_by_lead(
     store: Store, wanted: Sequence[str], after: tuple[float, str] | None, limit: int, search: str, descending: bool
 ) -> Sequence[str]:
-    order, query = (marks.c.lead, marks.c.id), _having(wanted, search)
+    order, query = (entries.c.lead, entries.c.id), _having(wanted, search)
     if after:
         query = query.where(tuple_(*order) < after if descending else tuple_(*order) > after)
     query = query.order_by(*(column.desc() if descending else column for column in order))
@@ -66,43 +67,43 @@ def ids_by_lead(
 
 
 def count(store: Store, key: str) -> int:
-    return store.connection.scalar(select(func.count()).where(marks.c.mark == key)) or 0
+    return store.connection.scalar(select(func.count()).where(entries.c.key == key)) or 0
 
 
 def summaries(store: Store, ids: Sequence[str]) -> dict[str, bytes | None]:
-    query = select(sessions.c.id, sessions.c.filing).where(sessions.c.id.in_(ids))
+    query = select(sessions.c.id, sessions.c.summary).where(sessions.c.id.in_(ids))
     return dict(store.connection.execute(query).all())
 
 
 def due(store: Store, now: float, limit: int) -> Sequence[str]:
-    query = select(sessions.c.id).where(sessions.c.review_at <= now, sessions.c.id.is_not(None))
-    return store.connection.scalars(query.order_by(sessions.c.review_at).limit(limit)).all()
+    query = select(sessions.c.id).where(sessions.c.due_at <= now, sessions.c.id.is_not(None))
+    return store.connection.scalars(query.order_by(sessions.c.due_at).limit(limit)).all()
 
 
 def _having(wanted: Sequence[str], search: str) -> Select[Any]:
     """The first key's range is read, and the others are looked up, so the rarest should come first."""
-    conditions: list[ColumnElement[bool]] = [marks.c.mark == wanted[0]]
+    conditions: list[ColumnElement[bool]] = [entries.c.key == wanted[0]]
     for name in wanted[1:]:
-        other = marks.alias()
+        other = entries.alias()
         # PostgreSQL may turn EXISTS into a join that reads all of a common key. It leaves this a lookup.
-        found = select(other.c.id).where(other.c.id == marks.c.id, other.c.mark == name).scalar_subquery()
+        found = select(other.c.id).where(other.c.id == entries.c.id, other.c.key == name).scalar_subquery()
         conditions.append(found.is_not(None))
     if search:
-        conditions.append(marks.c.id.icontains(search, autoescape=True))
-    return select(marks.c.id).where(*conditions)
+        conditions.append(entries.c.id.icontains(search, autoescape=True))
+    return select(entries.c.id).where(*conditions)
 
 
 def _clear() -> Any:
-    return marks.delete().where(marks.c.id == bindparam("wanted"))
+    return entries.delete().where(entries.c.id == bindparam("wanted"))
 
 
 def _add() -> Any:
-    return marks.insert()
+    return entries.insert()
 
 
 def _move() -> Any:
-    return marks.update().values(lead=bindparam("lead")).where(marks.c.id == bindparam("wanted"))
+    return entries.update().values(lead=bindparam("lead")).where(entries.c.id == bindparam("wanted"))
 
 
 def _set_due() -> Any:
-    return sessions.update().values(review_at=bindparam("review_at")).where(sessions.c.key == bindparam("wanted"))
+    return sessions.update().values(due_at=bindparam("due_at")).where(sessions.c.key == bindparam("wanted"))

@@ -21,7 +21,7 @@ _KEY = BigInteger().with_variant(Integer(), "sqlite")
 # Ids sort by their bytes on both databases, whatever PostgreSQL's locale.
 _ID = Text().with_variant(Text(collation="C"), "postgresql")
 _HELD = text("held_until IS NOT NULL")
-_TO_REVIEW = text("review_at IS NOT NULL")
+_IS_DUE = text("due_at IS NOT NULL")
 
 sessions = Table(
     "sessions",
@@ -46,10 +46,10 @@ sessions = Table(
     Column("state_tag", Text, nullable=False),  # It also covers the session's checkpoints and its rounds' memos.
     Column("state", LargeBinary, nullable=False),
     Column("pieces", BigInteger, nullable=False, server_default="0"),  # How many of a panel's are published.
-    Column("filing", LargeBinary),  # Its notices, and what they are worked out from. NULL until it is first filed.
-    Column("review_at", Double),  # No later than the time at which a notice may fall due.
+    Column("summary", LargeBinary),  # Its notices, and what they are worked out from. NULL until it is first saved.
+    Column("due_at", Double),  # No later than the time at which a notice may fall due.
     Column("cut", BigInteger, nullable=False, server_default="0"),  # The position before which the log is pruned.
-    Index("sessions_to_review", "review_at", sqlite_where=_TO_REVIEW, postgresql_where=_TO_REVIEW),
+    Index("sessions_due", "due_at", sqlite_where=_IS_DUE, postgresql_where=_IS_DUE),
     Index("sessions_by_id", "id", unique=True),
     Index("sessions_held", "held_until", sqlite_where=_HELD, postgresql_where=_HELD),
     sqlite_autoincrement=True,
@@ -130,15 +130,15 @@ deletions = Table(
     Index("deletions_by_time", "asked_at"),
 )
 
-# What a session can be found by, such as a tag or a notice. Every session also has the empty mark.
-marks = Table(
-    "marks",
+# What a session can be found by, such as a tag or a notice. Every session also has the empty key.
+index_entries = Table(
+    "index_entries",
     metadata,
     Column("id", _ID, primary_key=True),
-    Column("mark", _ID, primary_key=True),
+    Column("key", _ID, primary_key=True),
     Column("lead", Double, nullable=False),
-    Index("marks_by_name", "mark", "id"),
-    Index("marks_by_lead", "mark", "lead", "id"),
+    Index("entries_by_name", "key", "id"),
+    Index("entries_by_lead", "key", "lead", "id"),
     sqlite_with_rowid=False,
 )
 
@@ -167,8 +167,8 @@ class SessionRow(NamedTuple):
     state_tag: str
     state: bytes
     pieces: int
-    filing: bytes | None
-    review_at: float | None
+    summary: bytes | None
+    due_at: float | None
     cut: int
 
 
@@ -184,7 +184,7 @@ class SessionProgress(NamedTuple):
     totals: bytes
     weights: bytes
     state: bytes
-    filing: bytes
+    summary: bytes
     key: int
 
 

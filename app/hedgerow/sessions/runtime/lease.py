@@ -29,7 +29,7 @@ _PIECES_AT_ONCE = 512
 _ROW_BYTES = 200
 _ROOM_A_ROW = 2**15
 """Erasing a row may write a few pages to the log, so few are erased at once on a full disk."""
-_GONE: dict[str, Any] = {"id": None, "opened": 0, "position": 0, "pieces": 0, "review_at": None}
+_GONE: dict[str, Any] = {"id": None, "opened": 0, "position": 0, "pieces": 0, "due_at": None}
 T = TypeVar("T")
 
 
@@ -159,7 +159,7 @@ class Lease:
             if lease is not self:
                 lease._renew(store)
                 store.change_session(self.key, **_GONE)
-                store.change_session(lease.key, review_at=0)
+                store.change_session(lease.key, due_at=0)
             record.summary = None  # An attempt that was rolled back may have moved it on.
             persistence.save(store, [session])
             store.add_uploads(lease.key, record.new_uploads())

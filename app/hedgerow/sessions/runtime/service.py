@@ -37,7 +37,7 @@ WAIT_FOR_READER = 3.0
 SHORT_READ_BYTES = 4 * 2**20
 """Of rounds, which a read may go through before it counts as long."""
 TIDY_EVERY = 30.0
-REVIEW_EVERY, REVIEWS_AT_ONCE = 2.0, 32
+REFRESH_EVERY, REFRESHES_AT_ONCE = 2.0, 32
 T = TypeVar("T")
 
 log = logging.getLogger("hedgerow")
@@ -60,12 +60,12 @@ class Service:
         service = cls(database)
         if database.exclusive:  # Whoever held a session was an earlier run of this server.
             await service.writer.submit(StoreJob(None, Store.end_leases, frees_space=True))
-        tidying, reviewing = asyncio.create_task(service._tidy()), asyncio.create_task(service._review())
+        tidying, refreshing = asyncio.create_task(service._tidy()), asyncio.create_task(service._refresh_notices())
         try:
             yield service
         finally:
             tidying.cancel()
-            reviewing.cancel()
+            refreshing.cancel()
             await service.writer.close()
             service._readers.close()
             service._kernels.close()
@@ -282,12 +282,12 @@ class Service:
                     return
             await pause()
 
-    async def _review(self) -> None:
-        """Files again the sessions in which a round may have become overdue by the clock."""
+    async def _refresh_notices(self) -> None:
+        """Looks again at the sessions in which a round may have become overdue by the clock."""
         while True:
             due: Sequence[str] = ()
             try:
-                due = await self.read(lambda store: session_index.due(store, time.time(), REVIEWS_AT_ONCE))
+                due = await self.read(lambda store: session_index.due(store, time.time(), REFRESHES_AT_ONCE))
                 await asyncio.gather(
                     *(self.writer.submit(StoreJob(name, partial(lists.refresh_notices, name))) for name in due)
                 )
@@ -295,8 +295,8 @@ class Service:
                 due = ()  # The database is away, or a session has just been deleted.
             except Exception:
                 due = ()
-                log.exception("reviewing failed")
-            await asyncio.sleep(0 if len(due) == REVIEWS_AT_ONCE else REVIEW_EVERY)
+                log.exception("refreshing notices failed")
+            await asyncio.sleep(0 if len(due) == REFRESHES_AT_ONCE else REFRESH_EVERY)
 
     async def _tidy(self) -> None:
         """Clears what the long work of a server that died left behind."""
