@@ -1,6 +1,7 @@
 """The types that requests and answers are built from."""
 
 import re
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -47,3 +48,10 @@ class Answer(BaseModel):
     """A newer server may add fields, so they are kept."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+def time_of(round_id: str) -> Any:
+    """A number or a moment, from the ids that tables give: 17, 2020Q2, 2020-05, a day, or a time of day."""
+    text = re.sub(r"[+@]\d+$", "", round_id)
+    text = re.sub(r"^(\d{4})Q([1-4])$", lambda quarter: f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}", text)
+    return datetime.fromisoformat(text + "-01" * (len(text) == 7)) if text[4:5] == "-" else float(text)
