@@ -11,6 +11,7 @@ from tests.packaging.first_round import new_environment
 
 PYTHON = """
 import io, sys
+from math import isclose
 from generated import Client, models
 from generated.api.panels import combine_forecasts, tell_outcomes
 from generated.api.rounds import batch, open_round, settle_round
@@ -22,13 +23,13 @@ create = lambda **fields: create_session.sync(client=client, body=models.NewSess
 
 create(id="load", task="forecast", experts=["gam", "gbm"])
 opening = models.Opening.from_dict({"id": "monday", "predictions": {"gam": 510, "gbm": 490}})
-assert open_round.sync("load", client=client, body=opening).action == 500
-assert settle_round.sync("load", "monday", client=client, body=models.Settlement(outcome=503)).loss == 9
-assert report.sync("load", client=client).metrics.rmse == 3
+assert isclose(open_round.sync("load", client=client, body=opening).action, 500)
+assert isclose(settle_round.sync("load", "monday", client=client, body=models.Settlement(outcome=503)).loss, 9)
+assert isclose(report.sync("load", client=client).metrics.rmse, 3)
 
 operations = [models.SettleOperation("settle", "load", name, outcome=503) for name in ("monday", "never")]
 again, missing = batch.sync(client=client, body=models.Batch(operations)).results
-assert (again.body.loss, missing.body.status) == (9, 404)
+assert isclose(again.body.loss, 9) and missing.body.status == 404
 assert read_session.sync("absent", client=client).type_ == "urn:hedgerow:problem:no-session"
 
 create(id="shops", task="forecast", experts=["ets", "gbm"], panel=True)
