@@ -277,8 +277,8 @@ def test_a_retired_expert_keeps_its_history_and_loses_its_say(task, algorithm):
     stream, learner = Stream(task, [[0.1, 0.6, 0.9]] * 5 + [[np.nan, 0.6, 0.9]] * 5), new(task, algorithm)
     stream.play(learner, range(5))
     assert_sound(learner.retire_expert("e0"), task, algorithm)
-    with pytest.raises(InvalidError, match="retired"):
-        learner.open(**stream.opening(0))
+    assert learner.predict(**stream.opening(0)).left_out == ["e0"]
+    assert learner.predict(**stream.opening(0)).weights.keys() == {"e1", "e2"}
     stream.play(learner, range(5, 10))
     assert learner.weights.keys() == {"e1", "e2"}
     assert learner.report().experts[0].rows == 5

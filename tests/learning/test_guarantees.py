@@ -332,9 +332,7 @@ def test_retiring_the_leader_and_adding_it_again_changes_no_bound(task, algorith
     assert learner.report().guarantee.allowance == pytest.approx(before.allowance)
 
 
-@pytest.mark.parametrize(
-    ("task", "algorithm"), [pair for pair in BOUNDED if is_built_for_delay(*pair) or pair[1] != "auto"]
-)
+@pytest.mark.parametrize(("task", "algorithm"), BOUNDED)
 @pytest.mark.parametrize("fault", ["constant", "worst"])
 def test_a_broken_rule_does_not_hold(task, algorithm, fault):
     """The first expert is always right, and the last always the worst. The broken rule is played uncompiled."""

@@ -22,8 +22,8 @@ class Point(NamedTuple):
     lead: float
     """The baseline's total loss less the learner's."""
     regrets: Array
-    bound: float
-    """The most regret that the theorem allows, or NaN."""
+    allowances: Array
+    """The most regret to each expert that the theorem allows, or NaN."""
 
 
 class Balance(NamedTuple):

@@ -136,7 +136,7 @@ def _settled_last(session: Session, position: int) -> Round | None:
 
 def _point(task: Task, then: Engine, names: Sequence[str], number: int, name: str, served: results.Served) -> Point:
     _, losses, learner_losses = task.tallies(then)
-    bound = guarantee(task, then, names)
+    is_covered = guarantee(task, then, names).get("against") is not None
     regrets = np.nan_to_num(learner_losses - losses)  # Nothing is known of an arm that was never drawn.
     return Point(
         number,
@@ -144,7 +144,7 @@ def _point(task: Task, then: Engine, names: Sequence[str], number: int, name: st
         pad(task.shares(served).mean(axis=(0, 1)), len(names), 0.0),
         float((then.totals["baseline_loss"] - then.totals["loss"]).sum()),
         pad(regrets, len(names), 0.0),
-        bound.get("allowance", np.nan),
+        pad(then.bound().allowances if is_covered else np.zeros(0), len(names)),
     )
 
 

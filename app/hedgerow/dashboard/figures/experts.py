@@ -103,8 +103,9 @@ def regret(history: History, difference: str) -> Figure:
     (x, axis), regrets = time_axis(history), np.array([point.regrets for point in history.points])
     note = f"{difference}, summed. Below 0, the learner is ahead."
     data, top, y = _lines(history, regrets), max(regrets.max(), 0), {}
-    bounds = np.array([point.bound for point in history.points])
-    if (against := history.report["guarantee"].get("against")) and not np.isnan(bounds[-1]):
+    if against := history.report["guarantee"].get("against"):
+        bounds = np.array([point.allowances[history.names.index(against)] for point in history.points])
+        bounds[np.isinf(bounds)] = np.nan  # While it was retired.
         in_view = bool(bounds[-1] <= _BOUND_IN_VIEW * np.abs(regrets).max())
         data.append(line("Theorem's bound", x, bounds, WRONG, dash="dash", visible=in_view or "legendonly"))
         note += f" The theorem's bound is on the regret to {shorten(against)}."
