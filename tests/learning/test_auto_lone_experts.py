@@ -49,11 +49,12 @@ def test_the_regret_to_it_stops_growing_and_benching_is_blamed():
 
 @pytest.mark.parametrize("timing", TIMINGS)
 @pytest.mark.parametrize("first", [500, 505, 510])
-def test_a_leader_that_has_passed_the_bench_is_caught_when_its_feed_breaks(first, timing):
+@pytest.mark.parametrize("factor", [1000, 0, -1])
+def test_a_leader_that_has_passed_the_bench_is_caught_when_its_feed_breaks(first, timing, factor):
     predictions, outcomes = promotions(800)
-    predictions[first : first + 25, -1] *= 1000
+    is_broken = (first <= np.arange(800)) & (np.arange(800) < first + 25)
+    predictions[is_broken, -1] *= factor
     errors = np.abs(play(feed_of(predictions, outcomes, **timing)).actions - outcomes)
-    is_broken = predictions[:, -1] > 1000
     assert errors[is_broken & (outcomes == 100)].max() < 10
     assert errors[is_broken].max() < 210
     assert errors[first + 60 :].max() < 200 / 5

@@ -30,7 +30,8 @@ class Series(Fields):
     usual_error: Mean = part(Mean)
     median_was_wild: float = number()
     """1 if the median missed the latest outcome wildly, and some expert did not."""
-    leeways: Array = array(EXPERTS)
+    leeways: Array = array(2, EXPERTS)
+    """Below the median and above it, since knowing of peaks is no excuse for a feed that drops to 0."""
     has_leeways: float = number()
 
 
@@ -85,7 +86,7 @@ def _set_fence(series: Series, latest_outcome: float, forecasts: Array, spare: A
 
     low, high = centre - reach, centre + reach
     for i in range(len(forecasts)):
-        if abs(forecasts[i] - centre) <= series.leeways[i]:
+        if abs(forecasts[i] - centre) <= series.leeways[int(forecasts[i] > centre), i]:
             low, high = min(low, forecasts[i]), max(high, forecasts[i])
     for i in range(len(forecasts)):
         if forecasts[i] < low or forecasts[i] > high:
@@ -121,7 +122,8 @@ def _judge(
     """Grants and takes leeway, and blanks the forecasts that were rightly benched. Gives the others' summed error, and
     their number."""
     # Only a jump in the outcomes earns leeway, and not a jump in the other experts' forecasts.
-    earned = _LEEWAY * min(abs(outcome - memo.proposals[MEDIAN, 0]), abs(outcome - last_outcome))
+    jump = outcome - memo.proposals[MEDIAN, 0]
+    earned, side = _LEEWAY * min(abs(jump), abs(outcome - last_outcome)), int(jump > 0)
     leeways, shares, blend_error = series.leeways, state.shares, abs(memo.blend.action[0] - outcome)
     total, count, with_shares, with_leeways = 0.0, 0, 0, 0
     for i in range(len(forecasts)):
@@ -129,15 +131,16 @@ def _judge(
         if awake(forecasts[i]):
             shares[i] = significant(shares[i] + (is_benched - shares[i]) / state.rows, 1.0)
         if not is_benched:
-            leeways[i] = 0.0 if error > wild_error else leeways[i]
+            if error > wild_error:
+                leeways[0, i] = leeways[1, i] = 0.0
         elif 2 * error < blend_error:
-            leeways[i] = max(leeways[i], earned)
+            leeways[side, i] = max(leeways[side, i], earned)
         else:
             forecasts[i], error = math.nan, 0.0
         total += error
         count += awake(forecasts[i])
         with_shares += shares[i] > 0
-        with_leeways += leeways[i] > 0
+        with_leeways += leeways[0, i] + leeways[1, i] > 0
     state.has_shares, series.has_leeways = with_shares > 0, with_leeways > 0
     return total, count
 
