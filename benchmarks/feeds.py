@@ -148,7 +148,8 @@ def play_panel(panel, **fields):
     """Runs `auto` over a panel, serving each cutoff from the vintages that were known then."""
     forecasts = panel.forecasts
     spec = LearnerSpec(task=forecasts.task, experts=forecasts.experts, levels=forecasts.levels, panel=True, **fields)
-    learner, served = playing.play(forecasts, panel.turns, Setup(spec))
+    learner, rounds = playing.play(forecasts, panel.turns, Setup(spec))
+    served = rounds.served
     intervals = served.intervals.reshape(len(forecasts), 2 * learner.sizes.coverages)
     return Run(served.actions[:, :, 0], served.weights.mean(axis=1), intervals, learner)
 

@@ -20,7 +20,7 @@ def panel(errors=(1, 2, 3), rows=400, seed=0):
 
 
 def test_starts_at_the_mean_and_stays_where_that_was_right():
-    assert play(feed_of([[1000, 1100]] * 3, [1050] * 3)).actions == pytest.approx([1050] * 3)
+    assert play(feed_of([[1000, 1100]] * 3, [1050] * 3)).actions.tolist() == [1050] * 3
 
 
 def test_starts_at_the_priors_mean():

@@ -30,6 +30,8 @@ class Series(Fields):
     usual_error: Mean = part(Mean)
     median_was_wild: float = number()
     """1 if the median missed the latest outcome wildly, and some expert did not."""
+    wild_misses: float = number()
+    """How many of the benched missed it wildly. Disagreement then widens the fence no more, so that they stay out."""
     leeways: Array = array(2, EXPERTS)
     """Below the median and above it, since knowing of peaks is no excuse for a feed that drops to 0."""
     has_leeways: float = number()
@@ -75,7 +77,7 @@ def _set_fence(series: Series, latest_outcome: float, forecasts: Array, spare: A
         for i in range(len(forecasts)):
             if abs(forecasts[i] - latest_outcome) < abs(centre - latest_outcome):
                 centre = forecasts[i]
-    else:
+    elif not series.wild_misses:
         for i in range(len(forecasts)):
             spare[i] = error_of(forecasts[i], centre) if awake(forecasts[i]) else math.nan
         disagreement = middles(spare, spare)[0]
@@ -108,9 +110,10 @@ def review(rule: Rule[Any], row: Row) -> tuple[float, float]:
     wild_error = WILD * (usual + least_error) if usual else math.inf
     series.median_was_wild = abs(memo.proposals[MEDIAN, 0] - outcome) > wild_error
     state.rows = kept(rule.state.clock, SHORT) * state.rows + 1
+    series.wild_misses = 0
     if is_in_use(memo.fence) or state.has_shares or series.has_leeways:  # Most rows are spared this.
         total, count = _judge(state, series, memo, trusted, outcome, rule.series.history.outcome, wild_error)
-    if total > 0:
+    if total > 0 and not series.median_was_wild:  # Peaks that most experts miss must not push the fence out.
         absorb(series.usual_error, total / count, kept(rule.series.clock, USUAL))
     return total / max(count, 1), least_error
 
@@ -136,6 +139,7 @@ def _judge(
         elif 2 * error < blend_error:
             leeways[side, i] = max(leeways[side, i], earned)
         else:
+            series.wild_misses += error > wild_error
             forecasts[i], error = math.nan, 0.0
         total += error
         count += awake(forecasts[i])

@@ -21,9 +21,9 @@ from hedgerow.learning.algorithms.auto.scoring import (
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, WIDTH, Array, Fields, array, number, part
 from hedgerow.learning.losses import gradient_of, loss_of, needs_positive, put_losses
-from hedgerow.learning.numerics import ROUNDING, TINY, awake, copy, significant
+from hedgerow.learning.numerics import TINY, awake, copy, significant
 from hedgerow.learning.rule import Row, Rule
-from hedgerow.learning.running import LONG, Clock, kept
+from hedgerow.learning.running import LONG, NEGLIGIBLE, Clock, kept
 
 _EVEN, _STEADY, _QUICK, _MIXES = range(4)
 _FIRST_SHARES = (1.0, 8.0, 4.0)
@@ -79,26 +79,29 @@ def weigh(rule: Rule[Any], row: Row, centre: float, spread: float) -> None:
     """Writes the blend's weights to the row, and its action to the memo."""
     memo, scratch = rule.memo.blend, rule.scratch.blend
     even, steady, quick, weights = scratch.even, scratch.steady, scratch.quick, row.weights
-    per_even, per_steady, per_quick = _weigh_mixes(rule, row, centre, spread)
+    even_sum, steady_sum, quick_sum = _weigh_mixes(rule, row, centre, spread)
     of_even, of_steady, of_quick = _shares(rule.state.blend.gains)
     for i in range(len(weights)):
-        weights[i] = of_even * per_even * even[i] + of_steady * per_steady * steady[i] + of_quick * per_quick * quick[i]
+        weights[i] = of_even * (even[i] / even_sum) + of_steady * (steady[i] / steady_sum)
+        weights[i] += of_quick * (quick[i] / quick_sum)
+    # Summing from the median keeps a round number round. What must not fall below 0 is summed from 0.
+    origin = centre if is_number(row) and not needs_positive(row) else 0.0
     for label in range(len(row.action)):
         forecasts, by_even, by_steady, by_quick = row.predictions[label], 0.0, 0.0, 0.0
         for i in range(len(weights)):
-            forecast = forecasts[i] if awake(forecasts[i]) else 0.0
+            forecast = forecasts[i] - origin if awake(forecasts[i]) else 0.0
             by_even += even[i] * forecast
             by_steady += steady[i] * forecast
             by_quick += quick[i] * forecast
-        memo.mixes[_EVEN, label] = by_even = by_even * per_even
-        memo.mixes[_STEADY, label] = by_steady = by_steady * per_steady
-        memo.mixes[_QUICK, label] = by_quick = by_quick * per_quick
-        memo.action[label] = of_even * by_even + of_steady * by_steady + of_quick * by_quick
+        by_even, by_steady, by_quick = by_even / even_sum, by_steady / steady_sum, by_quick / quick_sum
+        memo.mixes[_EVEN, label], memo.mixes[_STEADY, label] = origin + by_even, origin + by_steady
+        memo.mixes[_QUICK, label] = origin + by_quick
+        memo.action[label] = origin + (of_even * by_even + of_steady * by_steady + of_quick * by_quick)
 
 
 @inline
 def _weigh_mixes(rule: Rule[Any], row: Row, centre: float, spread: float) -> tuple[float, float, float]:
-    """Writes the weights to the scratch, and gives the factors that normalise them."""
+    """Writes the weights to the scratch, and gives their sums."""
     state, own, trusted, count = rule.state.blend, rule.series.record, rule.scratch.trusted, 0
     even, steady, quick = rule.scratch.blend.even, rule.scratch.blend.steady, rule.scratch.blend.quick
     # A forecast is stray if it is far from the median, beside both the others' distances and the usual error. A loss
@@ -106,7 +109,7 @@ def _weigh_mixes(rule: Rule[Any], row: Row, centre: float, spread: float) -> tup
     per_distance = 1 / (1.25 * spread + rule.memo.unit / 3) if spread > 0 and not needs_positive(row) else 0.0
     prior, benched, tilts, even_sum = rule.prior, rule.state.bench.shares, rule.horizon.offset.tilts, 0.0
     for i in range(len(prior)):
-        even[i] = prior[i] * max(1 - benched[i], ROUNDING) if awake(trusted[i]) else 0.0
+        even[i] = prior[i] * (significant(1 - benched[i], 1.0) + NEGLIGIBLE**2) if awake(trusted[i]) else 0.0
         even_sum += even[i]
         count += awake(trusted[i])
 
@@ -126,7 +129,7 @@ def _weigh_mixes(rule: Rule[Any], row: Row, centre: float, spread: float) -> tup
         steady[i], quick[i] = common * quick_loss, common * steady_loss
         steady_sum += common * quick_loss
         quick_sum += common * steady_loss
-    return 1 / even_sum, 1 / steady_sum, 1 / quick_sum
+    return even_sum, steady_sum, quick_sum
 
 
 @inline
