@@ -157,3 +157,11 @@ def test_the_command_says_which_rivals_were_not_beaten(tmp_path):
     shown = CliRunner().invoke(main, ["backtest", str(tmp_path / "table.csv"), "--algorithm", "mlpol"]).output
     assert "mlpol beat the mean, but did not beat the median or the leader so far" in shown
     assert any(line.split()[:1] == ["e2"] for line in shown.splitlines())
+
+
+@pytest.mark.parametrize(("delay", "tries"), [(0, 1), (3, 4)])
+def test_a_hopeless_arm_cannot_earn_a_bandit_better(delay, tries):
+    table = pd.DataFrame({"time": range(200), "a": 0.25, "b": 0.25, "stray": 1.0})
+    found = verdict_on(table, "auto", task="bandit", delay=delay)
+    assert found.scores["leader"] == pytest.approx(0.25 + 0.75 * tries / 200)
+    assert (found.beaten, found.verdict != "better") == (["average_expert"], True)

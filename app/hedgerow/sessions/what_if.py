@@ -73,7 +73,8 @@ class Log:
     def rehearse(self, who: str, spec: Spec | None) -> Rehearsal:
         scores, periods, delays, engine = self._play_panel(spec) if self.session.is_panel else self._play_rounds(spec)
         sums = {name: float(scores[name].sum()) for name in TOTALS.names or ()}
-        losses, delay = np.bincount(periods, scores["expected_loss"]), int(np.median(delays)) if len(delays) else 0
+        losses = np.bincount(periods, scores["expected_loss"]).astype(float)
+        delay = int(np.median(delays)) if len(delays) else 0
         return Rehearsal(sums, losses, delay, engine.weights(), running_verdict(who, self.session.task, engine))
 
     def _play_rounds(self, spec: Spec | None) -> Played:
