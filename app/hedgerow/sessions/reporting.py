@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hedgerow.contract.base import time_of
 from hedgerow.contract.requests import ReportQuery
 from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.learning.engine import Engine
@@ -24,7 +25,6 @@ from hedgerow.sessions.session import Session
 from hedgerow.sessions.views import session_view
 from hedgerow.tasks.base import Recorded
 from hedgerow.tasks.report import report
-from hedgerow.tasks.times import time_of
 
 _PAGE = 512
 Pages = Callable[[], Iterator[list[Round]]]

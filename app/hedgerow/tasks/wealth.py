@@ -3,10 +3,12 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from hedgerow.contract.base import time_of
 from hedgerow.contract.requests import LearnerSpec, Settlement
 from hedgerow.contract.steering import Settings
 from hedgerow.errors import parse
@@ -19,7 +21,6 @@ from hedgerow.learning.tasks import ledger
 from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, EVEN, LEARNER, SPECK
 from hedgerow.tasks.base import Columns, Recorded, RowError, Task, by_name
 from hedgerow.tasks.picking import present
-from hedgerow.tasks.times import periods_per_year
 
 DELIST_AFTER = 20
 HINDSIGHT_CELLS = 250_000
@@ -28,6 +29,9 @@ USUAL_MOVES = 0.02, 5.0
 """One relative outside this range is more likely a return, a price or a change of unit than a period's move."""
 TOTAL_LOSS, LARGEST_RETURN, USUAL_BEST = 1e-6, 0.1, 0.5
 """A round looks like returns if its best relative is below the last, or below the second but for cash at 1."""
+YEAR = timedelta(days=365.25)
+SHORTEST_SPAN = timedelta(weeks=4)
+"""Less does not show how many periods nights, weekends and holidays take out of a year."""
 NEEDS_PRICE = "so it needs a value. Send its price relative, or 1 if it has not traded"
 _ADVICE = "Send price relatives, such as 1.01 for a gain of 1%"
 
@@ -129,7 +133,7 @@ class Wealth(Task):
         return not self.is_limited and self.fields["holdings"] is None
 
     def dated_metrics(self, metrics: dict[str, Any], first: str, last: str) -> dict[str, Any]:
-        if not (per_year := periods_per_year(first, last, metrics["periods"])):
+        if not (per_year := _periods_per_year(first, last, metrics["periods"])):
             return metrics
         years = metrics["periods"] / per_year
         others = {name: _annualised(metrics[name], per_year, years) for name in ACCOUNTS[1:]}
@@ -279,6 +283,15 @@ def summary(account: ledger.Account, periods: int) -> dict[str, Any]:
         "drawdown": 0 - math.expm1(account.log_wealth - account.peak),
         "turnover": account.turnover / max(periods, 1),
     }
+
+
+def _periods_per_year(first: str, last: str, periods: int) -> float | None:
+    """From the ids of the first and last of so many periods. None unless they are dates, far enough apart."""
+    try:
+        span = time_of(last) - time_of(first)
+    except (TypeError, ValueError):
+        return None
+    return (periods - 1) * (YEAR / span) if isinstance(span, timedelta) and span >= SHORTEST_SPAN else None
 
 
 def _annualised(figures: dict[str, Any], per_year: float, years: float) -> dict[str, Any]:
