@@ -122,7 +122,7 @@ def test_a_hub_s_season_and_its_next_week_on_the_command_line(server, name, tmp_
     told = json.loads(run("observe", name, hub / "truth.csv", "--json"))
     assert (told["new"], told["revised"], told["unmatched"]) == (2, 0, 0)
     assert run("scores", name, "--by", "expert", "--sort", "-wis").splitlines()[2].startswith("team-high")
-    assert run("weights", name, "--series", "01/wk inc flu hosp", "--horizon", 0).split()[:2] == ["Horizon", "Level"]
+    assert run("weights", name, "--series", "01/flu hosp", "--horizon", 0).split()[:2] == ["Horizon", "Level"]
     assert "Outcomes retracted: 2." in run("retract", name, "--time", FIRST_ROUND + 3 * WEEK, "--reason", "Too early.")
     assert "Rows voided: 4, of which 0" in run("void-forecasts", name, "--cutoff", FIRST_ROUND + 2 * WEEK)
     assert "Rows: 4 served." in run(

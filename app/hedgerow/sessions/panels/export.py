@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from zipfile import BadZipFile
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from hedgerow import limits
 from hedgerow.contract.base import ListOf, Number, Request
@@ -18,7 +18,7 @@ from hedgerow.errors import InvalidError, parse
 from hedgerow.history.tables import Layout
 from hedgerow.history.tables.table import Ints
 from hedgerow.learning.results import OFFSET, UPLOADED
-from hedgerow.sessions.panels.log import Log
+from hedgerow.sessions.panels.log import Head, Log
 from hedgerow.sessions.panels.pieces import FIRST, Kind
 from hedgerow.sessions.panels.player import OutOfRangeError
 from hedgerow.sessions.panels.replay import Replay
@@ -42,29 +42,13 @@ Time = Annotated[int, Field(ge=FIRST, lt=2**63)]
 _ROLES = "teaches", "revises", "unmatched", "retracted"
 _MARKS = {"void": VOID, "replaced": REPLACED, "amends": AMENDS}
 _ARRAYS = "predictions", "actions", "weights", "intervals"
-_OF_HEAD = "layout", "first_cutoff", "origin"
-_OF_CUT = "cut", "cut_changes", "pruned", "erased", "pruned_before", "whole_from", "is_relearned", "learned_by"
+_WORKED_OUT = "series", "span", "progress", "checkpoints"
+"""The fields of the head that an import finds for itself."""
 _NAMES_A_LINE = 10_000
 
 
 class DamageError(Exception):
     """What is wrong with an export."""
-
-
-class _Head(Request):
-    layout: dict[str, Any] | None = None
-    first_cutoff: Time | None = None
-    origin: Time = 0
-    cut: Count = 0
-    cut_changes: Count = 0
-    pruned: Count = 0
-    erased: Count = 0
-    pruned_before: Time = FIRST
-    whole_from: Time = FIRST
-    is_relearned: bool = False
-    learned_by: str = ""
-    open: Any = None  # Version 2 has this count and the next, which a replay works out.
-    waiting: Any = None
 
 
 class _Names(Request):
@@ -109,8 +93,11 @@ class _Piece(Request):
 
 
 def exported_head(session: Session) -> dict[str, Any]:
-    head = Log(session).head
-    return {name: getattr(head, name) for name in (*_OF_HEAD, *_OF_CUT * (head.cut > 0))}
+    return _facts_of(vars(Log(session).head))
+
+
+def _facts_of(head: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in head.items() if name not in _WORKED_OUT}
 
 
 def exported_entries(session: Session) -> Iterator[dict[str, Any]]:
@@ -157,9 +144,9 @@ def _outcomes(log: Log, pieces: list[Piece]) -> Iterator[tuple[Ints, dict[str, A
 
 def restore(session: Session, header: ExportedSession, entries: Iterable[Any]) -> None:
     """Writes the log of a session whose changes are known, and learns it."""
-    log, head = Log(session), _parse(_Head, header.panel, "session.panel")
-    vars(log.head).update(head.model_dump(include={*_OF_HEAD, *_OF_CUT}))
+    log = Log(session)
     try:
+        head = log.head = TypeAdapter(Head).validate_python(_facts_of(header.panel))
         if head.layout is not None:
             log.keep_layout(Layout.model_validate(head.layout))
         calls = _write_log(log, (_entry(entry, f"rounds.{place}") for place, entry in enumerate(entries)))
@@ -177,17 +164,14 @@ def restore(session: Session, header: ExportedSession, entries: Iterable[Any]) -
     session.updated_at = header.updated_at
 
 
-def _parse(model: Any, given: Any, where: str) -> Any:
+def _entry(given: Any, where: str) -> Any:
+    models: dict[str, type[Request]] = {"names": _Names, "kind": _Piece, "outcomes": _Outcomes}
     try:
-        return parse(model, given)
+        return parse(
+            next((models[name] for name in models if type(given) is dict and name in given), _Forecasts), given
+        )
     except InvalidError as error:
         raise InvalidError(f"{where}: {error.detail}") from None
-
-
-def _entry(given: Any, where: str) -> _Names | _Piece | _Forecasts | _Outcomes:
-    models = {"names": _Names, "kind": _Piece, "outcomes": _Outcomes}
-    model = next((model for field, model in models.items() if type(given) is dict and field in given), _Forecasts)
-    return _parse(model, given, where)  # type: ignore[no-any-return]
 
 
 def _write_log(log: Log, entries: Iterable[Any]) -> int:

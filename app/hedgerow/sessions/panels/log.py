@@ -166,8 +166,8 @@ class Log:
             )
         self.session, self.pieces = session, session.record.pieces
         self._stored_head = self.pieces.find(Kind.HEAD)
-        stored: dict[str, Any] = next(map(orjson.loads, self.pieces.load(self._stored_head)), {"progress": {}})
-        self.head = Head(**stored | {"progress": Progress(**stored["progress"])})
+        stored: dict[str, Any] = next(map(orjson.loads, self.pieces.load(self._stored_head)), {})
+        self.head = Head(progress=Progress(**stored.pop("progress", {})), **stored)
         self.layout = None if self.head.layout is None else _read_layout(orjson.dumps(self.head.layout))
 
     @property

@@ -124,7 +124,9 @@ class Player:
         """The groups whose series the engine holds."""
         self._has_learned = False
         """Whether it has changed them since they were loaded."""
+        self._stored: dict[int, Piece] = {}
         self._unsaved: dict[int, bytes] = {}
+        """The state of the groups that it has used: as stored, and where it has changed since."""
 
     @classmethod
     def now(cls, log: Log) -> "Player":
@@ -294,8 +296,10 @@ class Player:
         if groups == self._loaded:
             return
         self._put_away()
-        absent = [group for group in groups if group not in self._unsaved]
-        stored = list({piece.group: piece for piece in self._stored_series(absent)}.values())
+        if unseen := [group for group in groups if group not in self._stored and group not in self._unsaved]:
+            # The last of a group's versions is the present one.
+            self._stored |= {piece.group: piece for piece in self._caches.find(Kind.SERIES, "time", groups=unseen)}
+        stored = [self._stored[group] for group in groups if group in self._stored and group not in self._unsaved]
         blocks = dict(zip([piece.group for piece in stored], self._caches.load(stored), strict=True)) | self._unsaved
         wanted = [block and self._up_to_date(block) for block in map(blocks.get, groups)]
         self.engine.load_series(wanted or [None], self._group_size if groups else 1)
@@ -315,9 +319,6 @@ class Player:
     def _group_size(self) -> int:
         return min(GROUP, self.log.head.series)
 
-    def _stored_series(self, groups: Sequence[int]) -> list[Piece]:
-        return self._caches.find(Kind.SERIES, "time", groups=groups) if groups else []
-
     def _put_away(self) -> None:
         """Each block starts with the number of changes that it has had."""
         if self._has_learned:
@@ -328,10 +329,9 @@ class Player:
 
     def _save_series(self) -> None:
         self._put_away()
-        groups = sorted(self._unsaved)
-        self.checkpoints.release(list({piece.group: piece for piece in self._stored_series(groups)}.values()))
-        for group in groups:
-            self._caches.add(Kind.SERIES, self._unsaved.pop(group), group)
+        self.checkpoints.release([self._stored[group] for group in self._unsaved if group in self._stored])
+        for group in sorted(self._unsaved):
+            self._stored[group] = self._caches.add(Kind.SERIES, self._unsaved.pop(group), group)
 
     def _up_to_date(self, block: bytes) -> bytes:
         """Series hear of a change of experts when they are next used, so that the change itself costs little."""

@@ -14,9 +14,7 @@ from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history import tables
 from hedgerow.history.panels import answers_of
 from hedgerow.history.tables import Answers, Keys, Layout
-from hedgerow.history.tables.table import Floats, Ints
-from hedgerow.learning.running import has_weight
-from hedgerow.sessions.changes import latest
+from hedgerow.history.tables.table import Floats, Ints, Mask
 from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import FIRST, Kind, batches
 from hedgerow.sessions.panels.rows import (
@@ -28,10 +26,11 @@ from hedgerow.sessions.panels.rows import (
     look_up,
 )
 from hedgerow.sessions.session import Session
+from hedgerow.sessions.views import NO_WEIGHT, reasons_for_no_weight
 from hedgerow.storage.tables import Piece
 
-STATUSES = "open", "settled", "expired", "void", "replaced"
-_REASONS = np.array([None, "benched", "bounded", "asleep", "retired"], object)
+STATUSES = "void", "replaced", "settled", "expired", "open"
+"""A row has the first that applies."""
 _BYTES_AT_ONCE = 2**20
 """Most of a piece's rows are of other series, and are let go at once."""
 
@@ -125,7 +124,7 @@ def _fates(log: Log, rows: Rows) -> tuple[Ints, Floats]:
     periods, after = rows.numbers + rows.records["horizon"], log.session.spec.expire_after
     is_settled = look_up(key, told.take(told.roles == TEACHES).key) >= 0
     has_expired = periods <= log.head.progress.expired_until(after)
-    statuses = np.select([rows.marked(VOID), rows.marked(REPLACED), is_settled, has_expired], [3, 4, 1, 2])
+    statuses = np.argmax([rows.marked(VOID), rows.marked(REPLACED), is_settled, has_expired, ~is_settled], axis=0)
     return statuses, np.where(rows.marked(VOID | REPLACED), np.nan, told.in_force().at("values", key, np.nan))
 
 
@@ -140,25 +139,20 @@ def _answers(log: Log, rows: Rows, with_weights: bool) -> Answers:
         columns={"status": np.array(STATUSES, object)[statuses]},
         predictions=np.where(is_backfilled, np.nan, predictions),
         backfilled=np.where(is_backfilled, predictions, np.nan) if has_backfill else None,
-        by_expert={"no_weight": _why_no_weight(session, rows, is_backfilled.all(axis=1))},
+        by_expert={"no_weight": _why_no_weight(session, rows, np.logical_and.reduce(is_backfilled, axis=1))},
     )
 
 
-def _why_no_weight(session: Session, rows: Rows, is_backfilled: Any) -> Any:
-    """`[row, expert]`. An expert is benched if it was awake and free to have weight, and its rule gave it none."""
-    reasons = np.where(np.isnan(rows.records["predictions"]).all(axis=1) | is_backfilled, 3, 1)
-    steering = [place for place, change in enumerate(session.changes) if change.kind in ("join", "retire", "bounds")]
-    eras = np.searchsorted([session.changes[place].position for place in steering], rows.positions, side="right")
-    for era in np.unique(eras[eras > 0]).tolist():
-        changes, within = session.changes[: steering[era - 1] + 1], eras == era
-        bounds, retired = latest(changes, "bounds"), session.roster_at(changes[-1].position).retired
-        is_full = sum(low for low, _ in bounds.values()) >= 1
-        for place, name in enumerate(session.roster.names):
-            if name in retired:
-                reasons[within, place] = 4
-            elif is_full or bounds.get(name, (0, 1))[1] == 0:
-                reasons[within & (reasons[:, place] == 1), place] = 2
-    return _REASONS[reasons * ~has_weight(np.abs(np.nan_to_num(rows.records["weights"]))).any(axis=1)]
+def _why_no_weight(session: Session, rows: Rows, is_backfilled: Mask) -> Any:
+    """`[row, expert]`. The rows between two changes of the session are explained together."""
+    is_awake = ~np.isnan(np.fmax.reduce(rows.records["predictions"], axis=1))
+    weights, reasons = np.abs(rows.records["weights"]).max(axis=1), np.empty(is_awake.shape)
+    starts = np.array([0, *(change.position for change in session.changes)])
+    eras = starts[starts.searchsorted(rows.positions, side="right") - 1]
+    for era in np.unique(eras).tolist():
+        within = eras == era
+        reasons[within] = reasons_for_no_weight(session, era, is_awake[within], weights[within])
+    return np.array([*NO_WEIGHT, None])[np.where(np.isnan(reasons) | is_backfilled, -1, reasons).astype(int)]
 
 
 def _read_cursor(cursor: str | None) -> tuple[str, tuple[int, ...]]:
