@@ -14,6 +14,7 @@ import orjson
 
 from hedgerow import limits
 from hedgerow.contract.backtests import BacktestOptions, NewFromTable, SetupOptions
+from hedgerow.contract.base import time_of
 from hedgerow.contract.requests import NewSession
 from hedgerow.contract.steering import UploadOptions
 from hedgerow.contract.tables import HistoryOptions, Reading
@@ -42,7 +43,6 @@ from hedgerow.sessions.session import Reply, Session
 from hedgerow.tasks import TASKS
 from hedgerow.tasks.base import GAINS, RowError, Task
 from hedgerow.tasks.bounds import check_awake
-from hedgerow.tasks.times import time_of
 
 
 class Upload:
