@@ -3,7 +3,7 @@
 import pytest
 
 from hedgerow.storage import session_index, tables
-from hedgerow.storage.tables import SPAN
+from hedgerow.storage.tables import SPAN, CheckpointRow
 
 FEW, MANY = 50, 5_000
 QUERIES = {
@@ -56,7 +56,7 @@ def grow(database, first, stop):
         store.connection.execute(
             tables.index_entries.insert(), [{"id": f"s{n}", "key": mark, "lead": n % 3 / 2} for n, mark in found]
         )
-        store.add_checkpoints([(SPAN + n, b"", b"") for n in numbers])
+        store.put_checkpoints([CheckpointRow(SPAN + n, b"", b"") for n in numbers])
 
 
 def work(database, query, size):
