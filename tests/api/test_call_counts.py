@@ -16,7 +16,7 @@ from hedgerow.sessions.runtime.service import Service
 from hedgerow.storage.database import connect
 from hedgerow.storage.migrate import migrate
 
-CALLS = {"round": 445, "batched operation": 33, "small panel call": 5_260}
+CALLS = {"round": 422, "batched operation": 30, "small panel call": 862}
 """A round is its opening and its settlement. After making one of these cheaper, lower its number."""
 EXPERTS = [f"e{number}" for number in range(10)]
 WARM_UP, COUNTED = 6, 15
