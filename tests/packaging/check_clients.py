@@ -27,7 +27,7 @@ assert isclose(open_round.sync("load", client=client, body=opening).action, 500)
 assert isclose(settle_round.sync("load", "monday", client=client, body=models.Settlement(outcome=503)).loss, 9)
 assert isclose(report.sync("load", client=client).metrics.rmse, 3)
 
-operations = [models.SettleOperation("settle", "load", name, outcome=503) for name in ("monday", "never")]
+operations = [models.SettleOperation(op="settle", session="load", round_=id, outcome=503) for id in ("monday", "never")]
 again, missing = batch.sync(client=client, body=models.Batch(operations)).results
 assert isclose(again.body.loss, 9) and missing.body.status == 404
 assert read_session.sync("absent", client=client).type_ == "urn:hedgerow:problem:no-session"

@@ -1,6 +1,7 @@
 """The OpenAPI document, and its page, whose scripts are served from here."""
 
 import json
+import warnings
 from importlib.resources import files
 from inspect import Parameter, Signature
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from hedgerow.api.routes import DECLARED, Route
 from hedgerow.contract.answers import Problem
@@ -78,16 +80,22 @@ def add_docs(app: FastAPI) -> None:
     app.mount("/static/swagger", StaticFiles(directory=str(files("fastapi_swagger.resources"))))
 
 
+def _from_fastapi(app: FastAPI) -> dict[str, Any]:
+    # FastAPI silences this warning about its own fields, but not for models that are built at first use.
+    with warnings.catch_warnings(action="ignore", category=UnsupportedFieldAttributeWarning):
+        return get_openapi(
+            title=app.title,
+            version=app.version,
+            summary="Prediction with expert advice.",
+            description=_INTRODUCTION,
+            routes=[_described(route) for route in DECLARED],
+            tags=[{"name": name} for name in ("sessions", "rounds", "panels", "history", "status")],
+        )
+
+
 def _document(app: FastAPI) -> dict[str, Any]:
     """FastAPI's own document, with our problem answers in place of its validation errors, and the key."""
-    document = get_openapi(
-        title=app.title,
-        version=app.version,
-        summary="Prediction with expert advice.",
-        description=_INTRODUCTION,
-        routes=[_described(route) for route in DECLARED],
-        tags=[{"name": name} for name in ("sessions", "rounds", "panels", "history", "status")],
-    )
+    document = _from_fastapi(app)
     for operations in document["paths"].values():
         for operation in operations.values():
             operation["responses"].pop("422", None)
@@ -132,8 +140,6 @@ def _described(route: Route) -> APIRoute:
 
     def endpoint() -> None: ...
 
-    for model in filter(None, (route.body, route.query)):
-        model.model_rebuild()  # FastAPI warns of a model that has yet to be built.
     tag = route.endpoint.__module__.rpartition(".")[2]
     takes: dict[str, Any] = {
         "session": Annotated[str, Path(examples=["cities" if tag == "panels" else "rain"])],
