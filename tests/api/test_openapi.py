@@ -110,7 +110,8 @@ def test_the_algorithms_describe_themselves(http):
     described = {(task, one["name"]): one for one in algorithms for task in one["tasks"]}
     assert sorted(described) == sorted(PAIRINGS)
     assert described["vote", "weighted_majority"]["params"]["beta"]["default"] == 0.5
-    assert described["forecast", "auto"]["default_for"] == ["forecast", "probability", "quantiles"]
+    assert described["forecast", "auto"]["default_for"] == ["forecast", "quantiles"]
+    assert described["probability", "auto"]["default_for"] == ["probability"]
 
 
 @pytest.mark.slow

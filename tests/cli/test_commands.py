@@ -45,9 +45,10 @@ def test_a_backtest_is_readable(run):
     table = pd.read_csv("past.csv")
     mean = np.sqrt(np.mean(((table.poor + table.good) / 2 - table.price) ** 2))
     ranked = [line.split() for line in text.splitlines() if line.strip()[:1].isdigit() and ":" not in line]
+    ranked.sort()  # The best mix is the best expert alone, so those two share a rank.
     # The good expert is off by a constant, which auto's offset removes and no mix can.
-    assert [row[1] for row in ranked] == ["auto", "best_mix", "best_expert", "leader", "mean", "median"]
-    assert (ranked[2][2:4], ranked[4][2]) == (["(good)", "0.50000"], f"{mean:.4f}")
+    assert [row[1] for row in ranked] == ["auto", "best_expert", "best_mix", "leader", "mean", "median"]
+    assert (ranked[1][2:4], ranked[4][2]) == (["(good)", "0.50000"], f"{mean:.4f}")
     for words in ("60 rows in 60 periods", "Outcome: price", "auto beat the mean, the median"):
         assert words in text
 
