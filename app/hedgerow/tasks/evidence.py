@@ -29,16 +29,17 @@ _TOO_SHORT: Test = {"statistic": None, "p_value": None, "verdict": "too short"}
 
 
 def fixed_test(gains: Array, delay: int) -> Test:
-    """For one look at each period's gain: a t-test that must pass with both estimates of the long-run variance."""
+    """For one look at each period's gain: a t-test that must pass both by periods and by batches."""
     periods = len(gains)
     if periods < FEWEST_SPANS * (delay + 1):
         return _TOO_SHORT
-    mean, variance, by_steps, by_batches = _variances(gains, delay, 0.0)
+    mean, variance, by_steps, batches = _variances(gains, delay, 0.0)
     independent = periods * min(variance / by_steps, 1) if by_steps else periods
-    statistics = (_t_statistic(periods, mean, each) for each in (by_steps, by_batches))
-    freedoms = independent - 1, _batches(periods) - 1
+    batches = _without_outliers(batches, 1)  # One spell of great gains must not hide that the others gained too.
+    statistics = _t_statistic(periods, mean, by_steps), _t_statistic(len(batches), batches.mean(), batches.var(ddof=1))
+    freedoms = independent - 1, len(batches) - 1
     p_value, statistic = max((student_tail(t, freedom), t) for t, freedom in zip(statistics, freedoms, strict=True))
-    return _decided(statistic, p_value)
+    return _decided(float(statistic), p_value)
 
 
 def anytime_test(gains: Array, delay: int) -> Test:
@@ -46,7 +47,8 @@ def anytime_test(gains: Array, delay: int) -> Test:
     periods = len(gains)
     if periods < max(FEWEST_SPANS * (delay + 1), FEWEST_PERIODS):
         return _TOO_SHORT
-    mean, _, by_steps, by_batches = _variances(gains, delay, CAUTION)
+    mean, _, by_steps, batches = _variances(gains, delay, CAUTION)
+    by_batches = float(batches.var(ddof=1)) * periods / len(batches)
     statistic = _t_statistic(periods, mean, max(by_steps, by_batches))
     return _decided(statistic, _p_value(_log_evidence(periods, statistic)))
 
@@ -138,10 +140,10 @@ def student_tail(statistic: float, freedom: float) -> float:
     return max(float(1 - abs(statistic) / math.sqrt(spread) * (1 + terms.sum())), 0.0)
 
 
-def _variances(gains: Array, delay: int, caution: float) -> tuple[float, float, float, float]:
-    """The mean, the variance, and two estimates of the long-run variance, all in the unit of the largest gain.
+def _variances(gains: Array, delay: int, caution: float) -> tuple[float, float, float, Array]:
+    """The mean, the variance, the long-run variance and the means of a few batches, in the unit of the largest gain.
 
-    That from the steps between periods sees short spells well. That from the means of a few batches sees long ones.
+    The long-run variance comes from the steps between periods, and sees short spells well. The batches see long ones.
     """
     periods, gains = len(gains), _without_outliers(gains, delay + 2)
     gains /= np.abs(gains).max() or 1.0
@@ -149,9 +151,9 @@ def _variances(gains: Array, delay: int, caution: float) -> tuple[float, float, 
     deviations, steps = gains - mean, np.diff(gains)
     variance = float(deviations @ deviations) / periods
     by_steps = _long_run_variance(periods, variance, float(steps @ steps) / periods, delay, caution)
-    edges = np.arange(_batches(periods) + 1) * periods // _batches(periods)
-    sums = np.add.reduceat(deviations, edges[:-1])
-    return mean, variance, by_steps, float(np.sum(sums**2 / np.diff(edges))) / (len(sums) - 1)
+    batches = 1 + 2 * max(round(math.sqrt(periods) / 4), 3)
+    edges = np.arange(batches + 1) * periods // batches
+    return mean, variance, by_steps, np.add.reduceat(gains, edges[:-1]) / np.diff(edges)
 
 
 def _without_outliers(gains: Array, count: int) -> Array:
@@ -159,10 +161,6 @@ def _without_outliers(gains: Array, count: int) -> Array:
     sign = np.sign(gains.sum())
     cut = np.minimum(sign * gains, np.partition(sign * gains, -count - 1)[-count - 1])
     return np.asarray(sign * cut if cut.sum() > 0 else 0.0 * cut)
-
-
-def _batches(periods: int) -> int:
-    return 1 + 2 * max(round(math.sqrt(periods) / 4), 3)
 
 
 def _p_value(evidence: float) -> float:
