@@ -49,7 +49,7 @@ def test_a_backtest_is_readable(run):
     # The good expert is off by a constant, which auto's offset removes and no mix can.
     assert [row[1] for row in ranked] == ["auto", "best_expert", "best_mix", "leader", "mean", "median"]
     assert (ranked[1][2:4], ranked[4][2]) == (["(good)", "0.50000"], f"{mean:.4f}")
-    for words in ("60 rows in 60 periods", "Outcome: price", "auto beat the mean, the median"):
+    for words in ("60 rows in 60 periods", "Outcome: price", "auto beat the mean and the median"):
         assert words in text
 
 
