@@ -129,7 +129,7 @@ class Portfolio(Wealth, Picking):
         return True
 
     def at_stake(self, round: Played) -> Array:
-        return 1.0 * ((round.served.actions[:, 0] > SPECK) | ~np.isnan(round.predictions[:, 0]))
+        return np.array((round.served.actions[:, 0] > SPECK) | ~np.isnan(round.predictions[:, 0]), np.float64)
 
     def action_columns(self, served: Served, names: Sequence[str]) -> Columns:
         return by_name("action", names, without_specks(served.actions[:, 0]))

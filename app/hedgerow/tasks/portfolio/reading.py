@@ -1,6 +1,7 @@
 """Each asset's price, return or price relative, and checks that a table holds what it is said to."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -50,7 +51,7 @@ class PortfolioReader(TaskReader):
 
     def finish(self, source: Source, rows: Rows) -> Rows:
         rows = _with_relatives(source, rows)
-        if (is_unmoved := np.isnan(rows.outcomes).all(axis=1)).all():
+        if (is_unmoved := np.asarray(np.isnan(rows.outcomes).all(axis=1))).all():
             raise InvalidError("No asset has two prices, so the table holds no period to trade in.")
         # A period is traded at the prices of the row before it. Only a first row of returns must vouch for itself.
         rows = replace(rows, predictions=rows.predictions[np.arange(len(is_unmoved)) - ~changes(rows.series)])
@@ -59,7 +60,7 @@ class PortfolioReader(TaskReader):
     def fit(
         self, tables: list[Table], reading: Reading, fields: Mapping[str, Any], assets: Sequence[str] = ()
     ) -> tuple[list[Table], Reading]:
-        tables, delisted = [_with_cash(table, fields["cash"]) for table in tables], {}
+        tables, delisted = [_with_cash(table, fields["cash"]) for table in tables], dict[str, str]()
         for table in tables:
             is_asleep = np.isnan(table.predictions[:, 0])
             is_halted = is_asleep & np.logical_or.accumulate(~is_asleep)
@@ -102,7 +103,7 @@ def delistings(table: Table, assets: Sequence[str], is_halted: Mask, delist_afte
     last_traded = np.maximum.accumulate(np.where(is_halted, -1, rows))
     series = "" if table.series is None else f"{table.series}/"
     return {
-        series + assets[asset]: table.ids[max(table.starts.searchsorted(row - patience - 1, "right") - 1, 0)]
+        series + assets[asset]: table.ids[max(bisect_right(table.starts, row - patience - 1) - 1, 0)]
         for row, asset in np.argwhere(rows - last_traded == patience).tolist()
     }
 

@@ -144,4 +144,4 @@ def break_even_fee(losses: Array, turnovers: Array, fee: float) -> float | None:
     while high - low > 1e-6 * high + 1e-15:
         middle = (low + high) / 2
         low, high = (middle, high) if is_ahead(middle) else (low, middle)
-    return high
+    return float(high)

@@ -144,13 +144,13 @@ class Positions(Wealth):
         }
 
     def differ_in_halts(self, stored: Array, given: Array) -> bool:
-        books = as_sent(stored), as_sent(given)[:, : stored.shape[1], : stored.shape[2]]
-        are_awake_alike = np.array_equal(books[0][:, CASH], books[1][:, CASH], equal_nan=True)
-        return are_awake_alike and np.allclose(*map(np.nan_to_num, books), rtol=0, atol=10.0**-_DECIMALS)
+        old, new = as_sent(stored), as_sent(given)[:, : stored.shape[1], : stored.shape[2]]
+        are_awake_alike = np.array_equal(old[:, CASH], new[:, CASH], equal_nan=True)
+        return are_awake_alike and np.allclose(np.nan_to_num(old), np.nan_to_num(new), rtol=0, atol=10.0**-_DECIMALS)
 
     def at_stake(self, round: Played) -> Array:
         is_wanted = (np.abs(round.predictions) > 0).any(axis=2) & ~halted_in(round.predictions)
-        return 1.0 * (is_wanted | (np.abs(round.served.actions[:, 0, SHARE::NUMBERS]) > SPECK))
+        return np.array(is_wanted | (np.abs(round.served.actions[:, 0, SHARE::NUMBERS]) > SPECK), np.float64)
 
     def prediction_columns(self, predictions: Array, names: Sequence[str]) -> Columns:
         pairs = [f"{name}:{asset}" for asset in self.assets for name in names]

@@ -133,7 +133,7 @@ def _read_prices(path: Path, given: TableOptions, ids: list[str]) -> Prices:
         raise InvalidError("The prices need a column of times, one row for each time, and a column for each asset.")
     # A row with no price at all is a halt where the positions have its time, and otherwise a holiday or yet to come.
     is_unpriced = np.isnan(table.predictions[:, 0])
-    is_empty = is_unpriced.all(axis=1)
+    is_empty = np.asarray(is_unpriced.all(axis=1))
     rows = np.flatnonzero(~is_empty | (np.isin(table.ids, ids) & np.logical_or.accumulate(~is_empty[::-1])[::-1]))
     first = _first_row(ids, [table.ids[row] for row in rows], options.values == "prices")
     before = rows[np.clip(np.arange(len(ids)) + first - 1, 0, len(rows) - 1)]
@@ -169,5 +169,5 @@ def _priced(table: Positioned, assets: list[str], known: int) -> Positioned:
         raise InvalidError(f"{quoted([slots[place]])} is held at {table.ids[period]}, and the prices lack it.")
     # A live session would know nothing of an asset until a book had named it.
     is_named = np.logical_or.accumulate(~np.isnan(books).all(axis=2)) | (np.arange(len(slots)) <= known)
-    mark_halted(books, (columns_for(1.0 * prices.halted, prices.assets, slots) == 1) & is_named)
+    mark_halted(books, (columns_for(prices.halted.astype(np.float64), prices.assets, slots) == 1) & is_named)
     return replace(table, assets=assets, predictions=books, outcomes=relatives)
