@@ -141,7 +141,7 @@ def test_going_live_leaves_an_existing_session_alone(server, http, visit):
     page = visit(server.url, "/#/backtest")
     choose(page, forecasts(), "taken-already.csv")
     page.get_by_role("button", name="Create live session").click()
-    expect(page.locator(".live")).to_contain_text("already a session 'taken-already'")
+    expect(page.locator(".live")).to_contain_text("Session 'taken-already' already exists")
     assert http.get("/v1/sessions/taken-already").json()["rounds_settled"] == 0
     assert refusals(page) == ["409"]
 

@@ -62,6 +62,7 @@ async function watch(path, signal) {
         const headers = version ? { "If-None-Match": version } : {};
         const response = await call(path, { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(DEADLINE_MS)]) });
         if (response.status !== 304) show(page, await response.text());
+        byId("loading").hidden = true;
         if (wantedDepth) scrollTo(0, wantedDepth);
         wantedDepth = undefined;
         [version, answeredAt] = [response.headers.get("ETag"), new Date()];
