@@ -12,7 +12,6 @@ import numpy as np
 from hedgerow import limits
 from hedgerow.errors import HedgerowError
 from hedgerow.learning.engine import RangeError
-from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Result, Rounds, Served
 from hedgerow.learning.schedule import KINDS, LEARN, OPEN, SERVE, SETTLED, WEIGH
 from hedgerow.sessions import views
@@ -28,6 +27,7 @@ FEWEST_COMMANDS = 6
 _LARGEST_ENGINE = 2**16
 """In bytes. A list is not timed while it is gathered, so each of its events must be cheap."""
 _NOT_YET: Any = None
+_NO_OUTCOME = np.full((1, 1), np.nan)
 
 
 class Events:
@@ -123,10 +123,9 @@ class Events:
 
     def _played(self) -> Rounds:
         engine, count, revisions = self._session.engine, len(self._rounds), self._revisions
-        outcomes: Array = np.full((count, 1), np.nan)
-        if revisions:
-            told = np.concatenate([revision.outcomes for revision in revisions.values()])
-            outcomes = np.full((count, told.shape[1]), np.nan)
+        outcomes = np.concatenate([revision.outcomes for revision in revisions.values()] or [_NO_OUTCOME])
+        if revisions and list(revisions) != list(range(count)):
+            told, outcomes = outcomes, np.full((count, outcomes.shape[1]), np.nan)
             outcomes[list(revisions)] = told
         predictions = np.concatenate([round.predictions for round in self._rounds])
         rounds = engine.new_rounds(np.arange(count + 1), predictions, outcomes, self._session.opened)
