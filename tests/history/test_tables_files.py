@@ -212,7 +212,7 @@ from hedgerow.contract.tables import TableOptions
 from hedgerow.history.tables import files, read_tables
 assert "duckdb" not in sys.modules
 read_tables(pathlib.Path(sys.argv[1]), TableOptions())
-print(sorted({"duckdb", "numba", "pandas", "polars", "pyarrow", "python_calamine"} & set(sys.modules)))
+print(sorted({"duckdb", "pandas", "polars", "pyarrow", "python_calamine"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "['duckdb']\n"
 

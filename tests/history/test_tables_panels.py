@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from hedgerow import limits
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError, UnavailableError
 from hedgerow.history.tables import (
@@ -17,6 +18,7 @@ from hedgerow.history.tables import (
     last_values,
     read_forecasts,
     read_history,
+    read_outcomes,
     read_tables,
     write_answer,
 )
@@ -234,3 +236,11 @@ def test_a_full_temporary_folder_is_named(writer):
 
     with pytest.raises(UnavailableError, match=f"temporary folder {tempfile.gettempdir()} is full"):
         fill()
+
+
+def test_too_many_keys_are_refused_before_any_cell_is_read(monkeypatch):
+    monkeypatch.setattr(limits, "PANEL_ROWS", 2)
+    body = b"cutoff,time,a,outcome\n" + b"1,2,?,?\n" * 3
+    for read in (read_forecasts, read_outcomes):
+        with pytest.raises(TooLargeError, match="3 keys"):
+            read(body, TableOptions())

@@ -137,10 +137,8 @@ def _own_options(grid: Grid, options: TableOptions, outcomes: Path | None) -> Ta
     if outcomes is None:
         return options
     has_time = any(column_named(grid, name) is not None for name in each_name(options.time))
-    has_outcome = options.outcome and column_named(grid, options.outcome) is not None
-    return options.model_copy(
-        update={"time": options.time * has_time, "outcome": options.outcome if has_outcome else None}
-    )
+    outcome = options.outcome if column_named(grid, options.outcome or "") is not None else None
+    return options.model_copy(update={"time": options.time if has_time else [], "outcome": outcome})
 
 
 @contextmanager
@@ -171,18 +169,14 @@ def _with_outcomes(
         outcomes = outcomes_in(forecasts, forecasts.outcomes, forecasts.lines)
     else:
         with _open_outcomes(path, options) as grid:
-            own = _own_options(grid, options, path)
+            own, shared = _own_options(grid, options, path), options.model_dump(include=_OF_BOTH_FILES)
             # A name that the forecasts lack is meant for this file, which must then have it.
-            named = {
-                name: getattr(own if getattr(source.given, name) else options, name) for name in ("time", "outcome")
-            }
-            outcomes = outcomes_of(
-                grid, TableOptions(**options.model_dump(include=_OF_BOTH_FILES), **named), forecasts.layout
-            )
-    are_nowcasts_meant = (
-        bool(path or options.delay) or options.first_horizon is not None or source.roles.horizon is not None
-    )
-    outcomes, truth = after_nowcasts(forecasts, outcomes, are_nowcasts_meant), last_values(forecasts, outcomes)
+            time = own.time if source.given.time else options.time
+            outcome = own.outcome if source.given.outcome else options.outcome
+            outcomes = outcomes_of(grid, TableOptions(**shared, time=time, outcome=outcome), forecasts.layout)
+    signs_of_nowcasts = path, options.delay or None, options.first_horizon, source.roles.horizon
+    outcomes = after_nowcasts(forecasts, outcomes, is_meant=any(sign is not None for sign in signs_of_nowcasts))
+    truth = last_values(forecasts, outcomes)
     history = match(forecasts, outcomes, truth, path, options.delay or 0)
     reader.check_experts(source, forecasts.experts, forecasts.predictions, truth)
     return history

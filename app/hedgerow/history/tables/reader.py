@@ -82,10 +82,7 @@ class Source:
         """For a table of rounds."""
         grid, roles = self.grid, self.roles
         if self.is_panel:
-            made = (
-                "Its cutoffs make" if roles.cutoff is None else f"The column {quoted([grid.names[roles.cutoff]])} makes"
-            )
-            raise InvalidError(f"{made} the table a panel, whose forecasts overlap. {_only_panels()}")
+            raise InvalidError(f"A column of cutoffs makes the table a panel. {_only_panels()}")
         if has_outcome and self.needs_outcomes and roles.outcome is None:
             raise InvalidError(
                 f"None of the columns {quoted(grid.names)} is called 'outcome'. {_advice_on_outcomes(grid)}"

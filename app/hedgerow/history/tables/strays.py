@@ -40,18 +40,13 @@ def refuse_keys(columns: Floats, names: Sequence[str], judged: Mask, is_timed: b
     for name, cells, is_judged in zip(names, columns, judged, strict=True):
         if is_judged and KEY_NAME.fullmatch(name) and is_whole(cells):
             # Sorted by an hour or a month that comes round again, early rows would learn from late ones.
-            may_be_time = not is_timed and (np.diff(cells) >= 0).all()
-            raise no_forecast(
-                [name], f"looks like a time or an id{', which `time` may name' * bool(may_be_time)}", cells
-            )
+            as_time = ", which `time` may name" if not is_timed and (np.diff(cells) >= 0).all() else ""
+            raise no_forecast([name], f"looks like a time or an id{as_time}", cells)
 
 
 def refuse_strays(predictions: Floats, outcomes: Floats | None, names: Sequence[str], judged: Mask) -> None:
     """Judges point forecasts, as [rows, experts]. Without outcomes, the trusted experts' median stands in."""
-    what = "the known experts' forecasts" if outcomes is None else "the outcomes"
-    rows = np.flatnonzero(
-        np.isfinite(predictions[:, ~judged]).any(axis=1) if outcomes is None else np.isfinite(outcomes)
-    )
+    rows = np.flatnonzero(np.isfinite(predictions[:, ~judged] if outcomes is None else outcomes[:, None]).any(axis=1))
     if len(rows) < FEWEST_ROWS or len(names) < 2:
         return
     rows = rows[np.arange(len(rows)) // 500 % (len(rows) // MOST_ROWS + 1) == 0]  # In runs, to keep their order.
@@ -59,15 +54,14 @@ def refuse_strays(predictions: Floats, outcomes: Floats | None, names: Sequence[
     dense = np.flatnonzero(np.isfinite(predictions[rows]).sum(axis=0) >= max(len(rows) / 2, FEWEST_ROWS))
     if not judged[dense].any():
         return
-    cells = predictions[rows][:, dense]
+    cells, what = predictions[rows][:, dense], "the known experts' forecasts" if outcomes is None else "the outcomes"
     truth = np.nanmedian(predictions[rows][:, ~judged], axis=1) if outcomes is None else outcomes[rows]
-    tests = [(_lie_far(cells, truth), f"is no forecast: its values lie {{}}, and {what} {_span(truth)}")]
-    if outcomes is not None:
-        tests.insert(0, (_give_away(cells, truth), "gives the outcome away, being a copy of it or an expert's error"))
-    for found, reason in tests:
-        if len(strays := dense[found & judged[dense]]):
-            first = predictions[rows, strays[0]]
-            raise no_forecast([names[stray] for stray in strays], reason.format(_span(first)), first)
+    if outcomes is not None and (leaks := [names[leak] for leak in dense[_give_away(cells, truth) & judged[dense]]]):
+        raise no_forecast(leaks, "gives the outcome away, being a copy of it or an expert's error")
+    if len(strays := dense[_lie_far(cells, truth) & judged[dense]]):
+        first = predictions[rows, strays[0]]
+        reason = f"is no forecast: its values lie {_span(first)}, and {what} {_span(truth)}"
+        raise no_forecast([names[stray] for stray in strays], reason, first)
 
 
 def _lie_far(cells: Floats, outcomes: Floats) -> Mask:
@@ -85,11 +79,11 @@ def _give_away(cells: Floats, outcomes: Floats) -> Mask:
     errors = np.abs(cells - outcomes[:, None])
     mean_errors = np.nanmean(errors, axis=0)
     found = mean_errors == 0
-    # An error has the same mean size as the column that holds it, which leaves few pairs to compare.
-    sizes = np.nanmean(np.abs(cells), axis=0)
-    for column in range(len(sizes)):
-        is_alike = np.abs(mean_errors - sizes[column]) < sizes[column] / 10
-        for other in np.flatnonzero(is_alike & (mean_errors < mean_errors[column])):
+    # An error has the same mean size as the column that holds it, so only the nearest few need comparing.
+    ranked = np.argsort(mean_errors)
+    for column, rank in enumerate(np.searchsorted(mean_errors[ranked], np.nanmean(np.abs(cells), axis=0))):
+        nearest = ranked[max(rank - 2, 0) : rank + 2]
+        for other in nearest[mean_errors[nearest] < mean_errors[column]]:
             rounding = np.abs(np.abs(cells[:, column]) - errors[:, other])
             found[column] |= np.isfinite(rounding).any() and np.nanmean(rounding) < mean_errors[other] / 50
     return np.asarray(found & (len(np.unique(outcomes)) > 2 * FEWEST_ROWS))
