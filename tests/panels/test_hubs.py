@@ -196,3 +196,11 @@ def test_a_parquet_submission_has_the_hub_s_types_and_real_nulls(tmp_path):
     (tmp_path / "hub-config/tasks.json").write_text(json.dumps(config))
     assert submission().dtypes[3:] == [pl.Int32, text, text, pl.Float64, pl.Int32]
     assert submission().row(0)[3:] == (7, None, "median", None, 6)
+
+
+def test_the_advice_on_a_published_horizon_works_in_a_running_panel(tmp_path):
+    hub = write_hub(tmp_path / "early", 1, (-1, 0, 1))
+    first = read(hub)
+    assert "set `first_horizon` to 0" in first.advice_on_known(0)
+    later = read(hub, first.layout, first_horizon=0)
+    assert (later.reading.horizons, later.horizons.tolist()) == ([0, 1], [2, 3] * 2)

@@ -77,16 +77,17 @@ class Calendar(BaseModel):
 
     def shortest_period(self, starts: Ints, ends: Ints) -> str:
         """The shortest of the spans from each start to its end."""
-        spans = ends - starts if self.kind == "number" else self._elapsed(starts, ends)
-        span = int(spans.min())
+        spans = ends - starts
         if self.kind == "number":
-            return str(span)
+            return str(spans.min())
+        spans = spans if spans.min() < DAY - HOUR else self._elapsed(starts, ends)  # Days go by the wall clock.
+        span = int(spans.min())
         months = round(span / DAY / DAYS_IN_MONTH)
         # February is also four weeks, so then most of the spans must be months.
         are_months = Calendar(kind=self.kind, zone=self.zone, period="1mo").count(starts, ends)[1].mean() > 0.5
         if months and abs(span / DAY - months * DAYS_IN_MONTH) <= 3 and (are_months or (spans % LENGTHS["w"]).any()):
             return next(f"{months // size}{unit}" for unit, size in MONTHS.items() if months % size == 0)
-        return next((f"{span // size}{unit}" for unit, size in LENGTHS.items() if span and span % size == 0), "1s")
+        return next((f"{span // size}{unit}" for unit, size in LENGTHS.items() if span % size == 0), "1s")
 
     def count(self, starts: Ints, ends: Ints) -> tuple[Ints, Mask]:
         """The steps after each start up to its end, and whether that was exact. Periods are rounded up."""

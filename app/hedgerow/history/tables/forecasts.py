@@ -148,7 +148,9 @@ def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
     kept = None if is_first else layout.horizon_number(1)
     if ahead is not None:
         first = _first_horizon(options, kept, ahead)
-        cutoffs = _counted_back(source, calendar, own, ahead - first + 1, rounds) if cutoffs is None else cutoffs
+        if cutoffs is None:  # A running panel may stop taking its first horizons, and keeps the others' numbers.
+            unknown_from = first if options.first_horizon is None else options.first_horizon
+            cutoffs = _counted_back(source, calendar, own, ahead - unknown_from + 1, rounds)
     else:
         if cutoffs is None:
             starts = _window_starts(own, given.windows)
@@ -174,7 +176,7 @@ def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
 
 
 def _first_horizon(options: TableOptions, kept: int | None, ahead: Ints) -> int:
-    if kept is not None and options.first_horizon not in (None, kept):
+    if kept is not None and options.first_horizon is not None and options.first_horizon < kept:
         raise ConflictError(f"`first_horizon` is {options.first_horizon}, but this panel's is {kept}. Leave it out.")
     return next(first for first in (kept, options.first_horizon, min(int(ahead.min()), 1)) if first is not None)
 
