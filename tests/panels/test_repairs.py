@@ -12,6 +12,7 @@ from hedgerow.errors import ConflictError, InvalidError
 from tests.panels.test_session import EXPERTS, Panel, counts, forecasts, outcomes, truth
 
 RULES = [{"algorithm": "auto", "coverage": 0.8}, {"algorithm": "mlpol", "learn_by": "both"}]
+each_rule = pytest.mark.parametrize("fields", [RULES[0], pytest.param(RULES[1], marks=pytest.mark.slow)], ids=str)
 THREE = [*EXPERTS, "best"]
 
 
@@ -41,7 +42,7 @@ def changes(panel):
     return [(change.kind, change.reason) for change in panel.changes().changes]
 
 
-@pytest.mark.parametrize("fields", RULES, ids=str)
+@each_rule
 def test_a_bad_run_is_voided_after_it_was_learned(fields):
     panel, clean = play(learner(**fields), range(3)), play(learner(**fields), range(3))
     panel.observe(outcomes(3, 3))
@@ -59,7 +60,7 @@ def test_a_bad_run_is_voided_after_it_was_learned(fields):
     assert_alike(panel, clean, 6)
 
 
-@pytest.mark.parametrize("fields", RULES, ids=str)
+@each_rule
 def test_future_outcomes_that_were_sent_as_zeros_are_retracted(fields):
     panel, clean = play(learner(**fields), range(4)), play(learner(**fields), range(4))
     panel.observe([row | {"outcome": 0} for time in range(4, 9) for row in outcomes(3, time)])
@@ -163,7 +164,7 @@ def test_a_retired_expert_s_predictions_are_left_out_and_the_record_says_why(htt
     assert (record[2]["prediction:gbm"], record[2]["prediction:best"]) == (rows[2]["gbm"], None)
 
 
-@pytest.mark.parametrize("fields", RULES, ids=str)
+@each_rule
 def test_a_backfill_gives_the_weights_of_a_panel_that_always_had_the_expert(fields):
     four = [*THREE, "later"]
     panel, clean = learner(new_experts="add", **fields), learner(THREE, new_experts="add", **fields)
@@ -183,7 +184,7 @@ def test_a_backfill_gives_the_weights_of_a_panel_that_always_had_the_expert(fiel
     assert_alike(panel, clean, 6, experts=four)
 
 
-@pytest.mark.parametrize("fields", RULES, ids=str)
+@each_rule
 def test_pruning_keeps_the_totals_and_the_weights_and_what_is_kept_can_be_repaired(fields):
     panel, whole = play(learner(**fields), range(9)), play(learner(**fields), range(9))
     pruned = panel.prune(6, reason="Old.")
