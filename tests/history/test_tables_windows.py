@@ -195,6 +195,7 @@ def test_nor_does_it_under_other_calendars_and_in_the_long_form(tmp_path, layout
     assert sum(check_no_look_ahead(tmp_path, seed, layout, long) for seed, long in product(range(4), (False, True)))
 
 
+@pytest.mark.slow
 def test_that_check_notices_windows_that_are_read_as_rounds(tmp_path, monkeypatch):
     monkeypatch.setitem(LAYOUTS, "folds by another name", ("run", {"ignore": "run", "block": "row"}))
     monkeypatch.setattr("hedgerow.history.tables.rows._stacked_windows", lambda *_: None)

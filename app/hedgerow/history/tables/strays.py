@@ -81,7 +81,8 @@ def _give_away(cells: Floats, outcomes: Floats) -> Mask:
     found = mean_errors == 0
     # An error has the same mean size as the column that holds it, so only the nearest few need comparing.
     ranked = np.argsort(mean_errors)
-    for column, rank in enumerate(np.searchsorted(mean_errors[ranked], np.nanmean(np.abs(cells), axis=0))):
+    sizes: Floats = np.nanmean(np.abs(cells), axis=0)
+    for column, rank in enumerate(np.searchsorted(mean_errors[ranked], sizes)):
         nearest = ranked[max(rank - 2, 0) : rank + 2]
         for other in nearest[mean_errors[nearest] < mean_errors[column]]:
             rounding = np.abs(np.abs(cells[:, column]) - errors[:, other])
