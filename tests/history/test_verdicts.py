@@ -51,7 +51,7 @@ def played(table, delay=0, **spec):
     [((0, 0, 30), ["mean"]), ((0.1, 10, 10), ["mean", "median"]), ((1, 1, 1), ["median", "leader"])],
 )
 def test_beating_only_some_rivals_is_not_better(keys, errors, beaten):
-    found = verdict_on(forecasts(errors, keys))
+    found = verdict_on(forecasts(errors, keys), experts=["e0", "e1", "e2"])
     assert (found.verdict != "better", found.beaten) == (True, beaten)
     assert found.rival not in beaten
 
@@ -154,7 +154,8 @@ def test_each_expert_has_its_own_score_over_the_rows_it_was_awake_in(keys):
 
 def test_the_command_says_which_rivals_were_not_beaten(tmp_path):
     forecasts((0, 0, 30)).to_csv(tmp_path / "table.csv", index=False)
-    shown = CliRunner().invoke(main, ["backtest", str(tmp_path / "table.csv"), "--algorithm", "mlpol"]).output
+    options = ["--algorithm=mlpol", *(f"--experts=e{place}" for place in range(3))]
+    shown = CliRunner().invoke(main, ["backtest", str(tmp_path / "table.csv"), *options]).output
     assert "mlpol beat the mean, but did not beat the median or the leader so far" in shown
     assert any(line.split()[:1] == ["e2"] for line in shown.splitlines())
 
