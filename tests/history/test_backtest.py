@@ -218,7 +218,8 @@ def test_the_benchmarks_of_each_loss(run, task, options, loss):
 
 def test_an_expert_does_not_become_the_best_by_sleeping(run):
     table = "time,good,poor,dozy,outcome\n1,1,5,2,0\n2,1,5,,0\n3,1,5,,0\n4,1,5,,0\n5,1,5,,0\n"
-    assert by_name(run(table, task="forecast", algorithm=["mlpol"]).answer)["best_expert"]["expert"] == "good"
+    found = run(table, task="forecast", algorithm=["mlpol"], experts=["good", "poor", "dozy"])
+    assert by_name(found.answer)["best_expert"]["expert"] == "good"
 
 
 def test_a_majority_vote_breaks_ties_toward_the_earliest_label(run):

@@ -138,7 +138,7 @@ def test_a_hub_is_backtested_by_one_command(tmp_path):
         ),
         (lambda table: table, {"outcomes": {"series": ["x"], "time": [1]}}, "In the outcomes: None of the columns"),
         (lambda table: table, {"block": "1d"}, "`block` does not apply"),
-        (lambda table: table, {"task": "vote"}, "a panel's task"),
+        (lambda table: table, {"task": "vote"}, "the table is a panel"),
         (lambda table: table.with_columns(outcome=0.0), {"loss": "percentage"}, r"Row \d+ \(series"),
     ],
 )
