@@ -42,15 +42,14 @@ def test_it_leaves_little_in_a_steady_loser():
     assert learner.weights["gainer"] > 0.8
 
 
-def test_an_asset_that_returns_after_its_delisting_is_not_held_to_its_old_record():
-    shares = []
-    for delist_after in (3, 10):
-        learner = Learner("portfolio", ["a", "b", "failed"], delist_after=delist_after)
-        for day in range(45):
-            opened = learner.open(halted=["failed"] * (day >= 40))
-            learner.settle(opened.id, {"a": 1, "b": 1} | ({"failed": 0.97} if day < 40 else {}))
-        shares.append(learner.weights["failed"])
-    assert shares[0] > 1.3 * shares[1]
+@pytest.mark.parametrize(("delist_after", "is_newcomer"), [(3, True), (10, False)])
+def test_an_asset_that_returns_after_its_delisting_is_weighed_as_a_newcomer(delist_after, is_newcomer):
+    learner = Learner("portfolio", ["a", "b", "star"], delist_after=delist_after)
+    for day in range(45):
+        opened = learner.open(halted=["star"] * (day >= 40))
+        learner.settle(opened.id, {"a": 1, "b": 1} | ({"star": 1.03} if day < 40 else {}))
+    weights = learner.add_expert("new").weights
+    assert (weights["star"] == pytest.approx(weights["new"], rel=0.01)) == is_newcomer
 
 
 def test_it_trades_on_reversal_only_where_that_survives_the_fee_and_the_delay():
