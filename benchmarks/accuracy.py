@@ -126,13 +126,6 @@ def report_other_losses(tables):
     show("Other losses: `auto` over `mlpol`", ["Loss", "Tables", "Geometric mean", "Median", "Worst"], rows)
 
 
-def report_quantiles(folder):
-    feed = read(folder, "flu_quantiles", task="quantiles")
-    runs = plain_mean(feed), play(feed, "mlpol").actions, play(feed).actions
-    losses = [pinball(feed, actions, feed.fields["levels"]) for actions in runs]
-    show("`flu_quantiles`: mean pinball loss", ["Plain mean", "`mlpol`", "`auto`"], [losses])
-
-
 def report_wild(feed):
     firsts, everyone = (10, 50, 100, 200, 300, 390), range(feed.predictions.shape[2])
     faults = {
@@ -185,7 +178,6 @@ def main(folder):
     report_forecasts(tables, peers)
     report_trading(folder / "trading")
     report_other_losses(tables)
-    report_quantiles(folder)
     report_wild(tables["load_daily"])
     try:
         report_held_out_series()

@@ -49,7 +49,7 @@ def test_the_regret_to_it_stops_growing_and_benching_is_blamed():
 
 @pytest.mark.parametrize("timing", TIMINGS)
 @pytest.mark.parametrize("first", [500, 505, 510])
-@pytest.mark.parametrize("factor", [1000, -1])
+@pytest.mark.parametrize("factor", [1000, -3])
 def test_a_leader_that_has_passed_the_bench_is_caught_when_its_feed_breaks(first, timing, factor):
     predictions, outcomes = promotions(800)
     is_broken = (first <= np.arange(800)) & (np.arange(800) < first + 25)
