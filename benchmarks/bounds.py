@@ -16,7 +16,7 @@ from hedgerow.contract.tables import TableOptions
 from hedgerow.history.panels import play, turns_of
 from hedgerow.history.tables import read_history, read_tables
 from hedgerow.learning.algorithms import algorithms_for
-from hedgerow.tasks.guarantee import guarantee
+from hedgerow.tasks.report import guarantee
 from hedgerow.tasks.setup import Setup
 
 RULES = ["auto", "adahedge", "mlpol", "multiplicative_weights", "aggregating"]

@@ -38,7 +38,7 @@ LAYERS = [
 ]
 
 
-TASK_PARTS = {"reading": "history", "rivals": "history", "display": "dashboard"}
+TASK_PARTS = {"tables": "history", "display": "dashboard"}
 """The modules of a task's package that belong to a higher layer."""
 
 

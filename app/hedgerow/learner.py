@@ -15,7 +15,7 @@ from hedgerow.api.routes import File, Scratch, find_route, is_small
 from hedgerow.client.calls import SessionCalls
 from hedgerow.client.plans import Ask, OneSession, Plan
 from hedgerow.contract.backtests import Backtest, BacktestOptions
-from hedgerow.contract.hubs import table_or_hub
+from hedgerow.contract.frames import table_or_hub
 from hedgerow.contract.requests import NewSession, read_query, write_query
 from hedgerow.contract.tables import HistoryOptions
 from hedgerow.contract.tasks import plain_body

@@ -23,8 +23,7 @@ from hedgerow.api.app import Application, request_id
 from hedgerow.errors import StartError, UnavailableError
 from hedgerow.hosts import is_loopback
 from hedgerow.settings import Settings, read_settings
-from hedgerow.storage.database import Database, connect, sqlite_path
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import Database, connect, migrate, sqlite_path
 
 _LOGGED_FIELDS = "method", "path", "status", "seconds", "cause"
 

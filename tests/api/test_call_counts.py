@@ -13,8 +13,7 @@ import pytest
 from hedgerow.api.access import Access
 from hedgerow.api.app import Application
 from hedgerow.sessions.runtime.service import Service
-from hedgerow.storage.database import connect
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import connect, migrate
 
 CALLS = {"round": 422, "batched operation": 30, "small panel call": 862}
 """A round is its opening and its settlement. After making one of these cheaper, lower its number."""

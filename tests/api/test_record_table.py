@@ -16,8 +16,7 @@ from hedgerow.sessions import persistence
 from hedgerow.sessions.bulk.exports import write_record
 from hedgerow.sessions.commands import Create, Open
 from hedgerow.sessions.runtime.workspace import Workspace
-from hedgerow.storage.database import connect
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import connect, migrate
 from hedgerow.tasks.setup import Setup
 
 EXPERTS = ["cy", "ann"]

@@ -6,7 +6,7 @@ import pytest
 from hedgerow import Client, Learner
 from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.dashboard import samples
-from hedgerow.dashboard.figures.style import timeline
+from hedgerow.dashboard.figures import timeline
 from hedgerow.dashboard.notebook import backtest_figures, learner_figures, session_figures
 from hedgerow.demo import DEMOS, fill
 from hedgerow.errors import InvalidError

@@ -18,8 +18,7 @@ from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.runtime import service
 from hedgerow.sessions.views import session_view
 from hedgerow.storage import writer
-from hedgerow.storage.database import READERS, connect
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import READERS, connect, migrate
 from tests.servers import Server, fresh_database, tuned, until
 
 SMALL_LIMITS = {"limits.BODY_PAUSE": 0.4, "limits.LONG_JOBS": 2, "limits.BATCH_WEIGHTS": 50_000}

@@ -14,8 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hedgerow.errors import UnavailableError
 from hedgerow.storage import postgresql
-from hedgerow.storage.database import connect
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import connect, migrate
 from hedgerow.storage.writer import FRESH_FOR
 from tests.faults.probe import Probe, check_unavailable
 from tests.faults.traffic import SESSIONS, Traffic

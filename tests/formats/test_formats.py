@@ -13,8 +13,7 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import MetaData, create_engine, func, select
 
-from hedgerow.storage.database import connect
-from hedgerow.storage.migrate import MIGRATIONS
+from hedgerow.storage.database import MIGRATIONS, connect
 from tests.formats.make import (
     CUTOFFS,
     LONG,
@@ -164,7 +163,7 @@ KILLED_AT = """
 import os, signal, sys
 from sqlalchemy import Engine, event
 from hedgerow.storage.database import connect
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import migrate
 
 @event.listens_for(Engine, "after_cursor_execute")
 def kill(connection, cursor, statement, *_):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables import read_tables
-from hedgerow.tasks.portfolio.reading import refuse_unlike_relatives
+from hedgerow.tasks.portfolio.tables import refuse_unlike_relatives
 
 ROWS = 60
 DAYS = pd.date_range("2027-01-01", periods=ROWS)

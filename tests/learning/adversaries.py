@@ -11,7 +11,7 @@ from hedgerow import Learner
 from hedgerow.contract.requests import LearnerSpec
 from hedgerow.learning.results import KEYS
 from hedgerow.learning.schedule import LEARN, RECALL, SERVE, each
-from hedgerow.tasks.guarantee import guarantee
+from hedgerow.tasks.report import guarantee
 from hedgerow.tasks.setup import Setup
 from tests.streams import LEVELS, PAIRINGS, PICKING, algorithm_of, fields
 

@@ -11,7 +11,7 @@ from hedgerow.contract.requests import LearnerSpec
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import KEYS
 from hedgerow.learning.schedule import KINDS, LEARN, SERVE, each
-from hedgerow.tasks.guarantee import guarantee
+from hedgerow.tasks.report import guarantee
 from hedgerow.tasks.setup import Setup
 from tests.learning.adversaries import BOUNDED, PANELS, Duel, PanelDuel, is_built_for_delay, is_explained
 from tests.streams import LEVELS, PICKING, Stream, algorithm_of, delayed, fields

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from hedgerow import limits
-from hedgerow.contract.hubs import zip_models
+from hedgerow.contract.frames import zip_models
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables import Answers, last_values, read_forecasts, read_outcomes, write_answer

@@ -2,8 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from hedgerow.storage.database import connect
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import connect, migrate
 from tests.servers import fresh_database
 
 

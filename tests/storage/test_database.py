@@ -11,8 +11,7 @@ from hedgerow.errors import StartError, UnavailableError
 from hedgerow.sessions.runtime import service
 from hedgerow.settings import Settings
 from hedgerow.storage import tables, writer
-from hedgerow.storage.database import READERS, connect, sqlite_path
-from hedgerow.storage.migrate import migrate
+from hedgerow.storage.database import READERS, connect, migrate, sqlite_path
 from hedgerow.storage.store import Store
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from hedgerow.cli import backtest, demo, panels, sessions, steering
+from hedgerow.cli import backtest, panels, sessions, steering
 from hedgerow.cli.terminal import printable, progress, say
 from hedgerow.errors import HedgerowError
 
@@ -33,7 +33,7 @@ class Commands(click.Group):
     cls=Commands,
     commands=[
         command
-        for module in (backtest, demo, panels, sessions, steering)
+        for module in (backtest, panels, sessions, steering)
         for command in vars(module).values()
         if isinstance(command, click.Command)
     ],

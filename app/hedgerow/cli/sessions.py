@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hedgerow.cli import options
-from hedgerow.cli.options import answered, client_command, options_from, pages, session_command
-from hedgerow.cli.terminal import number, say, say_reading, some_of, table
+from hedgerow.cli.options import answered, client_command, options_from, pages, session_command, with_client
+from hedgerow.cli.terminal import number, progress, say, say_reading, some_of, table
 from hedgerow.contract.answers import Guarantee, Report, Session, Uploaded
 from hedgerow.contract.backtests import NewFromTable
 from hedgerow.contract.steering import UploadOptions
@@ -210,3 +210,21 @@ def _show_experts(session: Session, report: Report) -> None:
     table(headings, rows, numeric=list(range(1, len(headings))))
     if len(experts) > len(rows):
         say(f"And {len(experts) - len(rows):,} more, which --json lists.")
+
+
+if TYPE_CHECKING:
+    from hedgerow.client import Client
+
+
+@click.command()
+@with_client
+def demo(client: "Client") -> None:
+    """Fill a server with sessions of generated data, one a task."""
+    from hedgerow.demo import DEMOS, fill
+
+    with progress("Generating sessions") as advance:
+        for done, session in enumerate(DEMOS):
+            advance(done, len(DEMOS))
+            fill(client, session)
+    say(f"These sessions hold generated data, not real forecasts: {', '.join(DEMOS)}.")
+    say(f"See them at {client.url}/")

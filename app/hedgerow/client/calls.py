@@ -17,8 +17,7 @@ from hedgerow.contract import answers
 from hedgerow.contract.arrays import Layout
 from hedgerow.contract.backtests import Backtest
 from hedgerow.contract.base import ID_ADVICE, Answer, TaskName, is_id
-from hedgerow.contract.frames import answer_format, existing_file, is_bare, table_like, with_names
-from hedgerow.contract.hubs import table_or_hub
+from hedgerow.contract.frames import answer_format, existing_file, is_bare, table_like, table_or_hub, with_names
 from hedgerow.contract.panels import (
     Breakdown,
     ForecastRows,

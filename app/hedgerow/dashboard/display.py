@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from hedgerow.dashboard.figures import experts, results
-from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.figures import Figure, experts, results
 from hedgerow.dashboard.history import Estimate, History, Json, Lead, best_expert
 from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, ending_for, margin, strongest_rival
 from hedgerow.dashboard.wording import capital, count, digits_for, number, percent, short_names, shorten

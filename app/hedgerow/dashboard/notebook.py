@@ -8,8 +8,8 @@ from hedgerow.client.plans import Ask
 from hedgerow.contract.requests import write_query
 from hedgerow.dashboard import session_page
 from hedgerow.dashboard.display import display_of, figures_of, panel_display_of
+from hedgerow.dashboard.figures import Figure
 from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures, in_unit, record_figure
-from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.samples import leads_of, of_backtest
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest import BacktestRun, PanelRun

@@ -19,8 +19,7 @@ from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Round
 from hedgerow.sessions.session import Session
 from hedgerow.tasks import Task
-from hedgerow.tasks.guarantee import guarantee
-from hedgerow.tasks.report import report
+from hedgerow.tasks.report import guarantee, report
 
 if TYPE_CHECKING:
     from hedgerow.history.backtest import BacktestRun
@@ -45,7 +44,7 @@ def of_session(session: Session) -> History:
             for booked in session.record.opened(then.booked - 1, then.booked):  # It may have been pruned.
                 balances[then.booked] = _balance(task, then, booked.number, booked.id)
         # A round that is settled late does not turn time back.
-        settled = [round for round in newest if round.status == SETTLED and round.closing < position][-1:]
+        settled = [round for round in newest if round.status == SETTLED and (round.closing or 0) < position][-1:]
         if rounds := list(filter(None, [furthest, _settled_last(session, position), *settled])):
             furthest = max(rounds, key=lambda round: round.number)
             points[furthest.number] = _point(task, then, names, furthest.number, furthest.id, furthest.served)

@@ -12,8 +12,8 @@ from hedgerow.contract.panels import Grouping, RecordQuery, WeightsQuery
 from hedgerow.contract.requests import ReportQuery, RoundQuery
 from hedgerow.contract.steering import NoticeQuery
 from hedgerow.dashboard.display import Column, Display, display_of, figures_of, panel_display_of
+from hedgerow.dashboard.figures import Figure
 from hedgerow.dashboard.figures.panels import DRAWN_ROWS, horizon_figures, in_unit, record_figure
-from hedgerow.dashboard.figures.style import Figure
 from hedgerow.dashboard.history import Json, best_expert
 from hedgerow.dashboard.pages import render
 from hedgerow.dashboard.samples import of_session

@@ -15,9 +15,8 @@ from hedgerow.errors import ConflictError
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Indexes
 from hedgerow.tasks import Task
-from hedgerow.tasks.bounds import set_bounds
 from hedgerow.tasks.roster import Roster
-from hedgerow.tasks.setup import Setup
+from hedgerow.tasks.setup import Setup, set_bounds
 
 OF_EXPERTS = "join", "retire"
 _NUMBER = re.compile(r"\d+")

@@ -30,7 +30,7 @@ from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settlements import read_outcomes, refusal, same_outcomes, void_open
 from hedgerow.storage.tables import SPAN
 from hedgerow.tasks.base import BLOCK, EVERYONE
-from hedgerow.tasks.bounds import set_bounds
+from hedgerow.tasks.setup import set_bounds
 
 
 class _Revised(NamedTuple):

@@ -19,8 +19,8 @@ from hedgerow.sessions.round import Replaced, Round
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settlements import void_open
 from hedgerow.tasks.base import BLOCK, COMPACT, EVERYONE, RowError, Task
-from hedgerow.tasks.bounds import check_awake, check_bounds
 from hedgerow.tasks.roster import Roster
+from hedgerow.tasks.setup import check_awake, check_bounds
 
 
 def open_round(session: Session, round_id: str | None, request: Predictions) -> Reply:

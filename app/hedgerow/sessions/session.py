@@ -25,9 +25,8 @@ from hedgerow.sessions.changes import (
 from hedgerow.sessions.record import Record
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Checkpoint, Round
 from hedgerow.tasks import Task
-from hedgerow.tasks.bounds import Ranges
 from hedgerow.tasks.roster import Roster
-from hedgerow.tasks.setup import Setup, seed_of
+from hedgerow.tasks.setup import Ranges, Setup, seed_of
 
 
 class Reply(NamedTuple):

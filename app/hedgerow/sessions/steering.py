@@ -12,7 +12,7 @@ from hedgerow.sessions.changes import Change, fingerprint, is_retry
 from hedgerow.sessions.replay import rebuild
 from hedgerow.sessions.session import Reply, Session, Spec
 from hedgerow.tasks import Task
-from hedgerow.tasks.bounds import Ranges, check_bounds
+from hedgerow.tasks.setup import Ranges, check_bounds
 
 _OF_SPEC = "expire_after", "new_experts"
 """Every session has these settings, and no replay needs their earlier values. The others are the task's."""

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.dashboard.figures.experts import named_experts
-from hedgerow.dashboard.figures.style import (
+from hedgerow.dashboard.figures import (
     LEARNER,
     NEUTRAL,
     PALETTE,
@@ -21,6 +20,7 @@ from hedgerow.dashboard.figures.style import (
     line,
     timeline,
 )
+from hedgerow.dashboard.figures.experts import named_experts
 from hedgerow.dashboard.history import Array, History
 from hedgerow.dashboard.wording import count
 

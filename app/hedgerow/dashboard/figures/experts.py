@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hedgerow.dashboard.figures.results import time_axis
-from hedgerow.dashboard.figures.style import (
+from hedgerow.dashboard.figures import (
     NEUTRAL,
     PALETTE,
     WRONG,
@@ -19,6 +18,7 @@ from hedgerow.dashboard.figures.style import (
     line,
     tint,
 )
+from hedgerow.dashboard.figures.results import time_axis
 from hedgerow.dashboard.history import Array, History, best_expert
 from hedgerow.dashboard.wording import count, number, percent, shorten
 

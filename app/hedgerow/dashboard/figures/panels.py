@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from hedgerow.dashboard.display import NumberDisplay
-from hedgerow.dashboard.figures.style import (
+from hedgerow.dashboard.figures import (
     LEARNER,
     NEUTRAL,
     PALETTE,

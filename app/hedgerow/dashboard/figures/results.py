@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import cycle
 
-from hedgerow.dashboard.figures.style import (
+from hedgerow.dashboard.figures import (
     LEARNER,
     NEUTRAL,
     PALETTE,

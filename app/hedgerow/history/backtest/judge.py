@@ -118,7 +118,7 @@ class Judge:
 
     @staticmethod
     def of(setup: Setup, of_gains: bool) -> "Judge":
-        judge: type[Judge] = part_of(type(setup.task), "rivals", Judge)
+        judge: type[Judge] = part_of(type(setup.task), "tables", Judge)
         return judge(setup, of_gains)
 
     def heading(self) -> dict[str, Any]:

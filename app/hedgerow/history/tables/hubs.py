@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import orjson
 
 from hedgerow import limits
-from hedgerow.contract.hubs import CONFIG, MODEL_FILE, files_among, files_in
+from hedgerow.contract.frames import CONFIG, MODEL_FILE, files_among, files_in
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import column_named, each_name

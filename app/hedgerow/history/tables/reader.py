@@ -202,7 +202,7 @@ class TaskReader:
 
 
 def reader_of(task: str) -> TaskReader:
-    return part_of(TASKS[task], "reading", TaskReader)()  # type: ignore[no-any-return]
+    return part_of(TASKS[task], "tables", TaskReader)()  # type: ignore[no-any-return]
 
 
 def reader_for(source: Source, task: TaskName | None) -> TaskReader:

@@ -23,7 +23,7 @@ from hedgerow.sessions.changes import OF_EXPERTS, roster_after
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
 from hedgerow.tasks.base import BLOCK, Task
-from hedgerow.tasks.bounds import check_bounds
+from hedgerow.tasks.setup import check_bounds
 
 _SUMMARIES: dict[str, type[Request]] = {"prune": PruneSummary, "backfill": BackfillSummary}
 

@@ -42,7 +42,7 @@ from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.tasks import TASKS
 from hedgerow.tasks.base import GAINS, RowError, Task
-from hedgerow.tasks.bounds import check_awake
+from hedgerow.tasks.setup import check_awake
 
 
 class Upload:

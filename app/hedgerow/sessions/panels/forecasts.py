@@ -39,7 +39,7 @@ from hedgerow.sessions.panels.rows import (
 from hedgerow.sessions.session import Session
 from hedgerow.storage.tables import Piece
 from hedgerow.tasks.base import RowError
-from hedgerow.tasks.bounds import check_awake
+from hedgerow.tasks.setup import check_awake
 
 RESULTS = np.array(["served", "amended", "repeated", "kept", "outcome_known"], object)
 SERVED, AMENDED, REPEATED, KEPT, OUTCOME_KNOWN = range(5)

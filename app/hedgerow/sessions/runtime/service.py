@@ -22,9 +22,8 @@ from hedgerow.sessions import lists, persistence
 from hedgerow.sessions.bulk.imports import Import
 from hedgerow.sessions.commands import Command, Create, Postponed
 from hedgerow.sessions.replay import rebuild
-from hedgerow.sessions.runtime.kernels import Kernels
 from hedgerow.sessions.runtime.lease import Lease
-from hedgerow.sessions.runtime.workspace import IsHeld, IsStale, NeedsKernel, Workspace
+from hedgerow.sessions.runtime.workspace import IsHeld, IsStale, Kernels, NeedsKernel, Workspace
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.storage import session_index
 from hedgerow.storage.database import READERS, Database

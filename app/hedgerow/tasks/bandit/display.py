@@ -1,8 +1,7 @@
 """How a bandit is shown."""
 
 from hedgerow.dashboard.display import Column
-from hedgerow.dashboard.figures import experts
-from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.figures import Figure, experts
 from hedgerow.dashboard.history import History, Json
 from hedgerow.dashboard.verdict import Margin, Verdict, strongest_rival
 from hedgerow.dashboard.wording import capital

@@ -1,8 +1,7 @@
 """How the choice of one expert a round is shown."""
 
 from hedgerow.dashboard.display import Display, RoundText
-from hedgerow.dashboard.figures import actions
-from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.figures import Figure, actions
 from hedgerow.dashboard.history import History, Json
 from hedgerow.dashboard.wording import short_names
 

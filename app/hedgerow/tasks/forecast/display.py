@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from hedgerow.dashboard.display import NumberDisplay, RoundText, Tile, first_row
-from hedgerow.dashboard.figures import actions
-from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.figures import Figure, actions
 from hedgerow.dashboard.history import Estimate, History, Json
 from hedgerow.dashboard.wording import number, percent
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from hedgerow.dashboard.display import Column, Display, RoundText, Tile, largest_shares
-from hedgerow.dashboard.figures import experts
-from hedgerow.dashboard.figures.style import (
+from hedgerow.dashboard.figures import (
     LEARNER,
     NEUTRAL,
     PALETTE,
     WRONG,
     Figure,
     Timeline,
+    experts,
     layout,
     line,
     timeline,

@@ -1,8 +1,7 @@
 """How probabilities of labels are shown."""
 
 from hedgerow.dashboard.display import Display, RoundText, first_row, label_text, largest_shares
-from hedgerow.dashboard.figures import actions, results
-from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.figures import Figure, actions, results
 from hedgerow.dashboard.history import History, Json
 from hedgerow.dashboard.wording import percent
 

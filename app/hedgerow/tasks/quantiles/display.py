@@ -3,8 +3,7 @@
 import numpy as np
 
 from hedgerow.dashboard.display import NumberDisplay, RoundText, first_row
-from hedgerow.dashboard.figures import actions, results
-from hedgerow.dashboard.figures.style import Figure
+from hedgerow.dashboard.figures import Figure, actions, results
 from hedgerow.dashboard.history import Estimate, History, Json
 
 

@@ -1,8 +1,7 @@
 """How votes for a label are shown."""
 
 from hedgerow.dashboard.display import Display, RoundText, label_text, largest_shares
-from hedgerow.dashboard.figures import actions, results
-from hedgerow.dashboard.figures.style import PALETTE, Figure, categories, dots, label, layout
+from hedgerow.dashboard.figures import PALETTE, Figure, actions, categories, dots, label, layout, results
 from hedgerow.dashboard.history import History, Json
 from hedgerow.dashboard.wording import count, shorten
 

@@ -1,4 +1,7 @@
-"""Strategies' signed shares, a row for each time, strategy and asset. Their prices come in a second table."""
+"""Strategies' signed shares, a row for each time, strategy and asset. Their prices come in a second table.
+
+The rivals of a netted book: a portfolio's, with strategies for assets.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +20,11 @@ from hedgerow.history.tables.periods import split_periods
 from hedgerow.history.tables.reader import Source, TaskReader, describe
 from hedgerow.history.tables.rows import arrange
 from hedgerow.history.tables.table import Floats, Mask, Table, changes
+from hedgerow.learning.fields import Array
 from hedgerow.learning.results import pad
-from hedgerow.learning.tasks.positions import CASH
+from hedgerow.learning.tasks.positions import CASH, NUMBERS, SHARE
 from hedgerow.tasks.base import RowError
-from hedgerow.tasks.portfolio.reading import closing_prices, delistings
+from hedgerow.tasks.portfolio.tables import PortfolioJudge, closing_prices, delistings
 from hedgerow.tasks.positions import as_sent, check_gross, halted_in, mark_halted
 
 USUAL_NAMES = {
@@ -171,3 +175,8 @@ def _priced(table: Positioned, assets: list[str], known: int) -> Positioned:
     is_named = np.logical_or.accumulate(~np.isnan(books).all(axis=2)) | (np.arange(len(slots)) <= known)
     mark_halted(books, (columns_for(prices.halted.astype(np.float64), prices.assets, slots) == 1) & is_named)
     return replace(table, assets=assets, predictions=books, outcomes=relatives)
+
+
+class PositionsJudge(PortfolioJudge):
+    def shares_and_halts(self, actions: Array, predictions: Array) -> tuple[Array, Array]:
+        return actions[:, 0, SHARE::NUMBERS], halted_in(predictions)

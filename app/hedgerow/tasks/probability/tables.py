@@ -1,4 +1,7 @@
-"""A probability from each expert for each label, or for just the second of two. Votes read labels as it does."""
+"""A probability from each expert for each label, or for just the second of two. Votes read labels as it does.
+
+The oracles of probabilities, scored over all labels at once.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -8,6 +11,7 @@ from hedgerow import limits
 from hedgerow.contract.base import Label
 from hedgerow.contract.tables import PROBABILITY_SLACK
 from hedgerow.errors import InvalidError, TooLargeError
+from hedgerow.history.backtest.judge import Judge
 from hedgerow.history.tables.columns import suffix_of
 from hedgerow.history.tables.grid import FAILURE, Grid, as_label, check_names, quoted, tidy
 from hedgerow.history.tables.reader import Source, TaskReader
@@ -15,6 +19,9 @@ from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
 from hedgerow.history.tables.table import Floats, Mask, is_whole
 from hedgerow.history.tables.values import Values, holds_text
+from hedgerow.learning import oracles
+from hedgerow.learning.fields import Array
+from hedgerow.tasks.blocks import Blocks
 
 _FEWEST_JUDGED = 20
 
@@ -175,3 +182,17 @@ def _check_sums(rows: Rows, rescale: bool) -> None:
         refuse(
             (np.abs(sums - 1) > PROBABILITY_SLACK) & (sums > 0), "has probabilities that sum to {sum}, not 1. " + advice
         )
+
+
+class ProbabilityJudge(Judge):
+    task: Blocks
+
+    def losses(self, predictions: Array, outcomes: Array) -> Array:
+        return np.asarray(self.task.loss.value(predictions, self._truth(outcomes)[:, :, None], np.nan).sum(axis=1))
+
+    def best_weights(self, predictions: Array, outcomes: Array) -> Array:
+        by_label = predictions.reshape(-1, predictions.shape[2])
+        return oracles.best_mix(self.task.loss, by_label, self._truth(outcomes).ravel(), np.nan)[None]
+
+    def _truth(self, outcomes: Array) -> Array:
+        return np.asarray(outcomes == np.arange(self.task.width), np.float64)

@@ -1,4 +1,7 @@
-"""A label from each expert, in a column each or in a long table of item, voter and vote."""
+"""A label from each expert, in a column each or in a long table of item, voter and vote.
+
+A rule for votes must beat the commonest label too, or it could beat the majority and still know nothing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +11,9 @@ import numpy as np
 
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
+from hedgerow.history.backtest.judge import Benchmark, Judge, Scores
+from hedgerow.history.backtest.trial import Trial
+from hedgerow.history.table_rounds import TableRounds
 from hedgerow.history.tables.columns import USUAL_NAMES, find_column, listed, plain_name
 from hedgerow.history.tables.grid import as_label, check_cells, quoted
 from hedgerow.history.tables.reader import Source, TaskReader
@@ -15,7 +21,8 @@ from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
 from hedgerow.history.tables.table import Table, number_keys
 from hedgerow.history.tables.values import Values
-from hedgerow.tasks.probability.reading import (
+from hedgerow.learning.fields import Array
+from hedgerow.tasks.probability.tables import (
     are_fractions,
     has_named_labels,
     has_worded_outcomes,
@@ -133,3 +140,23 @@ def _refuse_other_labels(source: Source, values: Values) -> None:
                 strangers.append(values.names[place])
         if strangers:
             raise no_forecast(strangers, "holds labels that are never an outcome")
+
+
+class VoteJudge(Judge):
+    def scores(self, trial: Trial) -> Scores:
+        scores, settled = super().scores(trial), trial.past.settles
+        outcomes = trial.past.table.outcomes[:, 0]
+        scores.hurdles["commonest_label"] = settled * (outcomes != _commonest(outcomes[settled])) - scores.losses
+        return scores
+
+    def benchmarks(self, past: TableRounds, predictions: Array, outcomes: Array) -> dict[str, Benchmark]:
+        label = _commonest(outcomes[:, 0])
+        return {"commonest_label": Benchmark(np.sum(outcomes != label), {"label": self.task.fields["labels"][label]})}
+
+    def losses(self, predictions: Array, outcomes: Array) -> Array:
+        votes = predictions[:, 0]
+        return super().losses(predictions, np.where(np.isnan(votes), np.nan, votes != outcomes))
+
+
+def _commonest(outcomes: Array) -> int:
+    return int(np.bincount(outcomes.astype(np.int64)).argmax())
