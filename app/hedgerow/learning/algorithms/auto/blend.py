@@ -143,8 +143,7 @@ def _relative_excess(record: Record, expert: int, ties: float, missed_ties: floa
 @inline
 def _shares(gains: Any) -> tuple[float, float, float]:
     """Exponential weights on the mixes, with their gains counted in standard errors."""
-    variance = variance_of(gains[0]) + variance_of(gains[1]) + variance_of(gains[2]) + _LEAST_VARIANCE
-    rate = 1 / math.sqrt(2 * variance)
+    rate = 1 / math.sqrt(variance_of(gains[0]) + variance_of(gains[1]) + variance_of(gains[2]) + _LEAST_VARIANCE)
     top = max(gains[0].gain, gains[1].gain, gains[2].gain)
     even = _FIRST_SHARES[_EVEN] * math.exp(rate * (gains[_EVEN].gain - top))
     steady = _FIRST_SHARES[_STEADY] * math.exp(rate * (gains[_STEADY].gain - top))

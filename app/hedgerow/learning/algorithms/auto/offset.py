@@ -125,7 +125,7 @@ def propose(rule: Rule[Any], row: Row, centre: float, spread: float) -> float:
         offset += fit.coefficients[k] * predictor
     memo.proposed = _keep_sign(history, level_of(row), blend, unit * clip(offset, SURPRISE))
     # None of it is served until its gain passes the bar, and all of it from half a standard error beyond.
-    bar = _BAR_FOR_VARIANCES if needs_positive(row) else _BAR * math.sqrt(rarity_of(row))
+    bar = _BAR_FOR_VARIANCES if needs_positive(row) else _BAR * math.sqrt(math.sqrt(rarity_of(row)))
     return float(min(max(2 * (_standard_errors(state) - bar), 0.0), 1.0) * memo.proposed)
 
 
