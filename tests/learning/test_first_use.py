@@ -102,6 +102,12 @@ def test_a_sum_that_python_refuses_is_played_compiled_and_counts_once(tmp_path, 
     assert (engine.opened, engine.rule_state(0).rows, engine.rule_state(0).slack[0]) == (1, 1, -math.inf)
 
 
+def test_a_kernel_that_a_child_has_compiled_is_not_compiled_again():
+    kernel = Setup(LearnerSpec(task="vote", algorithm="weighted_majority", experts=["a"])).design.kernel
+    kernel.compile()
+    assert (len(kernel.play.stats.cache_hits), len(kernel.play.stats.cache_misses)) == (1, 0)
+
+
 def double(value):
     return 2 * value
 

@@ -78,6 +78,8 @@ class Compilation:
                 usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, scratch
                 kernel = numba.njit(cache=True, nogil=True, **compiled.OPTIONS)(named)
                 numba.config.CACHE_DIR = usual
+            # numba's own key is a pickle of the function's closure, which differs from one process to the next.
+            kernel._cache._index_key = lambda *_: self.symbol
             folder = Path(kernel.stats.cache_path)
             if archive:
                 ZipFile(BytesIO(archive)).extractall(folder)
@@ -124,7 +126,7 @@ def _write(path: Path, archive: bytes) -> None:
 
 def _fingerprint(function: Callable[..., Any]) -> str:
     """Changes with the sources and constants that are compiled into `function`, and with the processor."""
-    files, constants = {compiled.__file__, lowering.__file__}, set()
+    files, constants = {__file__, compiled.__file__, lowering.__file__}, set()
     for name, value in _reachable(function, set()):
         if isinstance(value, FunctionType):
             files.add(value.__code__.co_filename)
