@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,9 +72,8 @@ def spec_for(task, algorithm, experts, **more):
 @settings(max_examples=3)
 @given(seed=st.integers(0, 99), rounds=st.integers(4, 12), delay=st.integers(0, 3), order=st.permutations(range(4)))
 def test_live_batch_upload_backtest_and_import_agree(server, task, algorithm, seed, rounds, delay, order):
-    http, stream = server.http, Stream.random(task, rounds, 4, seed, asleep=0.2)
-    if task == "portfolio":  # In a table, an asset that never trades again is sold, where live it is only suspended.
-        stream.predictions[-1], stream.outcomes[-1] = 0, np.nan_to_num(stream.outcomes[-1], nan=1)
+    # A live caller knows of a halt beforehand, and a table only from the row after. tests/trading compares those.
+    http, stream = server.http, Stream.random(task, rounds, 4, seed, asleep=0.2 * (task != "portfolio"))
     spec = spec_for(task, algorithm, stream.names, seed=seed)
     served, weights, operations = in_process(stream, spec, delayed(rounds, delay))
     names = [create(http, {**spec, "experts": [stream.names[i] for i in order]}) for _ in range(4)]

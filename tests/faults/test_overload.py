@@ -102,11 +102,11 @@ import pathlib, threading, time
 from hedgerow.cli import main
 from hedgerow.history import backtest
 
-def endless(table, options, progress=None, *others, check=None, **named):
+def endless(table, options, progress=None, outcomes=None, prices=None, check=None):
     (running := pathlib.Path(f"running-{threading.get_ident()}")).touch()
     try:
         while True:
-            check() if check else progress(0, 1)
+            check()
             time.sleep(0.01)
     finally:
         running.unlink()
@@ -138,18 +138,17 @@ def test_a_packed_table_is_a_long_job_however_small(strict):
     )
     strict.http.post(path, content=text).raise_for_status()
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999\r\n\r\n".encode()
-    with ExitStack() as stack:
-        senders = [stack.enter_context(socket.create_connection(("127.0.0.1", strict.port))) for _ in range(2)]
-        for sender in senders:
-            sender.sendall(head)
 
-        def answer_to(body):
-            for sender in senders:
-                sender.sendall(b" " * 9_999)  # So that both keep their places.
+    def answer_while_both_places_are_taken(body):
+        with ExitStack() as stack:
+            for _ in range(2):
+                stack.enter_context(socket.create_connection(("127.0.0.1", strict.port))).sendall(head + b" " * 9_999)
+            time.sleep(0.1)
             return strict.http.post(path, content=body)
 
-        assert "under way" in until(lambda: (answer := answer_to(gzip.compress(text))).is_error and answer).text
-        assert answer_to(text).is_success
+    refusal = until(lambda: (answer := answer_while_both_places_are_taken(gzip.compress(text))).is_error and answer)
+    assert "under way" in refusal.text
+    assert answer_while_both_places_are_taken(text).is_success
 
 
 def test_a_slow_job_lets_other_sessions_in(serve):

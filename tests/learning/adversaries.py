@@ -210,7 +210,10 @@ class PanelDuel:
 
 def is_explained(promise):
     """Whether a guarantee holds, or what is over its allowance is no more than the costs that it names."""
-    return promise["holds"] or "No known cause" not in promise["reason"]
+    costs = sum(cost for cost in promise["costs"].values() if cost > 0) + 1e-9 * abs(promise["loss"])
+    return promise["holds"] or (
+        promise["regret"] <= promise["allowance"] + costs and "No known" not in promise["reason"]
+    )
 
 
 def share_used(promise):

@@ -212,7 +212,10 @@ def test_pruning_keeps_the_totals_and_the_weights_and_what_is_kept_can_be_repair
     panel.steer(algorithm="boa")
     assert (panel.report().loss, panel.report().guarantee.applies) == (pytest.approx(before[0].loss), False)
     assert panel.report().expert_losses == pytest.approx(before[0].expert_losses)
-    assert (panel.breakdown("series"), panel.breakdown("horizon")) == before[1:]
+    for by, then in zip(("series", "horizon"), before[1:], strict=True):  # Another kernel has added them up.
+        for group, old in zip(panel.breakdown(by).groups, then.groups, strict=True):
+            assert group.coverage == old.coverage
+            assert group.model_dump(exclude={"coverage"}) == pytest.approx(old.model_dump(exclude={"coverage"}), 1e-12)
 
 
 def test_reports_cover_some_cutoffs_and_mixed_units_do_not_swamp_the_summary(tmp_path):

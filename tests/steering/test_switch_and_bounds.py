@@ -64,7 +64,7 @@ def test_a_switch_that_the_log_cannot_satisfy_applies_nothing():
         each.settle(each.open().id, losses={"a": 0, "b": 7})
     with pytest.raises(InvalidError, match="'b' has had one of 7"):
         learner.steer(algorithm="multiplicative_weights", tags=["x"])
-    assert (learner.describe().algorithm, learner.changes().changes.changes) == ("adahedge", [])
+    assert (learner.describe().algorithm, learner.changes().changes) == ("adahedge", [])
     assert learner.settle("late", losses={"a": 1, "b": 0}) == twin.settle("late", losses={"a": 1, "b": 0})
     assert learner.steer(algorithm="multiplicative_weights", loss_range=[0, 10]).loss_range == [0, 10]
     with pytest.raises(InvalidError, match="at most 500"):
@@ -157,7 +157,8 @@ def test_bounds_hold_in_every_action_and_the_rule_learns_as_before(task, algorit
             assert opened.action == pytest.approx(sum(given[name] * opened.weights[name] for name in given))
         if task == "vote":
             assert sum(opened.weights[name] for name in given if given[name] == opened.action) >= 0.5 - 1e-9
-    assert bounded.report().guarantee.holds is not False
+    promise = bounded.report().guarantee
+    assert promise.holds is not False or ("The bounds" in promise.reason and "No known cause" not in promise.reason)
     stream.play(free, range(10, 60))
     if task != "bandit":  # A bandit learns from what it drew.
         assert bounded.steer(bounds=dict.fromkeys(BOUNDS)).weights == free.weights

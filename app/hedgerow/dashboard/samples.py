@@ -135,7 +135,7 @@ def _settled_last(session: Session, position: int) -> Round | None:
 
 def _point(task: Task, then: Engine, names: Sequence[str], number: int, name: str, served: results.Served) -> Point:
     _, losses, learner_losses = task.tallies(then)
-    is_covered = guarantee(task, then, names).get("against") is not None
+    is_covered = guarantee(task, then, names[: then.sizes.experts]).get("against") is not None
     regrets = np.nan_to_num(learner_losses - losses)  # Nothing is known of an arm that was never drawn.
     return Point(
         number,

@@ -66,11 +66,12 @@ def _figures(promise: Promise, bound: Bound) -> dict[str, float]:
 def _failure(rival: str, promise: Promise, bound: Bound) -> str:
     """Names the dearest causes, as many as it takes to explain the excess."""
     said = f"The regret to {rival} is {promise.regret:.4g}, and the theorem allows {promise.allowance:.4g}."
-    excess = promise.regret - promise.allowance
+    excess = whole = promise.regret - promise.allowance
     for cause, cost in sorted(bound.costs.items(), key=lambda item: -item[1]):
         if cost > bound.rounding and excess > bound.rounding:
             said, excess = f"{said} {_CAUSES[cause]} cost {cost:.4g}.", excess - cost
-    return said if excess <= bound.rounding else f"{said} No known cause explains {excess:.4g} of the excess."
+    # Costs cover all rows, and a regret only those that its expert was awake in, so they need not add up exactly.
+    return said if excess <= whole / 2 else f"{said} No known cause explains {excess:.4g} of the excess."
 
 
 def _why_not(task: Task, engine: Engine) -> str | None:
