@@ -15,7 +15,6 @@ SOURCES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in PA
 LAYERS = [
     "limits",
     "errors",
-    "logs",
     "hosts",
     "settings",
     "healthcheck",

@@ -215,7 +215,8 @@ def test_pruning_keeps_the_totals_and_the_weights_and_what_is_kept_can_be_repair
     for by, then in zip(("series", "horizon"), before[1:], strict=True):  # Another kernel has added them up.
         for group, old in zip(panel.breakdown(by).groups, then.groups, strict=True):
             assert group.coverage == old.coverage
-            assert group.model_dump(exclude={"coverage"}) == pytest.approx(old.model_dump(exclude={"coverage"}), 1e-12)
+            now, before_switch = (one.model_dump(exclude={"coverage"}, exclude_none=True) for one in (group, old))
+            assert now == pytest.approx(before_switch, 1e-12)
 
 
 def test_reports_cover_some_cutoffs_and_mixed_units_do_not_swamp_the_summary(tmp_path):
