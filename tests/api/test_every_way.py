@@ -47,7 +47,9 @@ class Script:
         self.dice, self.stream = random.Random(seed), Stream.random(task, 4 * STEPS, 7, seed, asleep=0.3)
         own = {"forecast": {"coverage": 0.8}, "portfolio": {"fee": 0.002}, "positions": {"fee": 0.002}}.get(task, {})
         self.spec = {"experts": ["e0", "e1", "e2"], "new_experts": "add", **fields(task, algorithm, **own)}
-        self.learner, self.past = Learner(**self.spec), Stream.random(task, UPLOADED, 3, seed, asleep=0.1)
+        # A live caller knows of a halt beforehand, and a table only from the row after. tests/trading compares those.
+        asleep = 0.1 * (task != "portfolio")
+        self.learner, self.past = Learner(**self.spec), Stream.random(task, UPLOADED, 3, seed, asleep=asleep)
         self.first, self.steps, self.rows = [], [], {}
         for t in range(UPLOADED):
             opened = self._do(self.first, "open", id=str(t + 1), **self.past.opening(t))
@@ -139,7 +141,10 @@ def ending(rounds, weights, report):
         field: report[field] for field in ("rounds", "expert_losses", "metrics", "served_by", "voided_after_settling")
     }
     totals["loss"] = f"{report['loss']:.12g}"  # Uploaded and live rounds are summed apart.
-    assert report["guarantee"]["holds"] is not False
+    totals["holds"] = report["guarantee"]["holds"]
+    assert "No known cause" not in (
+        report["guarantee"]["reason"] or ""
+    )  # Bounds, switches and corrections may break it.
     # An uploaded round is scored when it is read, with room for the experts who have joined since.
     return [[*map(round.get, shown), f"{round.get('loss') or 0:.12g}"] for round in rounds], weights, totals
 
