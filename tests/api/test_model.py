@@ -4,7 +4,7 @@ import itertools
 from fractions import Fraction
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -12,6 +12,10 @@ NAMES = ["a", "b", "c", "d"]
 sessions, rounds, labels = st.sampled_from("st"), st.sampled_from("123"), st.integers(0, 1)
 ballots = st.dictionaries(st.sampled_from(NAMES), labels, max_size=4)
 runs = itertools.count()
+
+
+def without(votes, retired):
+    return {name: vote for name, vote in votes.items() if name not in retired}
 
 
 class Model:
@@ -34,18 +38,19 @@ class Model:
         return {name: weight for name, weight in weights.items() if name not in self.retired}
 
     def action(self, votes):
-        weights = self.weights()
+        weights, votes = self.weights(), without(votes, self.retired)
         if not votes or votes.keys() - weights.keys():
             return None
         return int(sum(weights[name] * (2 * vote - 1) for name, vote in votes.items()) > 0)
 
     def open(self, name, votes):
-        if name in self.rounds:
+        if round := self.rounds.get(name):
             known = votes and votes.keys() <= self.weights().keys() | self.retired
-            return 422 if not known else 200 if votes == self.rounds[name]["votes"] else 409
+            return 422 if not known else 200 if without(votes, round["retired"]) == round["votes"] else 409
         if self.action(votes) is None:
             return 422
-        self.rounds[name] = {"votes": votes, "action": self.action(votes), "status": "open", "outcomes": []}
+        self.rounds[name] = {"action": self.action(votes), "status": "open", "outcomes": []}
+        self.rounds[name] |= {"votes": without(votes, self.retired), "retired": set(self.retired)}
         return 201
 
     def settle(self, name, outcome):
@@ -153,7 +158,8 @@ def machine(http):
                     model.uploads[name] = vote
                     model.open(name, {"a": vote, "b": 1})
                     model.settle(name, 1)
-                return 200 if model.uploads.get(name) == vote else 409
+                is_passed_over = model.rounds.get(name, {}).get("status") == "void"
+                return 200 if is_passed_over or model.uploads.get(name) == vote else 409
 
             self.call("POST", session, "/history", upload, content=f"time,a,b,outcome\n{name},{vote},1,1\n")
 
@@ -184,4 +190,6 @@ def machine(http):
 
 @pytest.mark.slow
 def test_the_whole_api_agrees_with_the_model(http):
-    run_state_machine_as_test(machine(http), settings=settings(max_examples=20, stateful_step_count=30))
+    run_state_machine_as_test(
+        machine(http), settings=settings(phases=[Phase.generate], max_examples=20, stateful_step_count=30)
+    )

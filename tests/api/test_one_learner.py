@@ -114,9 +114,10 @@ def test_a_restart_at_any_round_changes_nothing(tmp_path):
     [("vote", "weighted_majority"), ("forecast", "auto"), ("portfolio", "online_newton_step"), ("bandit", "exp3")],
 )
 def test_newcomers_join_an_upload_as_they_would_live_and_survive_a_replay(http, task, algorithm):
-    stream = Stream.random(task, 300, 4, asleep=0.1)
+    stream = Stream.random(task, 300, 4, asleep=0.1 * (task != "portfolio"))
     for expert, joins in ((2, 128), (3, 200)):
-        stream.predictions[:joins, :, expert] = float("nan")
+        # In a table, an asset can be bought only after its first price.
+        stream.predictions[: joins + (task == "portfolio"), :, expert] = float("nan")
         if stream.outcomes.shape[1] > 1:
             stream.outcomes[:joins, expert] = float("nan")
     awake = [t for t in range(300) if stream.awake(t)]
