@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from click.testing import CliRunner
 
@@ -117,7 +118,7 @@ def test_the_plain_majority_among_many_labels():
 @pytest.mark.parametrize("name", ["crowd_dogs", "models_large"])
 def test_a_rule_below_the_plain_majority_is_not_better(data, name):
     found = verdict_on(
-        pd.read_csv(data / "votes" / f"{name}.csv").drop(columns="subject", errors="ignore"), "weighted_majority"
+        pl.read_parquet(data / "votes" / f"{name}.parquet").drop("subject", strict=False), "weighted_majority"
     )
     assert (found.rival, found.lead < 0, found.verdict != "better") == ("majority", True, True)
 

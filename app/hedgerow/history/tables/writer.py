@@ -50,22 +50,27 @@ class Answers:
 
 
 def write_table(parts: Iterable[Columns], path: Path, format: str) -> None:
-    """The file appears whole or not at all. Parts are taken one at a time, and all but the last wait on disk."""
+    """The file appears whole or not at all. Parts are taken one at a time, and several wait on disk."""
     with connect(path.parent) as (db, folder):
         staged: list[str] = []
         batch: dict[str, Typed] = {}
         selected = ""
+
+        def stage() -> None:
+            staged.append(str(folder / f"{len(staged)}.parquet"))
+            db.execute(f"COPY ({selected}) TO ? (COMPRESSION uncompressed)", staged[-1:])
+
         for following in _batches(parts, format):
             if batch:
-                staged.append(str(folder / f"{len(staged)}.parquet"))
-                db.execute(f"COPY ({selected}) TO ? (COMPRESSION uncompressed)", staged[-1:])
+                stage()
             batch = following
             db.register("batch", {f"c{place}": column.values for place, column in enumerate(batch.values())})
             casts = (f"c{n}{f'::{kind}' if kind else ''} AS c{n}" for n, (_, kind) in enumerate(batch.values()))
             selected = f"SELECT {', '.join(casts)} FROM batch"
         files: dict[str, Any] = {"whole": str(folder / "whole")}
         if staged:
-            selected, files["parts"] = f"FROM read_parquet($parts) UNION ALL {selected}", list(map(glob.escape, staged))
+            stage()  # A union with the last part would not keep the order of the rows.
+            selected, files["parts"] = "FROM read_parquet($parts)", list(map(glob.escape, staged))
         named = ", ".join(f"c{place} AS {heading}" for place, heading in enumerate(_headings(batch)))
         groups = f", ROW_GROUP_SIZE {max(BATCH_CELLS // len(batch), 1)}" * (format == "parquet")
         db.execute(f"COPY (SELECT {named} FROM ({selected})) TO $whole (FORMAT {format}{groups})", files)
