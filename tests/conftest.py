@@ -10,6 +10,8 @@ from hedgerow.tasks import TASKS
 from tests.servers import Server, fresh_database
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+EVERY_ALGORITHM = "test_backtest.py", "test_backtests.py", "test_what_if.py", "test_published_figures.py"
+"""These files, like the dashboard's, rank all the algorithms of a task."""
 
 # Many tests ask for the same numbers to the last bit, which holds only if no call is played uncompiled.
 os.environ["HEDGEROW_ALWAYS_COMPILE"] = "1"
@@ -28,6 +30,8 @@ settings.load_profile("seeded")
 
 def pytest_itemcollected(item):
     """Each pairing of a task and an algorithm takes seconds to compile, so only the defaults are quick."""
+    if item.path.parent.name == "dashboard" or item.path.name in EVERY_ALGORITHM:
+        item.add_marker(pytest.mark.slow)
     given = getattr(getattr(item, "callspec", None), "params", {})
     if (task := TASKS.get(str(given.get("task")))) and given.get("algorithm") not in (None, task.default_algorithm):
         item.add_marker(pytest.mark.slow)

@@ -45,6 +45,7 @@ def assert_guaranteed(report, task, algorithm):
         assert guarantee.holds if guarantee.applies else guarantee.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ALGORITHMS)
 def test_the_example_in_its_docstring_runs(module):
     results = doctest.testmod(import_module(f"hedgerow.learning.algorithms.{module}"))
