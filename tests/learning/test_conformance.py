@@ -9,8 +9,11 @@ import orjson
 import pytest
 
 from hedgerow import Learner
+from hedgerow.contract.requests import LearnerSpec
 from hedgerow.errors import ConflictError, InvalidError, NotFoundError
 from hedgerow.learning.algorithms import ALGORITHMS
+from hedgerow.learning.schedule import BOOK, LEARN, SERVE, each
+from hedgerow.tasks.setup import Setup
 from tests.streams import PAIRINGS, PICKING, Stream, algorithm_of, fields
 
 NAMES = ["e0", "e1", "e2"]
@@ -284,3 +287,20 @@ def test_a_retired_expert_keeps_its_history_and_loses_its_say(task, algorithm):
     assert learner.weights.keys() == {"e1", "e2"}
     assert learner.report().experts[0].rows == 5
     assert_sound(learner.add_expert("e0"), task, algorithm)
+
+
+@pairings()
+@pytest.mark.parametrize("number", [1e9, -1e9, np.nan])
+def test_a_stored_leader_or_place_of_cash_is_checked_before_it_is_used(task, algorithm, number, monkeypatch):
+    """The export of a pruned session holds both. Played uncompiled, an index that is out of range raises."""
+    stream = Stream.random(task, 3)
+    engine = Setup(LearnerSpec(experts=NAMES, **fields(task, algorithm)), stream.assets).start()
+    monkeypatch.setattr(engine.kernel, "play", engine.kernel._compilation.function)
+    if task == "portfolio":
+        engine.change_settings(0, {**engine.design.settings, "cash": number, "max_share": 0.5})
+    rounds = engine.new_rounds(np.arange(4), stream.predictions, stream.outcomes)
+    with np.errstate(all="ignore"):
+        engine.play(each(SERVE, np.arange(3)), rounds)
+        engine.design.layout.memo(rounds.memos, engine.sizes).leader[...] = number
+        engine.play(np.concatenate([each(kind, np.arange(3)) for kind in (LEARN, BOOK)]), rounds)
+    assert engine.totals["rounds"].sum() == 3

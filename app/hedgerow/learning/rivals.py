@@ -57,7 +57,8 @@ def leader(state: State, row: Row) -> float:
 @inline
 def follow(state: State, row: Row, chosen: float, consensus_loss: float) -> float:
     """The loss of the leader that was chosen for the row. Until there is one, the consensus stands in."""
-    loss = consensus_loss if chosen == NOBODY else row.losses[int(chosen) - 1]
+    # An imported memo may hold any number, and a kernel checks no index.
+    loss = row.losses[int(chosen) - 1] if 1 <= chosen <= len(row.losses) else consensus_loss
     credit(state.credits, row.losses, loss)
     return loss
 

@@ -89,13 +89,19 @@ def _fill_up(period: Period, held: Array) -> float:
     return free
 
 
+@inline
+def _place_of_cash(settings: Settings, shares: Array) -> int:
+    """-1 where there is none. Imported settings may hold any number, and a kernel checks no index."""
+    return int(settings.cash) if 0 <= settings.cash < len(shares) else -1
+
+
 @exact
 def _cap(shares: Array, status: Array, free: float, settings: Settings) -> None:
     """Hands what is over the cap to the other assets that trade, in proportion to their shares. Where too few trade
     to hold `free` under the cap, and there is no cash to take it, they share it evenly."""
     if settings.max_share >= 1:
         return
-    count, cash = 0, int(settings.cash)
+    count, cash = 0, _place_of_cash(settings, shares)
     for i in range(len(shares)):
         count += status[i] == TRADED
     most = settings.max_share if cash >= 0 and status[cash] == TRADED else max(settings.max_share, free / max(count, 1))
@@ -223,8 +229,8 @@ def _aim(account: int, row: Row, period: Period, books: Books) -> None:
             fill(shares, 1.0)
         elif account == CALM:
             ledger.put_calm_weights(books, row.predictions[0], shares)
-            if row.settings.cash >= 0:  # With interest it would be by far the calmest.
-                shares[int(row.settings.cash)] = 0.0
+            if (cash := _place_of_cash(row.settings, shares)) >= 0:  # With interest it would be by far the calmest.
+                shares[cash] = 0.0
         else:
             copy(held if account == BOUGHT else row.action, shares)
         _fill_up(period, held)
