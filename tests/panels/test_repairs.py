@@ -214,8 +214,8 @@ def test_pruning_keeps_the_totals_and_the_weights_and_what_is_kept_can_be_repair
     assert panel.report().expert_losses == pytest.approx(before[0].expert_losses)
     for by, then in zip(("series", "horizon"), before[1:], strict=True):  # Another kernel has added them up.
         for group, old in zip(panel.breakdown(by).groups, then.groups, strict=True):
-            assert group.coverage == old.coverage
-            now, before_switch = (one.model_dump(exclude={"coverage"}, exclude_none=True) for one in (group, old))
+            assert (getattr(group, by), group.coverage) == (getattr(old, by), old.coverage)
+            now, before_switch = (one.model_dump(exclude={"coverage", by}, exclude_none=True) for one in (group, old))
             assert now == pytest.approx(before_switch, 1e-12)
 
 
