@@ -161,7 +161,12 @@ class Lease:
                 store.change_session(self.key, **_GONE)
                 store.change_session(lease.key, due_at=0)
             record.summary = None  # An attempt that was rolled back may have moved it on.
-            persistence.save(store, [session])
+            # Saving reads the staged rounds, which the snapshot that the long work reads from cannot see.
+            reader, record.store = record.store, store
+            try:
+                persistence.save(store, [session])
+            finally:
+                record.store = reader
             store.add_uploads(lease.key, record.new_uploads())
             store.change_session(lease.key, id=session.id, state_tag=session.engine.design.tag, cut=session.cut)
             if release:
