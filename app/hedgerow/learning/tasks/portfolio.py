@@ -229,7 +229,8 @@ def _aim(account: int, row: Row, period: Period, books: Books) -> None:
             fill(shares, 1.0)
         elif account == CALM:
             ledger.put_calm_weights(books, row.predictions[0], shares)
-            if (cash := _place_of_cash(row.settings, shares)) >= 0:  # With interest it would be by far the calmest.
+            cash = _place_of_cash(row.settings, shares)
+            if cash >= 0:  # With interest it would be by far the calmest.
                 shares[cash] = 0.0
         else:
             copy(held if account == BOUGHT else row.action, shares)
