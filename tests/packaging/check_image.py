@@ -128,7 +128,7 @@ def test_the_image_keeps_a_round_over_a_restart(engine, tmp_path):
         server.http.headers["Authorization"] = f"Bearer {key}"
         play_round(server.http)
         load_pages(server.http)
-        assert not run(*engine.inside(server), "ls", "/data/kernels")  # The round used the image's own kernel.
+        assert "kernels" not in run(*engine.inside(server), "ls", "/data")  # The round used the image's own kernel.
         assert run(*engine.inside(server), "stat", "--format=%u:%g", "/data/hedgerow.db") == USER
         assert server.http.post("/v1/backtests", content="ann,bob,outcome\n1.5,2,1\n2.5,3,3\n").is_success
         run(*engine.inside(server), "hedgerow", "backup", "/data/backup.db")
