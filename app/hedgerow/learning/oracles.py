@@ -25,7 +25,7 @@ _MOST_STEPS = 500
 _FIRST_ASSETS = 12
 _MOST_CORNERS = 100
 _CANDIDATES = 8
-"""Under limits, the best expert is looked for among so many of those that are the best without them."""
+"""Under trading limits, the best expert is looked for among this many: the best ones when there are no limits."""
 _BATCH_CELLS = 2**17
 
 
@@ -89,7 +89,7 @@ def best_log_mix(values: Array, caps: Array | None = None) -> Array:
     """The weights with the greatest mean of ln(values @ weights), for `values[row, expert]` above 0."""
     if caps is not None and caps.min() < 1:
         return _best_capped_log_mix(values, caps)
-    # Few experts are ever in it, so it is solved over those that promise most until no other would add.
+    # Few experts are ever in the best mix. So it starts from the most promising, and others join while any helps.
     weights, promise = np.zeros(values.shape[1]), values.sum(axis=0)
     chosen = np.argsort(-promise)[:_FIRST_ASSETS]
     while True:

@@ -25,10 +25,8 @@ BLOCK, COMPACT, EVERYONE, GAINS = 1, 2, 4, 8
 """A round's form, which is how it was written: as a block, with one number for two labels, with no list of
 who is awake, and with gains for losses."""
 
-_TASK_FIELDS = (
-    "labels", "levels", "loss", "level", "coverage", "gain_range", "fee", "max_share", "max_gross", "inertia", "cash",
-    "max_net", "max_turnover", "delist_after", "holdings",
-)  # fmt: skip
+_COMMON_FIELDS = {"task", "experts", "algorithm", "params", "seed", "prior", "loss_range", "panel", "learn_by"}
+_TASK_FIELDS = [field for field in LearnerSpec.model_fields if field not in _COMMON_FIELDS]
 T = TypeVar("T")
 Columns = dict[str, Any]
 """Arrays by heading. Every heading starts with a word of ours, so that no name from a user can make it a formula."""
@@ -42,7 +40,7 @@ class Coded(NamedTuple):
 
 
 class RowError(InvalidError):
-    """A fault at one place in an array. Whoever knows the names of its rows and experts words it."""
+    """A fault at one place in an array. A caller that knows the names of rows and experts completes the message."""
 
     def __init__(self, fault: str, row: int, expert: int | None = None, kind: str | None = None) -> None:
         super().__init__(fault, kind=kind)
@@ -57,11 +55,11 @@ class Recorded(NamedTuple):
     """What a report can ask of a session's record."""
 
     rounds: int
-    """How many it covers."""
+    """How many rounds the report covers."""
     start: Callable[[], Engine | None]
-    """The books just before them. None if none of them is booked, or some have been pruned."""
+    """Gives an engine with the books just before those rounds, or None if none is booked or some have been pruned."""
     pages: Callable[[], Iterable[Rounds]]
-    """Reads those of them that are booked."""
+    """Reads the rounds that are booked."""
     hindsight: bool | None
     waiting_for: str | None
     """The id of the open round that holds up the books."""
@@ -77,9 +75,9 @@ class Task(ABC):
     game: ClassVar[Game]
     settled_with: ClassVar[tuple[str, ...]] = ("outcome",)
     gains_field: ClassVar[str | None] = None
-    """The one of those that holds gains in place of losses."""
+    """The field of a settlement that holds gains in place of losses."""
     baseline: ClassVar[str] = "mean"
-    """What the learner is compared with."""
+    """The plainest of the rivals that the learner is compared with."""
     takes_panels: ClassVar[bool] = False
     width = 1
     """Numbers in one expert's prediction at one level."""
@@ -94,7 +92,7 @@ class Task(ABC):
     no_guarantee: str | None = None
     """Why no theorem covers this task as it is set up."""
     assets: Sequence[str] = ()
-    """Those that predictions have named so far, in a task whose experts send books."""
+    """The assets that predictions have named so far, in a task whose experts send positions."""
     of_gains = False
     """Whether results are told as gains or rewards. Scores are then shown as gains too."""
 
@@ -117,17 +115,17 @@ class Task(ABC):
         self.settings = {"loss": code_of(self.loss) if self.loss else -1, "low": low, "high": high, **settings}
 
     def changed(self, **attributes: Any) -> Self:
-        """A copy for a session that has moved on from its spec. Sessions share the task that they started with."""
+        """A copy with other attributes. A task is never changed in place, since sessions with one spec share it."""
         task = copy.copy(self)
         vars(task).update(attributes)
         return task
 
     def patched(self, fields: Mapping[str, Any]) -> Self:
-        """A copy with the new values of those of its fields that a live session can change."""
+        """A copy with new values for the fields that a live session can change."""
         return self
 
     def prepare(self, engine: Engine, new_assets: Sequence[str]) -> None:  # noqa: B027 - most start from nothing
-        """Writes what it starts from into an engine that is new, or has just made room for these assets."""
+        """Writes the task's starting state into an engine that is new, or has just made room for these assets."""
 
     def most_share(self, name: str | None) -> float:
         """The most of an action that may go to this expert, or to one who has yet to join."""
@@ -144,7 +142,7 @@ class Task(ABC):
     # Bodies
 
     def new_assets(self, request: Predictions) -> list[str]:
-        """Those that must join `assets` before the request can be read."""
+        """The names that must join `assets` before the request can be read."""
         return []
 
     @abstractmethod
@@ -153,7 +151,7 @@ class Task(ABC):
 
     @abstractmethod
     def read_outcome(self, given: Any, predictions: Array, served: Served, form: int, roster: Roster) -> Array:
-        """`[row, :]`, as wide as today's roster where each expert has its own."""
+        """`[row, 1]` or, where each expert has an outcome of its own, `[row, expert]` for the present roster."""
 
     @abstractmethod
     def write_predictions(self, predictions: Array, form: int, names: Sequence[str]) -> dict[str, Any]: ...
@@ -169,7 +167,7 @@ class Task(ABC):
         return {"gain": self.opposite(loss), "expected_gain": self.opposite(expected_loss)}
 
     def opposite(self, values: Any) -> Any:
-        """The losses that gains stand for, and the other way round."""
+        """Turns gains into losses, and losses into gains."""
         return 0 - values
 
     def write_offset(self, predictions: Array, served: Served, form: int) -> Any:
@@ -221,13 +219,14 @@ class Task(ABC):
         return True
 
     def out_of_range(self, error: RangeError, algorithm: str) -> RowError:
-        low, high = self.loss_range
-        return RowError(
-            f"has a loss of {error.loss:g}, outside the session's loss_range [{low:g}, {high:g}], which {algorithm} "
-            "needs. Set a wider loss_range, or use adahedge, which takes any loss",
-            error.row,
-            error.expert,
+        what, told = "loss", np.array([error.loss, *self.loss_range])
+        if self.of_gains:
+            what, told = "gain", self.opposite(told)
+        fault = (
+            f"has a {what} of {told[0]:g}, outside the session's {what}_range [{min(told[1:]):g}, {max(told[1:]):g}], "
+            f"which {algorithm} needs. Set a wider {what}_range, or use adahedge, which takes any {what}"
         )
+        return RowError(fault, error.row, error.expert)
 
     # Tables
 
@@ -279,7 +278,7 @@ class Task(ABC):
         return metrics
 
     def tallies(self, engine: Engine) -> Tallies:
-        """An expert's loss is NaN where nothing is known of it."""
+        """Each expert's running sums. Its loss is NaN where nothing is known of it."""
         return engine.tallies
 
     def is_shown_best(self, engine: Engine, expert: int) -> bool:
@@ -291,7 +290,7 @@ class Task(ABC):
         return None
 
     def notices(self, engine: Engine, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """The task's own, by kind. Each has a `detail`, and the `experts` that it is about."""
+        """The task's own notices, by kind. Each has a `detail`, and the `experts` that it is about."""
         return {}
 
     def standing(self, engine: Engine) -> tuple[float, dict[str, float]] | None:
@@ -299,7 +298,7 @@ class Task(ABC):
         return None
 
     def accounts(self, engine: Engine) -> dict[str, Account]:
-        """Those of the learner and its baselines, in a task that has wealth."""
+        """The accounts of the learner and its baselines, in a task that has wealth."""
         return {}
 
     def shares(self, served: Served) -> Array:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +11,12 @@ from pydantic import TypeAdapter
 from hedgerow import limits
 from hedgerow.contract.base import ListOf, Number
 from hedgerow.errors import InvalidError
+from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.losses import LOSSES, Loss
 from hedgerow.learning.results import Served
 from hedgerow.tasks.base import BLOCK, Columns, RowError, Task, by_name, nullable, parse
+from hedgerow.tasks.evidence import breaches
 from hedgerow.tasks.roster import Roster
 
 _NUMBER: TypeAdapter[float] = TypeAdapter(Number)
@@ -37,8 +40,11 @@ class Blocks(Task):
         if (refusal := self.loss.bad_outcomes) and (bad := refusal.applies(outcomes[:, 0])).any():
             raise RowError(refusal.reason, int(bad.argmax()))
 
+    def metrics(self, engine: Engine, rows: float, names: Sequence[str]) -> dict[str, Any]:
+        return self.quantile_metrics(partial(breaches, engine.scoreboard))
+
     def quantile_metrics(self, test: Callable[[int, float], dict[str, Any]]) -> dict[str, Any]:
-        """Where actions are quantiles. `test(place, level)` gives the breaches at one level."""
+        """The metrics of actions that are quantiles. `test(place, level)` gives the breaches at one level."""
         return {"breaches": test(0, self.levels[0])} if self.loss.takes_level else {}
 
     def split(self, periods: Indexes) -> Indexes:
@@ -109,4 +115,4 @@ class Blocks(Task):
 
     @abstractmethod
     def write_row(self, values: list[float], form: int) -> Any:
-        """With None for NaN."""
+        """One row's numbers as a body has them, with None for NaN."""

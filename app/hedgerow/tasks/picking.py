@@ -10,7 +10,6 @@ from pydantic import TypeAdapter
 from hedgerow.contract.base import ByName, Number
 from hedgerow.contract.requests import LearnerSpec, Predictions
 from hedgerow.errors import InvalidError
-from hedgerow.learning.engine import RangeError
 from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import awake
 from hedgerow.learning.results import Served
@@ -66,17 +65,6 @@ class Drawing(Picking):
 
     def is_possible(self, served: Served) -> bool:
         return bool(np.isin(served.actions, np.arange(served.weights.shape[2])).all())
-
-    def out_of_range(self, error: RangeError, algorithm: str) -> RowError:
-        if not self.of_gains:
-            return super().out_of_range(error, algorithm)
-        high, low = map(self.opposite, self.loss_range)
-        return RowError(
-            f"has a gain of {self.opposite(error.loss):g}, outside [{low:g}, {high:g}], which {algorithm} needs. Set "
-            "a wider gain_range, or use adahedge, which takes any gain",
-            error.row,
-            error.expert,
-        )
 
     def action_columns(self, served: Served, names: Sequence[str]) -> Columns:
         return {"action": Coded(served.actions[:, 0, 0], names)}

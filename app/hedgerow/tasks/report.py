@@ -30,7 +30,8 @@ def guarantee(task: Task, engine: Engine, names: Sequence[str], not_covered: str
         return {"applies": False, "bound": None, "holds": None, "reason": reason, "statement": statement}
     bound, rows = engine.bound(), engine.tallies.rows
     promises = {name: Promise(*pair) for name, *pair in zip(names, bound.regrets, bound.allowances, strict=True)}
-    # By way of an expert that hardly ever woke, the bound is tight and says nothing, unless it is broken.
+    # The expert shown is the one with the least room left, among those who were awake the most. The bound for one who
+    # hardly ever woke is tight and says nothing, so it is shown only if it is broken.
     room, is_active = bound.allowances - bound.regrets, engine.prior > 0
     is_shown = (is_active & (rows == rows[is_active].max())) | (room < -bound.rounding)
     against = names[int(np.where(is_shown, room, np.inf).argmin())]
@@ -64,7 +65,7 @@ def _figures(promise: Promise, bound: Bound) -> dict[str, float]:
 
 
 def _failure(rival: str, promise: Promise, bound: Bound) -> str:
-    """Names the dearest causes, as many as it takes to explain the excess."""
+    """Why a bound is broken. It names the largest costs, as many as it takes to explain the excess."""
     said = f"The regret to {rival} is {promise.regret:.4g}, and the theorem allows {promise.allowance:.4g}."
     excess = whole = promise.regret - promise.allowance
     for cause, cost in sorted(bound.costs.items(), key=lambda item: -item[1]):
@@ -90,6 +91,7 @@ def _why_not(task: Task, engine: Engine) -> str | None:
 
 
 SCREENED = "screened_mean"
+"""The mean without stray experts. It is no rival, but `better` needs a gain over it too."""
 _WORDS = {
     "leader": "the leader so far",
     "even_rebalancing": "even rebalancing",
@@ -144,8 +146,8 @@ def summary(task: Task, totals: Totals) -> dict[str, Any]:
 
 
 def _best_expert(rows: Array, losses: Array, regrets: Array) -> int | None:
-    """The one to which the learner has the most regret. Where it beat them all, that may only be the one who slept
-    the most, so each is then taken to have been average in the rows that it missed."""
+    """The expert to which the learner has the most regret. If the learner beat them all, that would favour whoever
+    slept the most, so each is then taken to have been average in the rows that it missed."""
     if not rows.any():
         return None
     if rows.min() == rows.max():
@@ -208,24 +210,24 @@ class Standing(NamedTuple):
 
 @cache
 def rival_places(task: type[Task]) -> dict[str, int]:
-    """The rivals that the task's kernels score."""
+    """The rivals that the task's kernels score, each with its place among their losses."""
     names = task.baseline.replace(" ", "_"), *task.game.rivals.names
     return {name: place for place, name in enumerate(names) if name}
 
 
 def in_words(name: str) -> str:
-    """A task may name a condition of its own by a phrase."""
+    """A rival or a condition, for use in a sentence. A name that is a phrase already stays as it is."""
     return _WORDS.get(name) or (name if " " in name else f"the {name.replace('_', ' ')}")
 
 
 def verdict(who: str, standing: Standing, tests: Mapping[str, Test]) -> dict[str, Any]:
     """In the shape of `Verdict`. `tests` has one for each rival, and may have more: further conditions for `better`."""
     rival, lead = standing.strongest()
-    failed = [name for name, test in tests.items() if test["verdict"] != "better"]
-    if failed != [SCREENED]:  # Without a stray it only repeats the mean, so it is shown only where it decides.
+    unbeaten = [name for name, test in tests.items() if test["verdict"] != "better"]
+    if unbeaten != [SCREENED]:  # Without a stray it only repeats the mean, so it is shown only where it decides.
         tests = {name: test for name, test in tests.items() if name != SCREENED}
-    unbeaten = [name for name in failed if name in tests]
-    beaten = [name for name in standing.rivals if name in tests and name not in failed]
+        unbeaten = [name for name in unbeaten if name != SCREENED]
+    beaten = [name for name in standing.rivals if name in tests and name not in unbeaten]
     lost = [name for name in unbeaten if name in standing.rivals and tests[name]["verdict"] == "worse"]
     but = f"beat {listed(beaten, 'and')}, but " if beaten else ""
     if not tests:
@@ -256,6 +258,8 @@ def running_verdict(who: str, task: Task, engine: Engine) -> dict[str, Any] | No
     if not board.headline.rows:
         return None
     standing, places = Standing.of(task, engine), rival_places(type(task))
+    if engine.keeps_books:  # The sums of gains know nothing of fees, so they cannot test a wealth.
+        return verdict(who, standing, {})
     if not engine.opened:  # Rounds that are only counted again do not say who led when each was served.
         places = {name: place for name, place in places.items() if place != rivals.LEADER}
         standing.rivals.pop("leader", None)
@@ -264,8 +268,7 @@ def running_verdict(who: str, task: Task, engine: Engine) -> dict[str, Any] | No
     rows = board.headline.rows * len(task.levels)
     gains = {name: board.gains[place].overall.total + board.gains[place].current for name, place in places.items()}
     tests = {name: {"gain": gains[name] / rows, **running_test(board, place)} for name, place in places.items()}
-    # The sums know nothing of fees, so they cannot vouch for a wealth.
-    return verdict(who, standing, {} if engine.keeps_books else tests)
+    return verdict(who, standing, tests)
 
 
 def listed(names: Sequence[str], conjunction: str) -> str:

@@ -32,7 +32,7 @@ class Setup:
     """All that is fixed about a learner. `Setup(LearnerSpec(**setup.filled))` is the same again."""
 
     def __init__(self, spec: LearnerSpec, assets: Sequence[str] = ()) -> None:
-        """A backtest knows its `assets` from the start, where a session meets them on the way."""
+        """A backtest knows its `assets` from the start, whereas a session learns of them round by round."""
         self.task = TASKS[spec.task](spec).changed(assets=assets)
         name = spec.algorithm or self.task.default_algorithm
         if name not in algorithms_for(spec.task):
@@ -119,7 +119,7 @@ def prebuild(everything: bool = False) -> None:
 
 
 def seed_of(spec: LearnerSpec) -> int:
-    """A generated one is below 2**53, so that it survives any JSON reader."""
+    """A generated seed is below 2**53, so that it survives any JSON reader."""
     return secrets.randbits(48) if spec.seed is None else spec.seed
 
 

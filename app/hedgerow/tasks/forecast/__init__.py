@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from operator import mul
 from typing import Any
 
@@ -19,7 +18,6 @@ from hedgerow.learning.results import Served
 from hedgerow.learning.tasks import forecast
 from hedgerow.tasks.base import BLOCK, Columns, RowError, parse
 from hedgerow.tasks.blocks import Blocks
-from hedgerow.tasks.evidence import breaches
 from hedgerow.tasks.roster import Roster
 
 _NUMBERS = TypeAdapter(ByName[Number | None])
@@ -104,7 +102,7 @@ class Forecast(Blocks):
             "baseline_rmse": math.sqrt(sums.baseline_squared_error / rows),
             "baseline_mae": sums.baseline_absolute_error / rows,
         }
-        metrics |= self.quantile_metrics(partial(breaches, engine.scoreboard))
+        metrics |= super().metrics(engine, rows, names)
         intervals = [
             {
                 "coverage": sums.covered.item(which) / rows,

@@ -31,7 +31,7 @@ _HINT = "All experts use one shape: label to probability, one number where there
 
 
 class Labels:
-    """Those of a session, for this task and for votes."""
+    """A session's labels, for this task and for votes. Arrays hold a label as its place among them."""
 
     def __init__(self, labels: list[Label] | None) -> None:
         self.values: list[Label] = labels or [0, 1]

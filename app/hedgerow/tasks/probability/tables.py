@@ -1,6 +1,6 @@
-"""A probability from each expert for each label, or for just the second of two. Votes read labels as it does.
+"""Tables with each expert's probability for each label, or for the second of two, and how their backtests are judged.
 
-The oracles of probabilities, scored over all labels at once.
+Tables of votes find their labels with the same functions.
 """
 
 from collections.abc import Callable, Sequence
@@ -61,7 +61,7 @@ class ProbabilityReader(TaskReader):
 
     def finish(self, source: Source, rows: Rows) -> Rows:
         if [name for name, _ in source.values.slots] == source.values.names:  # No name has a label.
-            _complete(source, rows)
+            _fill_first_label(source, rows)
         else:
             _check_sums(rows, source.options.rescale)
         return rows
@@ -140,7 +140,8 @@ def _holds_counts(cells: Floats) -> bool:
     return is_whole(cells) and bool(np.mean(np.abs(cells[np.isfinite(cells)]) > 1) > 0.25)
 
 
-def _complete(source: Source, rows: Rows) -> None:
+def _fill_first_label(source: Source, rows: Rows) -> None:
+    """Each expert has given only the probability of the second label."""
     second = rows.predictions[:, 1]
     if not source.options.experts:
         counts = [name for name, cells in zip(rows.experts, second.T, strict=True) if is_whole(cells[cells > 1])]
@@ -185,6 +186,8 @@ def _check_sums(rows: Rows, rescale: bool) -> None:
 
 
 class ProbabilityJudge(Judge):
+    """A row's loss is summed over the labels, and the best mix has the same weights for all of them."""
+
     task: Blocks
 
     def losses(self, predictions: Array, outcomes: Array) -> Array:

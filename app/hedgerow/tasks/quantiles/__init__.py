@@ -1,7 +1,6 @@
 """`quantiles`: experts send a number for each level, and so does the action."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -10,12 +9,10 @@ from pydantic import TypeAdapter
 from hedgerow.contract.base import ByName, ListOf, Number
 from hedgerow.contract.requests import LearnerSpec, Predictions
 from hedgerow.errors import InvalidError
-from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.tasks import quantiles
 from hedgerow.tasks.base import BLOCK, nullable, parse
 from hedgerow.tasks.blocks import Blocks
-from hedgerow.tasks.evidence import breaches
 from hedgerow.tasks.roster import Roster
 
 _ROWS = TypeAdapter(ByName[ListOf[Number | None] | None])
@@ -57,9 +54,6 @@ class Quantiles(Blocks):
 
     def write_row(self, values: list[float], form: int) -> Any:
         return nullable(values)
-
-    def metrics(self, engine: Engine, rows: float, names: Sequence[str]) -> dict[str, Any]:
-        return self.quantile_metrics(partial(breaches, engine.scoreboard))
 
     def quantile_metrics(self, test: Callable[[int, float], dict[str, Any]]) -> dict[str, Any]:
         tests = [test(place, level) for place, level in enumerate(self.levels)]

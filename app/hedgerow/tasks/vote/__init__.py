@@ -75,10 +75,8 @@ class Vote(Task):
         return {heading: Coded(codes, self.labels.values) for heading, codes in votes.items()}
 
     def action_columns(self, served: Served, names: Sequence[str]) -> Columns:
-        columns, probabilities = (
-            {"action": Coded(served.actions[:, 0, 0], self.labels.values)},
-            served.actions[:, 0, 1:],
-        )
+        columns: Columns = {"action": Coded(served.actions[:, 0, 0], self.labels.values)}
+        probabilities = served.actions[:, 0, 1:]
         if not probabilities.shape[1]:
             return columns
         stated = np.where(probabilities.any(axis=1, keepdims=True), probabilities, np.nan)
@@ -100,8 +98,6 @@ class Vote(Task):
 
     def _usual(self, confusions: Array) -> list[dict[str, Any]]:
         """A voter's commonest mistakes, each with its share of the voter's votes on that outcome."""
-        if not confusions.size:
-            return []
         pairs = zip(*confusions.nonzero(), strict=True)
         mistakes = sorted((pair for pair in pairs if pair[0] != pair[1]), key=lambda pair: -confusions[pair])
         return [
