@@ -1,8 +1,10 @@
 import csv
 import json
 import math
+import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,10 @@ from hedgerow import Learner
 from hedgerow.contract.backtests import Backtest, BacktestOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.backtest import backtest
+from hedgerow.history.backtest.plan import start_compiling
+from hedgerow.history.backtest.ranking import Contest
 from hedgerow.learning.algorithms import algorithms_for
+from hedgerow.learning.engine.compiler import Kernel
 from hedgerow.tasks import TASKS
 from tests.streams import PICKING
 
@@ -144,6 +149,43 @@ def test_no_backtest_looks_ahead(run, task, seed):
         safe = (changed + delay) * len(before[name]["rounds"]) // 14
         assert served(before[name])[:safe] == served(after[name])[:safe], name
     assert any(served(before[name])[safe:] != served(after[name])[safe:] for name in algorithms_for(task))
+
+
+@pytest.mark.parametrize("task", OF_ONE_TABLE)
+@pytest.mark.parametrize("actions", [False, True])
+def test_short_stretches_give_the_same_answer(run, monkeypatch, task, actions):
+    """Rounds stay open from one stretch to the next, and one of them for good."""
+    frame = table_for(task, seed=11, periods=30)
+    if task not in PICKING:
+        frame.loc[frame["time"] == 9, "outcome"] = np.nan
+    options = {"task": task, "delay": 3, "actions": actions, **FIELDS.get(task, {})}
+    whole = run(frame, **options).answer
+    monkeypatch.setattr("hedgerow.history.backtest.trial._STRETCH_BYTES", 300)
+    assert run(frame, **options).answer == whole
+
+
+def test_a_loss_out_of_range_in_a_later_stretch_is_located(run, monkeypatch):
+    monkeypatch.setattr("hedgerow.history.backtest.trial._STRETCH_BYTES", 100)
+    frame = table_for("choice", seed=12, periods=30)
+    frame.loc[50, "bob"] = 7
+    with pytest.raises(InvalidError, match=r"Row 52: expert 'bob' has a gain of 7, outside .*gain_range \[0, 1\]"):
+        run(frame, gains=True, gain_range="0,1", algorithm=["multiplicative_weights"])
+
+
+def many_labels(rows):
+    labels = np.char.add("label", (np.arange(rows) % 1_000).astype(str))
+    return pd.DataFrame({"ann": labels, "bob": labels, "cy": labels[::-1], "outcome": labels})
+
+
+def test_the_probabilities_of_settled_votes_are_not_kept(run):
+    rows = 10_000
+    run(many_labels(1_000), algorithm=["auto"])  # Loads the kernel.
+    tracemalloc.start()
+    try:
+        assert run(many_labels(rows), algorithm=["auto"]).answer["rows"] == rows
+        assert tracemalloc.get_traced_memory()[1] < 8 * rows * 1_000 / 3
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_bandit_learns_nothing_from_the_losses_that_it_did_not_draw(run):
@@ -319,6 +361,50 @@ def test_a_table_that_cannot_be_answered_is_refused(run):
         run("time,a,b\n1,0.01,0.02\n", task="portfolio")
     with pytest.raises(TooLargeError, match="actions"):
         run(table_for("forecast", seed=8, periods=20_000), actions=True)
+    with pytest.raises(TooLargeError, match="actions"):
+        run(many_labels(2_000), algorithm=["auto"], actions=True)
+
+
+def test_an_algorithm_that_the_first_outcome_rules_out_is_not_compiled(tmp_path):
+    table_for("choice", seed=13, periods=2_000).assign(ann=5).to_csv(tmp_path / "table.csv", index=False)
+    program = """
+from hedgerow import backtest
+from hedgerow.learning.engine.compiler import Kernel
+
+Kernel.compile = None
+backtest("table.csv", task="choice", algorithm="multiplicative_weights")
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels"), "HEDGEROW_ALWAYS_COMPILE": ""}
+    ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert "InvalidError: Row 2: expert 'ann' has a loss of 5" in ended.stderr
+
+
+def test_auto_starts_first_and_keeps_its_place_in_the_results(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    started, names = [], ["adahedge", "auto", "boa"]
+    trials = {name: [lambda name=name: started.append(name)] for name in names}
+    found, _ = Contest(are_named=False).run(trials, [lambda: started.append("oracles")], 1, 1)
+    assert (started, list(found)) == (["auto", "oracles", "adahedge", "boa"], names)
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "kernels"),
+    [
+        (2**20, {"task": "vote"}, ["vote_auto"]),
+        (2**20, {"task": "forecast", "block": "1d"}, ["forecast_auto"]),
+        (2**20, {"task": "forecast", "cutoff": "made"}, ["forecast_auto_panel"]),
+        (2**20, {"task": "forecast"}, []),
+        (2**20, {"task": "vote", "algorithm": ["halving"]}, []),
+        (2**20, {}, []),
+        (1_000, {"task": "vote"}, []),
+    ],
+)
+def test_only_a_kernel_that_will_be_needed_is_compiled_before_reading(tmp_path, monkeypatch, size, options, kernels):
+    started = []
+    monkeypatch.setattr(Kernel, "start_compiling", lambda kernel: started.append(kernel.name))
+    (tmp_path / "table.csv").write_bytes(bytes(size))
+    start_compiling(tmp_path / "table.csv", BacktestOptions(**options))
+    assert started == kernels
 
 
 def test_progress_counts_up_to_its_total(tmp_path):

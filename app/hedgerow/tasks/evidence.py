@@ -15,14 +15,17 @@ FEWEST_SPANS = 8
 FEWEST_PERIODS, CAUTION = 20, 2.0
 """A test that is read again and again needs so many periods, and adds so many standard errors to their correlation."""
 MOST_CORRELATION = 0.9
-"""From one period to the next, unless the periods overlap by more. With no limit, a lasting gain could be one spell."""
+"""The most that a test assumes between neighbouring periods, unless a delay makes them overlap by more. With no limit,
+any lasting gain could be explained as one long spell of luck."""
 WINDOW = 100
-"""Every so many periods bring a new chance of a false alarm, so sums that forget then need more evidence."""
+"""A test on recent periods alone gets a new chance of a false alarm every so many periods, so its p-value is multiplied
+by the number of such windows."""
 NEGLIGIBLE = 1e-9
 """A total gain below this share of the loss may be rounding, which a loss magnifies where errors are small."""
 _NORMAL_QUANTILE = 1.959964
 _IMAGINED_DRAWS = 2
 _STAKES = 1 / (1 + 2.0 ** np.arange(-6, 14))
+"""The shares of their wealth that the gamblers of `_betting_tail` stake."""
 Test = dict[str, Any]
 """In the shape of `Significance`, but for its `gain`."""
 _TOO_SHORT: Test = {"statistic": None, "p_value": None, "verdict": "too short"}
@@ -61,11 +64,11 @@ def running_test(board: Scoreboard, place: int) -> Test:
     if abs(gains.overall.total) <= NEGLIGIBLE * abs(board.headline.loss):
         return _decided(0.0, 1.0)
     statistic, evidence = _evidence_in(board, gains.overall, 1.0)
-    with_cuts = (
-        _evidence_in(board, gains.capped, 1.0) if statistic > 0 else _evidence_in(board, gains.recent, LOSS_MEMORY)
-    )
-    if with_cuts[0] * statistic > 0 and with_cuts[1] > evidence:
-        statistic, evidence = with_cuts
+    # Outliers can drown a steady gap, so it looks again with them capped: at all gains, or at the recent losses.
+    moments, memory = (gains.capped, 1.0) if statistic > 0 else (gains.recent, LOSS_MEMORY)
+    second_statistic, second_evidence = _evidence_in(board, moments, memory)
+    if second_statistic * statistic > 0 and second_evidence > evidence:
+        statistic, evidence = second_statistic, second_evidence
     return _decided(statistic, _p_value(evidence))
 
 
@@ -94,7 +97,7 @@ def _evidence_in(
 ) -> tuple[float, float]:
     """The t statistic of the mean, and `_log_evidence` that it is not 0."""
     weight = moments.weight
-    periods = weight * (1 + memory) / (2 - weight * (1 - memory))  # As many, equally weighted, would say as much.
+    periods = weight * (1 + memory) / (2 - weight * (1 - memory))  # The effective number, given their fading weights.
     mean = moments.total / weight
     variance = _long_run_variance(
         periods, moments.squares / weight - mean**2, moments.steps / weight, board.delay, CAUTION
@@ -105,9 +108,9 @@ def _evidence_in(
 
 
 def _long_run_variance(periods: float, variance: float, mean_step: float, delay: float, caution: float) -> float:
-    """The variance of a mean, times the periods, if each period keeps a share of the one before it.
+    """The variance of a mean, times the periods, for an autoregression of the first order.
 
-    That share is found from the mean squared step. It is raised by its bias, and by `caution` standard errors.
+    Its correlation is found from the mean squared step, and raised by its bias and by `caution` standard errors.
     """
     if variance <= 0:
         return 0.0
@@ -118,7 +121,7 @@ def _long_run_variance(periods: float, variance: float, mean_step: float, delay:
 
 
 def _t_statistic(periods: float, mean: float, variance: float) -> float:
-    """It stays finite where every period has the same gain."""
+    """The floor on the deviation keeps it finite where every period has the same gain."""
     return mean * math.sqrt(periods) / max(math.sqrt(variance), 1e-12 * abs(mean)) if mean else 0.0
 
 
@@ -146,21 +149,30 @@ def _variances(gains: Array, delay: int, caution: float) -> tuple[float, float, 
     The long-run variance comes from the steps between periods, and sees short spells well. The batches see long ones.
     """
     periods, gains = len(gains), _without_outliers(gains, delay + 2)
-    gains /= np.abs(gains).max() or 1.0
+    gains /= max(gains.max(), -gains.min()) or 1.0
     mean = float(gains.mean())
-    deviations, steps = gains - mean, np.diff(gains)
-    variance = float(deviations @ deviations) / periods
-    by_steps = _long_run_variance(periods, variance, float(steps @ steps) / periods, delay, caution)
+    variance = _mean_square(gains - mean, periods)
+    by_steps = _long_run_variance(periods, variance, _mean_square(np.diff(gains), periods), delay, caution)
     batches = 1 + 2 * max(round(math.sqrt(periods) / 4), 3)
     edges = np.arange(batches + 1) * periods // batches
     return mean, variance, by_steps, np.add.reduceat(gains, edges[:-1]) / np.diff(edges)
 
 
+def _mean_square(values: Array, count: int) -> float:
+    # `@` would wake the threads of BLAS, which then spin on the cores that other trials need.
+    return float(np.einsum("t,t->", values, values)) / count
+
+
 def _without_outliers(gains: Array, count: int) -> Array:
-    """Cuts the few largest on the side of the mean, whose variance would drown the others. It only weakens the mean."""
-    sign = np.sign(gains.sum())
-    cut = np.minimum(sign * gains, np.partition(sign * gains, -count - 1)[-count - 1])
-    return np.asarray(sign * cut if cut.sum() > 0 else 0.0 * cut)
+    """Caps the `count` most extreme gains on the side of the mean, since their variance would drown the others.
+
+    That only moves the mean toward 0. If it would cross 0, all the gains become 0.
+    """
+    if (total := gains.sum()) > 0:
+        capped = np.minimum(gains, np.partition(gains, -count - 1)[-count - 1])
+    else:
+        capped = np.maximum(gains, np.partition(gains, count)[count])
+    return np.asarray(capped if np.sign(capped.sum()) * total > 0 else np.zeros(len(gains)))
 
 
 def _p_value(evidence: float) -> float:
@@ -183,7 +195,7 @@ def breaches(board: Scoreboard, place: int, level: float) -> dict[str, Any]:
 
 
 def counted_breaches(below: int, up_to: int, rows: int, level: float, together: int = 1) -> dict[str, Any]:
-    """The exact binomial test. Where up to so many rows share an outcome, those `together` count as one."""
+    """The exact binomial test. Up to `together` rows may share an outcome, so that many count as one trial."""
     trials = -(-rows // together)
     too_high = _binomial_tail(below // together, trials, level)
     too_low = _binomial_tail((rows - up_to) // together, trials, 1 - level)

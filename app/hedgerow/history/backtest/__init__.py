@@ -12,11 +12,12 @@ from hedgerow.contract.tables import Reading
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.judge import Hindsight, Judge, Scores
 from hedgerow.history.backtest.panel import PanelRun, backtest_panel
-from hedgerow.history.backtest.plan import history_for, plan
-from hedgerow.history.backtest.ranking import Check, Contest, Progress, answer_of, rank
+from hedgerow.history.backtest.plan import history_for, plan, start_compiling
+from hedgerow.history.backtest.ranking import UNSCORED, Check, Contest, Finding, Progress, answer_of, rank
 from hedgerow.history.backtest.trial import Trial, saving
 from hedgerow.history.table_rounds import TableRounds, as_told
 from hedgerow.history.tables import PanelHistory, Table
+from hedgerow.history.tables.table import changes
 from hedgerow.history.tables.writer import write_table
 from hedgerow.learning.fields import Indexes
 from hedgerow.tasks.base import Task
@@ -67,6 +68,7 @@ def backtest(
     `outcomes` is a panel's file of outcomes, if they do not stand beside its forecasts. `prices` goes with a table of
     positions.
     """
+    start_compiling(Path(path), options)
     history = history_for(Path(path), options, outcomes, prices)
     contest = Contest(bool(options.algorithm), progress, check)
     if isinstance(history, PanelHistory):
@@ -82,35 +84,33 @@ def backtest_tables(
     setups, contest.left_out = plan(tables, options)
     judge = Judge.of(next(iter(setups.values())), options.gains)
     pasts = [TableRounds.of(as_told(table, judge.task), judge.task, options.confirm) for table in tables]
-    scored = [place for place, past in enumerate(pasts) if past.scored_rows().any()]
+    scored = [past for past in pasts if past.settles.any()]
     if not scored:
         raise InvalidError("No period of the table has its outcomes yet, so there is nothing to score.")
 
-    def play(setup: Setup, series: int) -> tuple[Scores, dict[str, Any]]:
-        trial = Trial.play(pasts[series], setup, contest.go_on)
+    def play(setup: Setup, series: int) -> Finding:
+        trial = Trial.play(scored[series], setup, contest.go_on, options.actions or judge.reads_served)
         scores = judge.scores(trial).by_period(_period_of_rounds(trial.past))
-        return contest.sharing(series, scores), _details(trial, judge, options.actions)
+        return Finding(contest.sharing(series, scores), _details(trial, judge, options.actions))
 
     found, hindsights = contest.run(
-        {name: [partial(play, setup, place) for place in scored] for name, setup in setups.items()},
-        [partial(_hindsight, judge, pasts[place], options.switches) for place in scored],
+        {name: [partial(play, setup, series) for series in range(len(scored))] for name, setup in setups.items()},
+        [partial(_hindsight, judge, past, options.switches) for past in scored],
         max(table.predictions.size for table in tables),
         len(tables[0].experts),
     )
-    each: list[dict[str, Any]] = [
-        {"series": table.series, "rows": 0, "results": [], "benchmarks": []} for table in tables
-    ]
-    for at, place in enumerate(scored):
-        scores = {name: trials[at][0] for name, trials in found.items()}
-        details = {name: trials[at][1] for name, trials in found.items()}
-        each[place] |= rank(judge, scores, details, hindsights[at], reading.delay)
+    rankings = {
+        past: rank(judge, {name: own[series] for name, own in found.items()}, hindsights[series], reading.delay)
+        for series, past in enumerate(scored)
+    }
     if len(tables) == 1:
-        overall = {key: value for key, value in each.pop().items() if key != "series"}
+        overall, each = rankings[scored[0]], []
     else:
-        joined = {name: Scores.merged([own for own, _ in trials], np.concatenate) for name, trials in found.items()}
-        periods = _shared_periods([pasts[place] for place in scored])
-        scores = {name: own.by_period(periods) for name, own in joined.items()}
-        overall = rank(judge, scores, {}, Hindsight.summed(hindsights), reading.delay, len(scored))
+        each = [{"series": past.table.series, **rankings.get(past, UNSCORED)} for past in pasts]
+        periods = _shared_periods(scored)
+        joined = {name: Scores.merged([one.scores for one in own], np.concatenate) for name, own in found.items()}
+        pooled = {name: Finding(scores.by_period(periods), {}) for name, scores in joined.items()}
+        overall = rank(judge, pooled, Hindsight.summed(hindsights), reading.delay, len(scored))
     answer = answer_of(judge, setups, contest, reading.model_dump(), overall, each)
     return BacktestRun(answer, pasts, {own["algorithm"]: setups[own["algorithm"]] for own in answer["results"]}, judge)
 
@@ -130,17 +130,20 @@ def _details(trial: Trial, judge: Judge, with_rounds: bool) -> dict[str, Any]:
 def _hindsight(judge: Judge, past: TableRounds, switches: int | None) -> Hindsight:
     table, rows = past.table, past.scored_rows()
     predictions, outcomes = (values if rows.all() else values[rows] for values in (table.predictions, table.outcomes))
-    periods = np.searchsorted(table.starts, np.flatnonzero(rows), side="right")
-    firsts, own = np.flatnonzero(np.diff(periods, prepend=0)), judge.benchmarks(past, predictions, outcomes)
-    return judge.hindsight(table.experts, predictions, outcomes, firsts, switches, own)
+    scored_before = np.append(0, rows.cumsum())[table.starts]
+    firsts = scored_before[:-1][np.diff(scored_before) > 0]
+    return judge.hindsight(table.experts, predictions, outcomes, firsts, switches)
 
 
 def _period_of_rounds(past: TableRounds) -> Indexes:
-    return np.searchsorted(past.table.starts, past.starts[:-1], side="right") - 1
+    """A round is either a whole period or one of its rows."""
+    periods = np.arange(len(past.table.ids))
+    return periods if len(past) == len(periods) else periods.repeat(np.diff(past.table.starts))
 
 
 def _scored_periods(past: TableRounds) -> Indexes:
-    return np.flatnonzero(np.bincount(_period_of_rounds(past), past.settles))
+    periods = _period_of_rounds(past)[past.settles]
+    return periods[changes(periods)]
 
 
 def _shared_periods(pasts: list[TableRounds]) -> Indexes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hedgerow import limits
 from hedgerow.history.backtest.trial import Trial
-from hedgerow.history.table_rounds import TableRounds
+from hedgerow.history.tables.table import Mask
 from hedgerow.learning import oracles, rivals
 from hedgerow.learning.fields import Array, Indexes
 from hedgerow.learning.results import Rounds
@@ -24,23 +24,24 @@ _SMALLEST_SHOWN = 1e-6
 
 
 def gains_over(other: Array, own: Array) -> Array:
-    """A learner that plays a rival differs from it by rounding, which must not pass for a gain."""
+    """The other's losses less one's own, or zeros where they differ only by rounding, which is no gain."""
     gains = other - own
     return gains if abs(gains.sum()) > NEGLIGIBLE * np.abs(other).sum() else np.zeros(len(gains))
 
 
 @dataclass(eq=False)
 class Scores:
-    """One algorithm's, for each of some rounds or periods. All are 0 for one that is open."""
+    """One algorithm's scores, with an entry for each round or period. All are 0 for one that is open."""
 
     rows: Array
     losses: Array
-    """The expected ones, so that no rule that draws wins by a lucky seed."""
+    """The expected losses, so that no rule that draws wins by a lucky seed."""
     drawn: Array
+    """The losses of the actions that were drawn."""
     rivals: dict[str, Array]
     """Their losses. `better` means better than each of them."""
     hurdles: dict[str, Array]
-    """Further gains that `better` needs, by what they are over."""
+    """Further conditions for `better`: by name, gains that must be more than noise too."""
 
     @classmethod
     def of(cls, task: Task, rounds: Rounds) -> "Scores":
@@ -63,13 +64,15 @@ class Scores:
             {name: merge([part.hurdles[name] for part in parts]) for name in parts[0].hurdles},
         )
 
-    def take(self, which: Indexes) -> "Scores":
+    def take(self, which: Indexes | Mask) -> "Scores":
         return self.merged([self], lambda columns: columns[0][which])
 
     def by_period(self, periods: Indexes) -> "Scores":
         """Rows of one period share their luck, so a test takes their sum. A period with nothing scored is dropped."""
-        kept = np.flatnonzero(np.bincount(periods, self.rows))
-        return self.merged([self], lambda columns: np.bincount(periods, columns[0])[kept].astype(float))
+        sums = self
+        if (periods[1:] <= periods[:-1]).any():  # Otherwise each entry is a period already.
+            sums = self.merged([self], lambda columns: np.bincount(periods, columns[0]).astype(float))
+        return sums.take(sums.rows > 0)
 
 
 class Benchmark(NamedTuple):
@@ -102,7 +105,7 @@ class Hindsight:
 
 
 class Judge:
-    """A task's package may extend this class in its module `rivals`."""
+    """How a task's backtests are scored. A task's package may extend this class in its module `tables`."""
 
     best_expert = "best_expert"
     best_mix = "best_mix"
@@ -115,6 +118,8 @@ class Judge:
         self.setup, self.task = setup, setup.task.changed(of_gains=of_gains)
         self.unit, self.higher_is_better = self.task.unit, of_gains
         self.baseline = self.task.baseline.replace(" ", "_")
+        self.reads_served = self.task.game.account is not None or not self.task.game.sees_every_loss
+        """Whether it needs each round's action and weights, as it does for trades and for a bandit's true losses."""
 
     @staticmethod
     def of(setup: Setup, of_gains: bool) -> "Judge":
@@ -122,8 +127,11 @@ class Judge:
         return judge(setup, of_gains)
 
     def heading(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("unit", "higher_is_better", "baseline")} | {
-            "task": self.task.name
+        return {
+            "task": self.task.name,
+            "unit": self.unit,
+            "higher_is_better": self.higher_is_better,
+            "baseline": self.baseline,
         }
 
     def quote(self, loss: float, rows: float, series: int) -> float:
@@ -131,47 +139,37 @@ class Judge:
         return self.task.quote(loss / rows)
 
     def scores(self, trial: Trial) -> Scores:
-        """Each round's. A task may add rivals and hurdles."""
+        """By round. A task may add rivals and hurdles."""
         return Scores.of(self.task, trial.rounds)
 
     def figures(self, trial: Trial) -> dict[str, Any]:
         """Metrics that only a backtest can find. The trial has at least one settled round."""
         return {}
 
-    def benchmarks(self, past: TableRounds, predictions: Array, outcomes: Array) -> dict[str, Benchmark]:
-        """Those that are particular to the task, from the scored rows."""
-        return {}
-
     def hindsight(
-        self,
-        names: Sequence[str],
-        predictions: Array,
-        outcomes: Array,
-        firsts: Indexes,
-        switches: int | None,
-        found: dict[str, Benchmark],
+        self, names: Sequence[str], predictions: Array, outcomes: Array, firsts: Indexes, switches: int | None
     ) -> Hindsight:
-        """Adds the oracles to those `found`. The rows are the scored ones, and `firsts` holds each period's first."""
+        """The oracles and each expert's own loss, from the scored rows. `firsts` has each period's first row."""
         is_asleep = np.isnan(predictions)
-        if self.task.loss:
-            predictions = np.where(is_asleep, np.nanmean(predictions, axis=2, keepdims=True), predictions)
+        if self.task.loss and is_asleep.any():
+            predictions = _without_gaps(predictions)
         losses = self.losses(predictions, outcomes)
-        totals, is_awake = losses.sum(axis=0), ~is_asleep.all(axis=1)
+        totals = np.einsum("ti->i", losses)  # It is several times faster than `sum` over few columns.
         best = int(totals.argmin())
-        found[self.best_expert] = Benchmark(totals[best], {"expert": names[best]})
+        found = {self.best_expert: Benchmark(totals[best], {"expert": names[best]})}
         if self.task.loss and not self.left_out(len(names)):
             weights = self.best_weights(predictions, outcomes)
             loss = self.losses(np.einsum("tli,li->tl", predictions, weights)[:, :, None], outcomes).sum()
             # One expert alone is a mix too, and can be the better by the search's tolerance.
-            shown = (
-                shown_weights(names, weights.mean(axis=0)) if loss < totals[best] else {"weights": {names[best]: 1.0}}
-            )
-            found[self.best_mix] = Benchmark(min(loss, totals[best]), shown)
+            shares = weights.mean(axis=0) if loss < totals[best] else np.eye(1, len(names), best)[0]
+            found[self.best_mix] = Benchmark(min(loss, totals[best]), shown_weights(names, shares))
         if switches is not None:
-            loss = oracles.best_switching(np.add.reduceat(losses, firsts), switches, 0.0)
-            found["best_switching"] = Benchmark(loss, {})
-        own = zip(is_awake.sum(axis=0).tolist(), losses.sum(axis=0, where=is_awake).tolist(), strict=True)
-        return Hindsight(found, dict(zip(names, own, strict=True)))
+            found["best_switching"] = Benchmark(oracles.best_switching(np.add.reduceat(losses, firsts), switches), {})
+        rows = np.full(len(names), len(losses))
+        if is_asleep.any():
+            is_awake = ~is_asleep.all(axis=1)
+            rows, totals = is_awake.sum(axis=0), losses.sum(axis=0, where=is_awake)
+        return Hindsight(found, dict(zip(names, zip(rows.tolist(), totals.tolist(), strict=True), strict=True)))
 
     def left_out(self, experts: int) -> dict[str, str]:
         """The oracles that are not looked for, and why."""
@@ -181,15 +179,21 @@ class Judge:
     def losses(self, predictions: Array, outcomes: Array) -> Array:
         """`[row, expert]`, with no gaps. In a task that has no loss function, the outcomes are the experts' losses."""
         if not self.task.loss:
-            return np.where(np.isnan(outcomes), np.nanmean(outcomes, axis=1, keepdims=True), outcomes)
-        levels = np.array(self.task.levels)[:, None]
-        return np.asarray(self.task.loss.value(predictions, outcomes[:, :, None], levels).mean(axis=1))
+            return _without_gaps(outcomes)
+        losses = self.task.loss.value(predictions, outcomes[:, :, None], np.array(self.task.levels)[:, None])
+        return np.asarray(losses.mean(axis=1) if len(self.task.levels) > 1 else losses[:, 0])
 
     def best_weights(self, predictions: Array, outcomes: Array) -> Array:
         """`[level, expert]`: each level has its own mix, as it has its own learner."""
         loss, levels = self.task.loss, enumerate(self.task.levels)
         assert loss
         return np.array([oracles.best_mix(loss, predictions[:, at], outcomes[:, 0], level) for at, level in levels])
+
+
+def _without_gaps(values: Array) -> Array:
+    """The last axis is the experts'. A sleeper gets the mean of those awake."""
+    gaps = np.isnan(values)
+    return np.where(gaps, np.nanmean(values, axis=-1, keepdims=True), values) if gaps.any() else values
 
 
 def shown_weights(names: Sequence[str], weights: Array) -> dict[str, Any]:

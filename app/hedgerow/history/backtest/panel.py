@@ -12,7 +12,7 @@ from hedgerow.contract.panels import Grouping
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.judge import Hindsight, Judge, Scores
 from hedgerow.history.backtest.plan import plan_panel
-from hedgerow.history.backtest.ranking import Contest, answer_of, rank
+from hedgerow.history.backtest.ranking import UNSCORED, Contest, Finding, answer_of, rank
 from hedgerow.history.backtest.trial import saving
 from hedgerow.history.panels import Turn, answers_of, located, measures_by, overall_measures, play, turns_of
 from hedgerow.history.tables import Answers, Forecasts, PanelHistory, answer_rows, last_values, write_stacked
@@ -75,15 +75,15 @@ def backtest_panel(history: PanelHistory, options: BacktestOptions, contest: Con
     def find_oracles() -> Hindsight:
         """They choose one expert, or one mix, for all series and horizons together."""
         predictions, firsts = forecasts.predictions[scored], np.flatnonzero(changes(forecasts.cutoffs[scored]))
-        return judge.hindsight(forecasts.experts, predictions, truth[scored, None], firsts, options.switches, {})
+        return judge.hindsight(forecasts.experts, predictions, truth[scored, None], firsts, options.switches)
 
     attempt = partial(_trial, forecasts, turns, truth, contest, options.actions)
     jobs = {name: [partial(attempt, setup)] for name, setup in setups.items()}
     found, (hindsight,) = contest.run(jobs, [find_oracles], forecasts.predictions.size, len(forecasts.experts))
     trials = {name: trial for name, (trial,) in found.items()}
     periods, overlap = np.unique(forecasts.cutoffs, return_inverse=True)[1], _overlap(forecasts, scored, delay)
-    scores = {name: trial.scores.by_period(periods) for name, trial in trials.items()}
-    overall = rank(judge, scores, {name: trial.details for name, trial in trials.items()}, hindsight, overlap)
+    findings = {name: Finding(trial.scores.by_period(periods), trial.details) for name, trial in trials.items()}
+    overall = rank(judge, findings, hindsight, overlap)
     each = _each_series(judge, forecasts, trials, periods, overlap) if len(forecasts.series_names) > 1 else []
     answer = answer_of(judge, setups, contest, forecasts.reading.model_dump(), overall, each)
     trials = {result["algorithm"]: trials[result["algorithm"]] for result in answer["results"]}
@@ -118,7 +118,7 @@ def _trial(
         raise located(error, forecasts) from None
     task, experts = setup.task, forecasts.experts
     assert isinstance(task, Blocks)
-    scores = contest.sharing(0, Scores.of(task, rounds).take(np.arange(len(truth))))
+    scores = contest.sharing(0, Scores.of(task, rounds).take(np.arange(len(truth))))  # A copy lets the rounds go.
     answers = answers_of(setup, experts, forecasts.predictions, rounds.served, with_weights=True)
     numbers = {"outcome": truth, "loss": np.where(scores.rows > 0, scores.losses, np.nan)}
     answers = replace(answers, numbers=answers.numbers | numbers)
@@ -147,10 +147,12 @@ def _each_series(
     groups = {name: {group["series"]: group for group in trial.groups["series"]} for name, trial in trials.items()}
     ranked = []
     for series, rows in zip(names, parts, strict=True):
-        ranked.append({"series": series, "rows": 0, "results": [], "benchmarks": []})
-        if details := {name: {"measures": own[series]} for name, own in groups.items() if series in own}:
-            scores = {name: trial.scores.take(rows).by_period(periods[rows]) for name, trial in trials.items()}
-            ranked[-1] |= rank(judge, scores, details, Hindsight(), overlap)
+        findings = {
+            name: Finding(trial.scores.take(rows).by_period(periods[rows]), {"measures": groups[name][series]})
+            for name, trial in trials.items()
+            if series in groups[name]
+        }
+        ranked.append({"series": series, **(rank(judge, findings, Hindsight(), overlap) if findings else UNSCORED)})
     return ranked
 
 

@@ -15,11 +15,26 @@ from hedgerow.errors import InvalidError, TooLargeError, explain
 from hedgerow.history.tables import Forecasts, PanelHistory, Table, read_history
 from hedgerow.history.tables.reader import reader_of
 from hedgerow.learning.algorithms import algorithms_for
+from hedgerow.learning.engine import Design, LearnBy
 from hedgerow.tasks import TASKS
 from hedgerow.tasks.setup import Setup
 
 _SHARED_FIELDS = (SetupOptions.model_fields.keys() - HistoryOptions.model_fields.keys()) - {"task", "learn_by"}
 """The options that go to a session as they are."""
+_LARGE_FILE_BYTES = 2**20
+"""A file of this size has too many rows to be played uncompiled."""
+
+
+def start_compiling(path: Path, options: BacktestOptions) -> None:
+    """Has the default algorithm compiled while a large file is read, if the options show which kernel it will need."""
+    if not options.task or not path.is_file() or path.stat().st_size < _LARGE_FILE_BYTES:
+        return
+    task = TASKS[options.task]
+    may_be_panel = task.takes_panels and not options.block
+    is_wanted = not options.algorithm or task.default_algorithm in options.algorithm
+    if is_wanted and may_be_panel == bool(options.cutoff):  # Otherwise only the file says whether it is a panel.
+        algorithm = algorithms_for(task.name)[task.default_algorithm]
+        Design(task.game, algorithm, panel=LearnBy() if options.cutoff else None).kernel.start_compiling()
 
 
 def history_for(
@@ -44,13 +59,13 @@ def plan(tables: list[Table], options: BacktestOptions) -> tuple[dict[str, Setup
             f"{len(tables):,} series of {len(tables[0].experts):,} experts are over {limits.SERIES_EXPERTS:,} pairs. "
             "Split the table."
         )
-    _check_size(tables, options, len(setups))
+    _check_size(tables, options, setups)
     return setups, left_out
 
 
 def plan_panel(forecasts: Forecasts, options: BacktestOptions) -> tuple[dict[str, Setup], dict[str, str]]:
     setups, left_out = _setups(forecasts, options, panel=True)
-    _check_size([forecasts], options, len(setups))
+    _check_size([forecasts], options, setups)
     return setups, left_out
 
 
@@ -96,11 +111,12 @@ def _params(text: str | None, names: list[str]) -> Any:
         raise InvalidError('params: write them as a JSON object, such as {"eta": 0.1}.') from None
 
 
-def _check_size(tables: Sequence[Table | Forecasts], options: BacktestOptions, algorithms: int) -> None:
+def _check_size(tables: Sequence[Table | Forecasts], options: BacktestOptions, setups: dict[str, Setup]) -> None:
     _, depth, experts = tables[0].predictions.shape
-    if not algorithms:
+    if not setups:
         raise TooLargeError(f"No algorithm takes {experts:,} experts. List some of them in `ignore`.")
-    cells = sum(len(table.predictions) for table in tables) * (experts + depth) * algorithms
+    row_cells = sum(experts + depth + setup.design.sizes(experts).labels for setup in setups.values())
+    cells = sum(len(table.predictions) for table in tables) * row_cells
     if options.actions and cells > limits.ACTION_CELLS:
         raise TooLargeError(
             f"actions: the answer would hold {cells:,} actions and weights; the limit is {limits.ACTION_CELLS:,}. "

@@ -4,10 +4,10 @@ import os
 import threading
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hedgerow.contract.backtests import AlgorithmResult
 from hedgerow.errors import InvalidError
@@ -21,16 +21,30 @@ Progress = Callable[[int, int], None]
 Check = Callable[[], None]
 T = TypeVar("T")
 
+UNSCORED: Mapping[str, Any] = {"rows": 0, "results": [], "benchmarks": []}
+"""The ranking of a series that has no outcome."""
 _WORKING_BYTES = 2**30
 """Fewer threads run where the arrays of their trials would together take more."""
 _MEMO_NUMBERS = 25
-"""About the most that a trial notes for a row."""
+"""About the most numbers that an algorithm's memo holds for a row."""
+
+
+class Finding(NamedTuple):
+    """What one algorithm's play came to."""
+
+    scores: Scores
+    """By period."""
+    details: dict[str, Any]
+    """Further fields of its result, such as `weights`."""
 
 
 @dataclass
 class Contest:
-    """`progress(done, total)` is called in the caller's thread, and `check()` in the others, between short stretches of
-    play. What either raises stops all the work."""
+    """Runs the trials of several algorithms on threads.
+
+    `progress(done, total)` is called in the caller's thread, and `check()` in the others, between short stretches of
+    play. What either raises stops all the work.
+    """
 
     are_named: bool
     """Whether the algorithms were asked for by name. One that cannot play is then an error, and otherwise left out."""
@@ -38,7 +52,7 @@ class Contest:
     check: Check | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     _has_ended: threading.Event = field(default_factory=threading.Event)
-    _firsts: dict[int, Scores] = field(default_factory=dict)
+    _first_scores: dict[int, Scores] = field(default_factory=dict)
 
     def run(
         self,
@@ -47,13 +61,15 @@ class Contest:
         cells: int,
         experts: int,
     ) -> tuple[dict[str, list[T]], list[Any]]:
-        """The results of each algorithm's trials, and of the other jobs. None has more predictions than `cells`."""
+        """The results of each algorithm's trials, and of the other jobs. No job has more predictions than `cells`."""
         # An oracle holds a few copies of the predictions, and a trial about as much in what it serves.
         needed = 8 * max(cells, 1) * (4 + _MEMO_NUMBERS / experts)
         pool = ThreadPoolExecutor(max(min(os.cpu_count() or 1, int(_WORKING_BYTES / needed)), 1), "backtest")
         try:
+            # The longest work starts first, and `auto` takes several times as long as the others to compile and play.
+            futures = {"auto": self._submit(pool, "auto", trials.get("auto", ()))}
             extras = [pool.submit(job) for job in others]
-            futures = {name: [pool.submit(self._try, name, job) for job in jobs] for name, jobs in trials.items()}
+            futures |= {name: self._submit(pool, name, jobs) for name, jobs in trials.items() if name not in futures}
             everything = [*extras, *(future for own in futures.values() for future in own)]
             report = self.progress or (lambda done, total: None)
             report(0, len(everything))
@@ -63,8 +79,7 @@ class Contest:
         finally:
             self._has_ended.set()
             pool.shutdown(cancel_futures=True)
-        played = {name: own for name, own in futures.items() if name not in self.left_out}
-        results: dict[str, list[Any]] = {name: [future.result() for future in own] for name, own in played.items()}
+        results = {name: [future.result() for future in futures[name]] for name in trials if name not in self.left_out}
         return results, [future.result() for future in extras]
 
     def go_on(self) -> None:
@@ -76,11 +91,14 @@ class Contest:
 
     def sharing(self, series: int, scores: Scores) -> Scores:
         """Every algorithm finds the same rivals in a series, so only one copy of their losses is kept."""
-        first = self._firsts.setdefault(series, scores)
+        first = self._first_scores.setdefault(series, scores)
         return replace(scores, rows=first.rows, rivals=first.rivals)
 
     def reasons(self) -> list[dict[str, str]]:
         return [{"name": name, "reason": reason} for name, reason in sorted(self.left_out.items())]
+
+    def _submit(self, pool: ThreadPoolExecutor, name: str, trials: Sequence[Callable[[], Any]]) -> list[Future[Any]]:
+        return [pool.submit(self._try, name, trial) for trial in trials]
 
     def _try(self, name: str, trial: Callable[[], T]) -> T | None:
         self.go_on()
@@ -94,15 +112,10 @@ class Contest:
 
 
 def rank(
-    judge: Judge,
-    scores: Mapping[str, Scores],
-    details: Mapping[str, dict[str, Any]],
-    hindsight: Hindsight,
-    delay: int,
-    series: int = 1,
+    judge: Judge, findings: Mapping[str, Finding], hindsight: Hindsight, delay: int, series: int = 1
 ) -> dict[str, Any]:
-    """The algorithms beside their rivals and the oracles. `scores` are by period, and cover so many `series`."""
-    first = next(iter(scores.values()))
+    """The algorithms beside their rivals and the oracles, over so many `series`."""
+    first = next(iter(findings.values())).scores
     rows, quote = int(first.rows.sum()), partial(judge.quote, series=series)
 
     def scored(loss: float) -> dict[str, float]:
@@ -113,7 +126,7 @@ def rank(
     for name, other in hindsight.benchmarks.items():
         benchmarks[name] = {"name": name, **scored(float(other.loss)), "hindsight": other.is_oracle, **other.details}
     rival_scores, results = {name: figures["score"] for name, figures in rivals.items()}, []
-    for name, own in scores.items():
+    for name, (own, details) in findings.items():
         figures = scored(float(own.losses.sum()))
         gains = {rival: gains_over(losses, own.losses) for rival, losses in own.rivals.items()} | own.hurdles
         tests = {key: {"gain": float(each.sum()) / rows, **fixed_test(each, delay)} for key, each in gains.items()}
@@ -125,7 +138,7 @@ def rank(
                 "expected_mean_loss": figures["mean_loss"],
                 "drawn_mean_loss": float(own.drawn.sum()) / rows,
                 **_versus(found, judge.baseline),
-                **details.get(name, {}),
+                **details,
             }
         )
     place([*results, *benchmarks.values()], "mean_loss")
@@ -168,12 +181,10 @@ def place(entries: Sequence[dict[str, Any]], key: str) -> None:
 
 
 def _versus(found: dict[str, Any], baseline: str) -> dict[str, Any]:
-    """Some tests have fields of their own too. Programs act on the baseline's, so it says `better` only if all do."""
-    own = {f"versus_{name}": test for name, test in found["tests"].items()}
+    """A result's verdict, and the single tests that have a field of their own."""
+    fields = {f"versus_{name}": test for name, test in found["tests"].items()}
     test = found["tests"][baseline]
-    if test["verdict"] == "better" != found["verdict"]:
-        test = test | {"verdict": "noise"}
-    return {key: own[key] for key in own.keys() & AlgorithmResult.model_fields} | {
-        "versus_baseline": test,
-        "versus_rivals": found,
-    }
+    if test["verdict"] == "better" and found["verdict"] != "better":
+        test = test | {"verdict": "noise"}  # Programs act on this field, so it says `better` only if the verdict does.
+    fields |= {"versus_baseline": test, "versus_rivals": found}
+    return {name: value for name, value in fields.items() if name in AlgorithmResult.model_fields}

@@ -1,8 +1,9 @@
 """One algorithm played over one series, by the same kernel as a live session."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from hedgerow.learning.compiled import nothing
 from hedgerow.learning.engine import Engine, RangeError
 from hedgerow.learning.fields import Indexes
 from hedgerow.learning.results import Rounds
-from hedgerow.learning.schedule import Schedule
+from hedgerow.learning.schedule import KINDS, LEARN, Schedule
 from hedgerow.tasks.base import Columns, by_name
 from hedgerow.tasks.setup import Setup
 
@@ -24,7 +25,8 @@ _STRETCH_BYTES = 2**23
 
 def stretch_of(rounds: Rounds) -> int:
     """How many events to play before asking whether the work is still wanted. They take a fraction of a second."""
-    return max(_STRETCH_BYTES * len(rounds.numbers) // rounds.predictions.nbytes, 1)
+    actions = 8 * len(rounds.predictions) * math.prod(rounds.served.actions.shape[1:])
+    return max(_STRETCH_BYTES * len(rounds.numbers) // max(rounds.predictions.nbytes, actions), 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,28 +35,60 @@ class Trial:
     setup: Setup
     engine: Engine
     rounds: Rounds
-    """Their `scores` are 0 for an open round, and after fees where there are any."""
+    """Their `scores` are 0 for an open round, and after fees where there are any. In a trial that does not keep what
+    was served, `served` and `memos` have no rows."""
 
     @classmethod
-    def prepare(cls, past: TableRounds, setup: Setup) -> tuple["Trial", Schedule]:
-        engine = setup.start()
-        rounds = engine.new_rounds(past.starts, past.table.predictions, past.table.outcomes)
-        return cls(past, setup, engine, rounds), engine.schedule(past.timeline(), 0, past.positions)
+    def prepare(cls, past: TableRounds, setup: Setup, keeps_served: bool = True) -> tuple["Trial", Schedule]:
+        engine, predictions = setup.start(), past.table.predictions
+        rounds = engine.new_rounds(past.starts, predictions if keeps_served else predictions[:0], past.table.outcomes)
+        trial = cls(past, setup, engine, rounds._replace(predictions=predictions))
+        return trial, engine.schedule(past.timeline(), 0, past.positions)
 
     @classmethod
-    def play(cls, past: TableRounds, setup: Setup, check: Callable[[], None] = nothing) -> "Trial":
+    def play(
+        cls, past: TableRounds, setup: Setup, check: Callable[[], None] = nothing, keeps_served: bool = True
+    ) -> "Trial":
         """Refuses a loss outside the range that the algorithm needs."""
-        trial, plan = cls.prepare(past, setup)
+        trial, (events, _) = cls.prepare(past, setup, keeps_served)
         try:
-            trial.run(plan.events, check)
+            if setup.algorithm.needs_range:
+                # A wrong range mostly shows at the first outcome, and so little is played without compiling a kernel.
+                replace(trial, engine=trial.engine.copy()).run(events[: np.argmax(events % KINDS == LEARN) + 1])
+            trial.run(events, check)
         except RangeError as error:
             raise locate(setup.task.out_of_range(error, setup.algorithm.name), past.table, past.table.experts) from None
         return trial
 
     def run(self, events: Indexes, check: Callable[[], None] = nothing) -> None:
-        for first in range(0, len(events), stretch := stretch_of(self.rounds)):
+        """Plays the events in stretches, each on a window of the rounds: from the oldest that still has an event to
+        come, to the newest that has opened."""
+        self.engine.require(len(events))  # By itself, a stretch could pass for small work and be played uncompiled.
+        cuts = np.arange(0, len(events), stretch_of(self.rounds))
+        firsts = np.minimum.accumulate(np.minimum.reduceat(events, cuts)[::-1])[::-1] // KINDS
+        stops = np.maximum.accumulate(np.maximum.reduceat(events, cuts)) // KINDS + 1
+        window = self.rounds
+        for stretch, first, stop in zip(np.split(events, cuts[1:]), firsts.tolist(), stops.tolist(), strict=True):
             check()
-            self.engine.play(events[first : first + stretch], self.rounds)
+            window = self._window(first, stop, window)
+            try:
+                self.engine.play(stretch - first * KINDS, window)
+            except RangeError as error:
+                error.row += self.past.starts[first]
+                raise
+
+    def _window(self, first: int, stop: int, last: Rounds) -> Rounds:
+        """These rounds. Those that were in the `last` window still have what they were served with."""
+        whole, starts = self.rounds, self.past.starts[first : stop + 1]
+        rows = slice(starts[0], starts[-1])
+        window = self.engine.new_rounds(starts - starts[0], whole.predictions[rows], whole.outcomes[rows], first)
+        window = window._replace(scores=whole.scores[first:stop], rival_losses=whole.rival_losses[first:stop])
+        if len(whole.memos):
+            return window._replace(served=whole.served.rows(rows), memos=whole.memos[rows])
+        dropped = starts[0] - self.past.starts[last.numbers[0]]
+        for new, old in zip((*window.served, window.memos), (*last.served, last.memos), strict=True):
+            new[: len(old[dropped:])] = old[dropped:]
+        return window
 
     def answers(self) -> list[dict[str, Any]]:
         """Each round as a live session would have answered it, and its loss."""
@@ -73,7 +107,7 @@ class Trial:
         ]
 
     def columns(self, format: str) -> Columns:
-        """Its actions and weights, with a line for each row of the table."""
+        """The actions and weights, with a line for each row of the table."""
         past, table, rounds, rows = self.past, self.past.table, self.rounds, len(self.past.table.lines)
         columns: Columns = {} if table.series is None else {"series": texts([table.series], format).repeat(rows)}
         columns["algorithm"] = texts([self.setup.algorithm.name], format).repeat(rows)

@@ -312,13 +312,7 @@ class PortfolioJudge(Judge):
         return actions[:, 0], np.isnan(predictions[:, 0])
 
     def hindsight(
-        self,
-        names: Sequence[str],
-        predictions: Array,
-        outcomes: Array,
-        firsts: Indexes,
-        switches: int | None,
-        found: dict[str, Benchmark],
+        self, names: Sequence[str], predictions: Array, outcomes: Array, firsts: Indexes, switches: int | None
     ) -> Hindsight:
         engine, count = self.setup.start(), len(predictions)
         rounds = engine.new_rounds(np.arange(count + 1), predictions, outcomes)

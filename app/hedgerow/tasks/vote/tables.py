@@ -1,8 +1,6 @@
-"""A label from each expert, in a column each or in a long table of item, voter and vote.
+"""Tables of votes, with a column a voter or a row for each item and voter, and how their backtests are judged."""
 
-A rule for votes must beat the commonest label too, or it could beat the majority and still know nothing.
-"""
-
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,9 +9,8 @@ import numpy as np
 
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.backtest.judge import Benchmark, Judge, Scores
+from hedgerow.history.backtest.judge import Benchmark, Hindsight, Judge, Scores
 from hedgerow.history.backtest.trial import Trial
-from hedgerow.history.table_rounds import TableRounds
 from hedgerow.history.tables.columns import USUAL_NAMES, find_column, listed, plain_name
 from hedgerow.history.tables.grid import as_label, check_cells, quoted
 from hedgerow.history.tables.reader import Source, TaskReader
@@ -21,7 +18,7 @@ from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
 from hedgerow.history.tables.table import Table, number_keys
 from hedgerow.history.tables.values import Values
-from hedgerow.learning.fields import Array
+from hedgerow.learning.fields import Array, Indexes
 from hedgerow.tasks.probability.tables import (
     are_fractions,
     has_named_labels,
@@ -122,7 +119,8 @@ def _refuse_other_labels(source: Source, values: Values) -> None:
     codes, words = source.grid.words(values.columns)
     labels = [None if word.lower() in source.grid.gaps else as_label(word) for word in words]
     votes = [{labels[code] for code in np.unique(column)} - {None} for column in codes]
-    everyones = set().union(*votes)
+    voters_by_label = Counter(label for own in votes for label in own)
+    everyones = set(voters_by_label)
     if not outcomes or len(everyones.union(outcomes)) <= 2:
         return
     if len(everyones) > 2 and everyones.isdisjoint(outcomes):
@@ -135,7 +133,7 @@ def _refuse_other_labels(source: Source, values: Values) -> None:
         strangers = []
         for place, own in enumerate(votes):
             never = own.difference(outcomes)
-            is_alone = own == never and all(own.isdisjoint(other) for other in votes[:place] + votes[place + 1 :])
+            is_alone = own == never and all(voters_by_label[label] == 1 for label in own)
             if own and (is_alone or (len(never) > max(2, len(outcomes)) and 2 * len(never) > len(own))):
                 strangers.append(values.names[place])
         if strangers:
@@ -143,15 +141,20 @@ def _refuse_other_labels(source: Source, values: Values) -> None:
 
 
 class VoteJudge(Judge):
+    """A rule must beat the commonest label too, or it could beat the majority and still know nothing."""
+
     def scores(self, trial: Trial) -> Scores:
         scores, settled = super().scores(trial), trial.past.settles
         outcomes = trial.past.table.outcomes[:, 0]
         scores.hurdles["commonest_label"] = settled * (outcomes != _commonest(outcomes[settled])) - scores.losses
         return scores
 
-    def benchmarks(self, past: TableRounds, predictions: Array, outcomes: Array) -> dict[str, Benchmark]:
-        label = _commonest(outcomes[:, 0])
-        return {"commonest_label": Benchmark(np.sum(outcomes != label), {"label": self.task.fields["labels"][label]})}
+    def hindsight(
+        self, names: Sequence[str], predictions: Array, outcomes: Array, firsts: Indexes, switches: int | None
+    ) -> Hindsight:
+        label, found = _commonest(outcomes[:, 0]), super().hindsight(names, predictions, outcomes, firsts, switches)
+        commonest = Benchmark(np.sum(outcomes != label), {"label": self.task.fields["labels"][label]})
+        return replace(found, benchmarks={"commonest_label": commonest} | found.benchmarks)
 
     def losses(self, predictions: Array, outcomes: Array) -> Array:
         votes = predictions[:, 0]
