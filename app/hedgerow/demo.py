@@ -1,7 +1,6 @@
 """Sessions of generated data, one a task and a panel, to try the dashboard and the API on. None of it is real."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
@@ -22,72 +21,37 @@ DATES = np.arange(np.datetime64("2026-01-01"), np.datetime64("2026-01-01") + DAY
 _YEAR = np.arange(DAYS) / DAYS
 
 
-@dataclass(frozen=True)
-class Demo:
-    task: TaskName
-    columns: dict[str, Array]
-    """Each expert's predictions, losses or price relatives, as a table has them."""
-    outcomes: Array | None = None
-    fields: dict[str, Any] = field(default_factory=dict)
-    settled_with: str = "outcome"
-
-    def play(self, client: Client, session: str) -> None:
-        """Uploads most of the year, and plays the rest live."""
-        experts = list(dict.fromkeys(column.partition(":")[0] for column in self.columns))
-        client.create(self.task, experts, id=session, seed=1, **self.fields)
-        table = {"time": DATES, **self.columns, **({} if self.outcomes is None else {"outcome": self.outcomes})}
-        client.upload(session, {name: column[:-LIVE_DAYS] for name, column in table.items()})
-        values = np.array(list(self.columns.values())).T
-        if len(self.columns) > len(experts):  # Each expert has a column for each level.
-            values = values.reshape(DAYS, len(experts), -1).swapaxes(1, 2)
-        for day in range(DAYS - LIVE_DAYS, DAYS):
-            opened = client.open(session, None if self.outcomes is None else values[day], id=DATES[day])
-            if day not in (OVERDUE, DAYS - 1):
-                told = (values if self.outcomes is None else self.outcomes)[day]
-                told = self.columns[opened.action][day] if self.settled_with == "loss" else told
-                client.settle(session, opened.id, **{self.settled_with: told})
-
-
-@dataclass(frozen=True)
-class PositionsDemo:
-    assets: list[str]
-    books: dict[str, Array]
-    """Each strategy's `[day, asset]` of signed shares."""
-    relatives: Array
-
-    def play(self, client: Client, session: str) -> None:
-        client.create("positions", list(self.books), id=session, seed=1, fee=0.0005)
-        operations: list[dict[str, Any]] = []
-        for day, date in enumerate(DATES):
-            books = {name: self._by_asset(book[day]) for name, book in self.books.items()}
-            operations.append({"op": "open", "session": session, "round": date, "predictions": books})
-            outcome = self._by_asset(self.relatives[day])
-            operations.append({"op": "settle", "session": session, "round": date, "outcome": outcome})
-        client.batch(operations[:-1])
-
-    def _by_asset(self, values: Array) -> dict[str, float]:
-        return dict(zip(self.assets, values.tolist(), strict=True))
-
-
-@dataclass(frozen=True)
-class PanelDemo:
-    forecasts: dict[str, Array]
-    """The columns of a table with every cutoff's forecasts."""
-    outcomes: dict[str, Array]
-
-    def play(self, client: Client, session: str) -> None:
-        experts = [name for name in self.forecasts if name not in ("series", "cutoff", "time")]
-        client.create("forecast", experts, id=session, seed=1, panel=True, coverage=0.8)
-        is_known = self.outcomes["time"] <= max(self.forecasts["cutoff"])
-        client.upload(session, self.forecasts, outcomes={name: told[is_known] for name, told in self.outcomes.items()})
-
-
 def fill(client: Client, session: str) -> None:
     """Plays a year, up to a last round that stays open. The data is seeded, so doing it again changes nothing."""
-    DEMOS[session](np.random.default_rng(list(session.encode()))).play(client, session)
+    DEMOS[session](np.random.default_rng(list(session.encode())), client, session)
 
 
-def _power_price(rng: Generator) -> Demo:
+def _play(
+    client: Client,
+    session: str,
+    task: TaskName,
+    columns: dict[str, Array],
+    outcomes: Array | None = None,
+    settled_with: str = "outcome",
+    **fields: Any,
+) -> None:
+    """Uploads most of the year, and plays the rest live. `columns` hold predictions, losses or price relatives."""
+    experts = list(dict.fromkeys(column.partition(":")[0] for column in columns))
+    client.create(task, experts, id=session, seed=1, **fields)
+    table = {"time": DATES, **columns, **({} if outcomes is None else {"outcome": outcomes})}
+    client.upload(session, {name: column[:-LIVE_DAYS] for name, column in table.items()})
+    values = np.array(list(columns.values())).T
+    if len(columns) > len(experts):  # Each expert has a column for each level.
+        values = values.reshape(DAYS, len(experts), -1).swapaxes(1, 2)
+    for day in range(DAYS - LIVE_DAYS, DAYS):
+        opened = client.open(session, None if outcomes is None else values[day], id=DATES[day])
+        if day not in (OVERDUE, DAYS - 1):
+            told = (values if outcomes is None else outcomes)[day]
+            told = columns[opened.action][day] if settled_with == "loss" else told
+            client.settle(session, opened.id, **{settled_with: told})
+
+
+def _power_price(rng: Generator, client: Client, session: str) -> None:
     price = 82 + 16 * np.cos(2 * np.pi * _YEAR) - 9 * _weekend() + _wander(rng, 9, 0.85)
     errors: Levels = {
         "arima": _turn(2.0, 8.0, at=0.36),
@@ -99,10 +63,10 @@ def _power_price(rng: Generator) -> Demo:
     shared = rng.normal(0, 1.5, DAYS)
     forecasts = {name: (price + shared + error * _wander(rng, 1, 0.3)).round(2) for name, error in errors.items()}
     forecasts["vendor_feed"][-45:] = np.nan
-    return Demo("forecast", forecasts, price.round(2), {"coverage": 0.9})
+    _play(client, session, "forecast", forecasts, price.round(2), coverage=0.9)
 
 
-def _demand(rng: Generator) -> Demo:
+def _demand(rng: Generator, client: Client, session: str) -> None:
     expected = 420 + 90 * _YEAR + 70 * _weekend() + _wander(rng, 30, 0.9)
     levels = [0.1, 0.5, 0.9]
     columns: dict[str, Array] = {}
@@ -110,10 +74,10 @@ def _demand(rng: Generator) -> Demo:
     for name, (error, spread) in models.items():
         middle = expected + error * _wander(rng, 1, 0.5)
         columns |= {f"{name}:{level}": (middle + spread * NormalDist().inv_cdf(level)).round() for level in levels}
-    return Demo("quantiles", columns, rng.normal(expected, 22).round(), {"levels": levels})
+    _play(client, session, "quantiles", columns, rng.normal(expected, 22).round(), levels=levels)
 
 
-def _rain(rng: Generator) -> Demo:
+def _rain(rng: Generator, client: Client, session: str) -> None:
     odds = -0.5 + _wander(rng, 2.2, 0.4)
     errors: Levels = {
         "ensemble": _turn(0.3, 2.6),
@@ -122,10 +86,10 @@ def _rain(rng: Generator) -> Demo:
         "almanac": 4.0,
     }
     chances = {name: _logistic(rng.normal(odds, error)).round(2).clip(0.01, 0.99) for name, error in errors.items()}
-    return Demo("probability", chances, rng.binomial(1, _logistic(odds)))
+    _play(client, session, "probability", chances, rng.binomial(1, _logistic(odds)))
 
 
-def _signals(rng: Generator) -> Demo:
+def _signals(rng: Generator, client: Client, session: str) -> None:
     rises = rng.random(DAYS) < 0.53
     skill: Levels = {
         "momentum": _turn(0.76, 0.45, at=0.35),
@@ -134,33 +98,27 @@ def _signals(rng: Generator) -> Demo:
         "news": 0.57,
     }
     votes = {name: np.where(rises == (rng.random(DAYS) < right), "up", "down") for name, right in skill.items()}
-    return Demo("vote", votes, np.where(rises, "up", "down"), {"labels": ["down", "up"]})
+    _play(client, session, "vote", votes, np.where(rises, "up", "down"), labels=["down", "up"])
 
 
-def _routes(rng: Generator) -> Demo:
+def _routes(rng: Generator, client: Client, session: str) -> None:
     minutes: Levels = {
         "motorway": _turn(31, 46, at=0.35),
         "ring_road": _turn(39, 34, at=0.35),
         "old_town": 43,
         "coast": 41,
     }
-    return Demo(
-        "choice",
-        {name: (mean * rng.gamma(30, 1 / 30, DAYS)).round(1) for name, mean in minutes.items()},
-        settled_with="losses",
-    )
+    losses = {name: (mean * rng.gamma(30, 1 / 30, DAYS)).round(1) for name, mean in minutes.items()}
+    _play(client, session, "choice", losses, settled_with="losses")
 
 
-def _headlines(rng: Generator) -> Demo:
+def _headlines(rng: Generator, client: Client, session: str) -> None:
     misses = {"question": 0.62, "how_to": 0.3, "numbered_list": 0.5, "plain": 0.7}
-    return Demo(
-        "bandit",
-        {name: rng.beta(8 * miss, 8 - 8 * miss, DAYS).round(3) for name, miss in misses.items()},
-        settled_with="loss",
-    )
+    losses = {name: rng.beta(8 * miss, 8 - 8 * miss, DAYS).round(3) for name, miss in misses.items()}
+    _play(client, session, "bandit", losses, settled_with="loss")
 
 
-def _funds(rng: Generator) -> Demo:
+def _funds(rng: Generator, client: Client, session: str) -> None:
     market = rng.normal(0, 0.006, DAYS)
     funds: dict[str, tuple[Any, float, float]] = {
         "technology": (_turn(0.002, -0.001), 1.4, 0.009),
@@ -171,19 +129,26 @@ def _funds(rng: Generator) -> Demo:
     relatives = {
         name: np.exp(rng.normal(drift + beta * market, own)).round(5) for name, (drift, beta, own) in funds.items()
     }
-    return Demo("portfolio", relatives, fields={"fee": 0.0005})
+    _play(client, session, "portfolio", relatives, fee=0.0005)
 
 
-def _strategies(rng: Generator) -> PositionsDemo:
+def _strategies(rng: Generator, client: Client, session: str) -> None:
     """Returns carry on from day to day, so following them pays and betting against them does not."""
     assets = ["ASH", "ELM", "FIR", "OAK", "YEW"]
     returns = np.column_stack([0.0002 + _wander(rng, 0.012, 0.2) for _ in assets])
     yesterday = np.sign(np.vstack([np.zeros(len(assets)), returns[:-1]])) / len(assets)
     books = {"trend": yesterday, "reversal": 0 - yesterday, "long_only": np.full(returns.shape, 1 / len(assets))}
-    return PositionsDemo(assets, books, (1 + returns).round(5))
+    client.create("positions", list(books), id=session, seed=1, fee=0.0005)
+    operations: list[dict[str, Any]] = []
+    for day, date in enumerate(DATES):
+        shares = {name: dict(zip(assets, book[day], strict=True)) for name, book in books.items()}
+        relatives = dict(zip(assets, (1 + returns[day]).round(5), strict=True))
+        operations.append({"op": "open", "session": session, "round": date, "predictions": shares})
+        operations.append({"op": "settle", "session": session, "round": date, "outcome": relatives})
+    client.batch(operations[:-1])
 
 
-def _shops(rng: Generator) -> PanelDemo:
+def _shops(rng: Generator, client: Client, session: str) -> None:
     """Fortnightly sales of shops of very different sizes. One model is the best at short horizons, another at long."""
     shops = np.array(["bergen", "bodø", "molde", "oslo", "stavanger", "tromsø", "trondheim", "ålesund"])
     times, horizons = np.array(DATES[::14]), 4
@@ -194,12 +159,14 @@ def _shops(rng: Generator) -> PanelDemo:
     errors: Levels = {"arima": 0.02 + 0.04 * step, "seasonal": 0.07, "last_year": 0.2}
     for name, error in errors.items():
         forecasts[name] = (sales[shop, cutoff + step + 1] * rng.normal(shared, error)).round()
+    known = times[:-horizons]  # Up to the last cutoff.
     outcomes = {
-        "series": shops.repeat(len(times)),
-        "time": np.tile(times, len(shops)),
-        "outcome": sales.ravel().round(),
+        "series": shops.repeat(len(known)),
+        "time": np.tile(known, len(shops)),
+        "outcome": sales[:, :-horizons].ravel().round(),
     }
-    return PanelDemo(forecasts, outcomes)
+    client.create("forecast", list(errors), id=session, seed=1, panel=True, coverage=0.8)
+    client.upload(session, forecasts, outcomes=outcomes)
 
 
 def _turn(before: float, after: float, at: float = 0.5) -> Array:
@@ -221,7 +188,7 @@ def _logistic(odds: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-odds)))
 
 
-DEMOS: dict[str, Callable[[Generator], Demo | PositionsDemo | PanelDemo]] = {
+DEMOS: dict[str, Callable[[Generator, Client, str], None]] = {
     "demo-power-price": _power_price,
     "demo-store-demand": _demand,
     "demo-rain-chance": _rain,

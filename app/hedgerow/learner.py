@@ -122,7 +122,7 @@ class _MemoryService:
 
 
 def _encoded(answer: Any, ask: Ask) -> bytes:
-    """As a client would receive it."""
+    """An endpoint's answer, as the bytes that a client would receive."""
     if not isinstance(answer, File):
         return orjson.dumps(answer.answer if isinstance(answer, Reply) else answer)
     if ask.notes is not None:

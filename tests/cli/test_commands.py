@@ -49,7 +49,7 @@ def test_a_backtest_is_readable(run):
     # The good expert is off by a constant, which auto's offset removes and no mix can.
     assert [row[1] for row in ranked] == ["auto", "best_expert", "best_mix", "leader", "mean", "median"]
     assert (ranked[1][2:4], ranked[4][2]) == (["(good)", "0.50000"], f"{mean:.4f}")
-    for words in ("60 rows in 60 periods", "Outcome: price", "auto beat the mean and the median"):
+    for words in ("60 rows in 60 periods", "Outcome column: price", "auto beat the mean and the median"):
         assert words in text
 
 
@@ -150,6 +150,7 @@ def test_names_stay_text(run, server, name):
         ("backtest absent.csv", "does not exist"),
         ("export a absent/a.json", "no folder"),
         ("export a a.xlsx", ".json, .csv or .parquet"),
+        ("prune a", "--before"),
         ("show absent", "no session 'absent'"),
         ("import past.csv", "export"),
         ("list --url http://127.0.0.1:{port}", "No answer from"),
@@ -221,6 +222,22 @@ def test_a_limit_is_set_and_lifted(run, server, name):
         assert (client.describe(name).max_gross, client.describe(name).fee) == (1.5, 0.001)
         run("steer", name, "--max-gross", "none")
         assert (client.describe(name).max_gross, client.describe(name).fee) == (None, 0.001)
+    assert "Settings: max_gross none" in run("changes", name)
+
+
+def test_a_session_is_amended_steered_and_found(run, server, name):
+    with Client(server.url) as client:
+        client.create("forecast", ["a", "b"], id=name, algorithm="mlpol")
+        client.open(name, {"a": 1, "b": 3}, id="r")
+    assert "revision 2. Its action is 7.0" in run(
+        "amend", name, "r", '{"a": 7}', "--revision", "1", "--reason", "Late."
+    )
+    said = run("steer", name, "--algorithm", "adahedge", "--bound", "a", "0", "0.6", "--tags", f"x,{name}")
+    assert "learns with adahedge.\nBounds: a 0% to 60.0%" in said
+    assert "Switched from mlpol to adahedge" in run("changes", name)
+    assert name in run("list", "--tag", "x", "--tag", name, "--task", "forecast", "--sort", "-lead")
+    assert run("list", "--tag", name, "--notice", "any") == "No session matches.\n"
+    assert run("notices", "--session", name, "--kind", "silent_expert") == "Nothing needs attention.\n"
 
 
 def test_the_command_starts_without_the_heavy_libraries():

@@ -5,8 +5,12 @@ import re
 import subprocess
 import sys
 import tracemalloc
+import warnings
+from datetime import datetime
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from mypy import api as mypy
 
@@ -200,6 +204,49 @@ def test_a_retired_expert_that_is_left_out_is_not_passed_over_in_silence(client,
     with pytest.warns(UserWarning, match="left out: b") as caught:
         assert client.forecast(name, {"cutoff": [1], "time": [2], "a": [1.0], "b": [3.0]})["action"] == [1]
     assert caught[0].filename == __file__
+
+
+def test_rows_that_were_not_answered_are_a_warning_at_the_callers_line(server, client, name):
+    table = {
+        "cutoff": [1, 1, 1],
+        "time": [2, 2, 2],
+        "expert": [*"aaa"],
+        "level": [0.1, 0.9, None],
+        "prediction": [1, 2, 3],
+    }
+    fields = {"task": "quantiles", "experts": ["a"], "levels": [0.1, 0.9], "panel": True, "algorithm": "mlpol"}
+    client.create(id=name, **fields)
+
+    async def forecast():
+        async with AsyncClient(server.url) as other:
+            return await other.forecast(name, table)
+
+    calls = (
+        lambda: client.forecast(name, table),
+        lambda: Learner(**fields).forecast(table),
+        lambda: asyncio.run(forecast()),
+    )
+    for call in calls:
+        with pytest.warns(
+            UserWarning, match="1 of the table's rows were not answered, where there is no level"
+        ) as caught:
+            assert call()["action"] == [[1, 2]]
+        assert caught[0].filename == __file__
+    notes = {}
+    with warnings.catch_warnings(action="error"):
+        client.forecast(name, table, on_notes=notes.update)
+    assert notes == {"skipped": {"there is no level": 1}}
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_key_of_several_columns_is_not_answered_as_one_of_them(library):
+    learner = Learner("forecast", ["a"], panel=True, algorithm="mlpol")
+    columns = {"unique_id": ["oslo", "oslo"], "item": ["jam", "tea"], "time": ["10:00", "10:00"], "a": [1.5, 2.5]}
+    for day, options in ((2, {"series": ["unique_id", "item"]}), (3, {})):
+        frame = library.DataFrame(columns | {"date": [f"2027-01-0{day}"] * 2, "cutoff": ["2027-01-01T10:00"] * 2})
+        answer = learner.forecast(frame, time=["date", "time"], **options)
+        assert list(answer["series"]) == ["oslo/jam", "oslo/tea"]
+        assert list(answer["time"]) == [datetime(2027, 1, day, 10)] * 2
 
 
 def test_a_learner_works_where_an_event_loop_runs():

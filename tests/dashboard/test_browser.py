@@ -135,6 +135,14 @@ def test_a_dropped_bad_file_gets_the_apis_message_and_can_be_mended(server, http
     expect(page.locator("[data-name=reading]")).to_contain_text("none given")
 
 
+def test_a_picture_is_called_no_table(server, visit):
+    page = visit(server.url, "/#/backtest")
+    choose(page, b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "chart.png")
+    expect(page.locator("#problem")).to_contain_text("The file is no table")
+    expect(page.locator("#problem")).not_to_contain_text("ncoding")
+    assert refusals(page) == ["422"]
+
+
 def test_going_live_leaves_an_existing_session_alone(server, http, visit):
     best = http.post("/v1/backtests", content=forecasts()).json()["results"][0]
     http.post("/v1/sessions", json={"id": "taken-already", **best["spec"]}).raise_for_status()
@@ -193,6 +201,22 @@ def test_a_session_refreshes_and_keeps_what_the_reader_chose(server, http, creat
     area.dblclick(force=True)
     expect(zoomed).not_to_contain_class("zoomed")
     assert x_range(zoomed) == ["2026-02-01", "2026-03-07"]
+
+
+def test_a_heading_keeps_the_focus_after_sorting_and_after_a_refresh(server, http, create, visit):
+    path = create("forecast", ["near", "far"], algorithm="mlpol")
+    http.post(f"{path}/history", content=forecasts()).raise_for_status()
+    page = visit(server.url, "/#" + path.removeprefix("/v1"))
+    heading = page.get_by_role("button", name="Regret")
+    heading.press("Enter")
+    expect(column(page, "experts")).to_have_text(["far", "near"])
+    expect(heading).to_be_focused()
+    play(http, path, "2026-03-01", {"near": 1, "far": 2}, 1)
+    http.patch(path, json={"tags": ["moved"]}).raise_for_status()
+    expect(page.locator("[data-name=changes]")).to_contain_text("Tags: moved")
+    expect(heading).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(column(page, "experts")).to_have_text(["near", "far"])
 
 
 def test_a_session_is_steered_from_its_page(server, http, create, visit):
@@ -445,7 +469,7 @@ def test_a_report_is_one_file_that_needs_no_server(tmp_path, visit):
     table, report = tmp_path / "table.csv", tmp_path / "report.html"
     table.write_bytes(forecasts(ODD_NAMES))
     options = BacktestOptions(algorithm=["mlpol", "ridge"])
-    report.write_text(backtest_page(backtest(table, options), table.name, options), "utf-8")
+    report.write_text(backtest_page(backtest(table, options), table.name), "utf-8")
     page = visit(report.as_uri())
     for algorithm in ("mlpol", "ridge"):
         page.get_by_role("radio", name=algorithm).check()

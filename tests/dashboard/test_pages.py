@@ -128,6 +128,27 @@ def test_a_panel_has_a_page_before_its_outcomes_and_with_no_column_of_series(htt
     assert "Those made at the cutoff 1" in text_of(http.get(path.replace("/v1", "/dashboard")))
 
 
+def test_a_panel_s_experts_are_listed_at_the_level_of_its_action(http, create):
+    path = create("quantiles", ["a", "b"], panel=True, levels=[0.05, 0.1, 0.5], algorithm="mlpol")
+    http.post(f"{path}/forecasts", content="cutoff,time,a:0.05,a:0.1,a:0.5\n1,2,111,222,333\n").raise_for_status()
+    page = text_of(http.get(path.replace("/v1", "/dashboard")))
+    assert "2 333 111 to 333 – 333 –" in page
+
+
+def test_every_change_says_what_was_changed(http, create):
+    path = create("forecast", ["a", "b"], panel=True, algorithm="mlpol")
+    for change in (
+        {"learn_by": "series"},
+        {"expire_after": 5},
+        {"algorithm": "fixed_share", "params": {"alpha": 0.25}},
+    ):
+        http.patch(path, json=change).raise_for_status()
+    page = text_of(http.get(path.replace("/v1", "/dashboard")))
+    assert "Tuned mlpol: learn_by series" in page
+    assert "Settings: expire_after 5" in page
+    assert re.search(r"Switched from mlpol to fixed_share: params \(.*alpha 0\.25", page)
+
+
 def test_a_rate_and_its_outcome_read_differently(page_after):
     page = page_after("forecast", "a,b,outcome\n1.08429,1.08429,1.08436\n", algorithm="adahedge")
     assert re.search(r"1\.084290* 1\.084360* ", page)

@@ -21,6 +21,11 @@ _HOST_HEADER = re.compile(rb"(?:\[(?P<address>[\da-fA-F:.]+)\]|(?P<name>[\w.-]+)
 class Access:
     def __init__(self, api_key: str | None, read_key: str | None) -> None:
         self._api_key, self._read_key = (key.encode() if key else None for key in (api_key, read_key))
+        self.needs_key = self._api_key is not None
+
+    def may_write(self, headers: dict[bytes, bytes]) -> bool:
+        """For a request that has passed the check."""
+        return self._api_key is None or compare_digest(_key_in(headers), self._api_key)
 
     def check(self, method: str, path: str, headers: dict[bytes, bytes], route: Route | None = None) -> None:
         if self._api_key is None:
@@ -31,8 +36,7 @@ class Access:
                     kind="key-needed",
                 )
             return _check_local(headers.get(b"host", b"localhost"), headers.get(b"origin"))
-        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        key = key.strip() if scheme.lower() == b"bearer" else b""
+        key = _key_in(headers)
         if compare_digest(key, self._api_key) or path in _PUBLIC or path.startswith("/static/"):
             return None
         if self._read_key is None or not compare_digest(key, self._read_key):
@@ -40,6 +44,11 @@ class Access:
         if not (route.only_reads if route else method in ("GET", "HEAD") or path == "/dashboard/backtests"):
             raise ForbiddenError("This key may only read. Use the API key to change anything.", kind="read-only-key")
         return None
+
+
+def _key_in(headers: dict[bytes, bytes]) -> bytes:
+    scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+    return key.strip() if scheme.lower() == b"bearer" else b""
 
 
 @lru_cache(64)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any
 
 import orjson
@@ -23,7 +23,7 @@ from hedgerow.dashboard.backtest_page import backtest_result
 from hedgerow.dashboard.display import display_of
 from hedgerow.dashboard.pages import PAGE, PLOTLY_STYLES, STATIC, plotly_folder, render, sessions_page, shell
 from hedgerow.dashboard.session_page import PanelView, experts_csv
-from hedgerow.errors import ForbiddenError, NotFoundError, UnauthorizedError
+from hedgerow.errors import NotFoundError
 from hedgerow.sessions import lists
 from hedgerow.sessions.persistence import record_of
 from hedgerow.sessions.runtime.service import Service
@@ -34,6 +34,7 @@ _POLICY = (
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store", "Referrer-Policy": "same-origin"}
+_page = partial(HTMLResponse, headers=_HEADERS)
 
 router = APIRouter(include_in_schema=False)
 _shell = cache(shell)
@@ -44,6 +45,11 @@ async def _service(request: Request) -> Service:
     return service
 
 
+async def _may_write(request: Request) -> bool:
+    access: Access = request.app.state.access
+    return access.may_write(dict(request.headers.raw))
+
+
 async def _session_id(session: str) -> str:
     if not is_id(session):
         raise NotFoundError(f"There is no session {session[:200]!r}.", kind="no-session")
@@ -51,12 +57,13 @@ async def _session_id(session: str) -> str:
 
 
 Sessions = Annotated[Service, Depends(_service)]
+MayWrite = Annotated[bool, Depends(_may_write)]
 SessionId = Annotated[str, Depends(_session_id)]
 
 
 @router.get("/")
 async def dashboard(request: Request) -> Response:
-    return HTMLResponse(_shell(request.app.state.needs_key), headers=_HEADERS)
+    return _page(_shell(request.app.state.access.needs_key))
 
 
 @router.get("/dashboard/sessions")
@@ -66,14 +73,12 @@ async def show_sessions(query: Annotated[SessionQuery, Query()], request: Reques
         if display_of(summary).needs_report:
             with suppress(NotFoundError):  # It may have been deleted since it was listed.
                 summary["metrics"] = await service.view_log(summary["id"], _metrics)
-    return HTMLResponse(
-        sessions_page(page, request.query_params.multi_items(), request.app.state.needs_key), headers=_HEADERS
-    )
+    return _page(sessions_page(page, request.query_params.multi_items(), request.app.state.access.needs_key))
 
 
 @router.get("/dashboard/sessions/{session}")
 async def show_session(
-    session: SessionId, view: Annotated[PanelView, Query()], request: Request, service: Sessions
+    session: SessionId, view: Annotated[PanelView, Query()], request: Request, service: Sessions, may_write: MayWrite
 ) -> Response:
     def show(found: Session) -> Response:
         # A round becomes overdue by waiting, so the page is stale after a minute even if nothing has happened.
@@ -81,7 +86,7 @@ async def show_session(
         headers = {**_HEADERS, "ETag": f'"{record.key}-{record.version}-{time.time() // 60:.0f}"'}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
-        return HTMLResponse(session_page.page_of(found, view, _may_write(request)), headers=headers)
+        return HTMLResponse(session_page.page_of(found, view, may_write), headers=headers)
 
     return await service.view(session, show)
 
@@ -93,10 +98,10 @@ async def session_figures(session: SessionId, service: Sessions, series: str | N
 
 
 @router.get("/dashboard/sessions/{session}/what-if")
-async def show_what_if(session: SessionId, request: Request, service: Sessions) -> Response:
+async def show_what_if(session: SessionId, request: Request, service: Sessions, may_write: MayWrite) -> Response:
     ranking = await while_connected(request, run_what_if(service, session, WhatIfOptions()))
     answer = orjson.loads(orjson.dumps(ranking))
-    return HTMLResponse(render("what_if.html", answer=answer, may_write=_may_write(request)), headers=_HEADERS)
+    return _page(render("what_if.html", answer=answer, may_write=may_write))
 
 
 @router.get("/dashboard/sessions/{session}/experts.csv")
@@ -106,27 +111,21 @@ async def download_experts(session: SessionId, service: Sessions) -> Response:
 
 
 @router.post("/dashboard/backtests")
-async def show_backtest(options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions) -> Response:
+async def show_backtest(
+    options: Annotated[BacktestOptions, Query()], request: Request, service: Sessions, may_write: MayWrite
+) -> Response:
     from hedgerow.history.backtest import backtest  # DuckDB is loaded only by a server that reads tables.
 
     def show(check: Callable[[], None]) -> str:
         run = backtest(parts["table"], options, None, parts["outcomes"], parts["prices"], check)
-        return backtest_result(run, options, can_go_live=_may_write(request))
+        return backtest_result(run, can_go_live=may_write)
 
     async with spooled(request, service, TABLES) as parts:
-        return HTMLResponse(await while_connected(request, service.compute_until_cancelled(show)), headers=_HEADERS)
-
-
-def _may_write(request: Request) -> bool:
-    try:
-        request.app.state.access.check("PATCH", "/v1/sessions", dict(request.headers.raw))
-    except ForbiddenError:
-        return False
-    return True
+        return _page(await while_connected(request, service.compute_until_cancelled(show)))
 
 
 def _metrics(session: Session) -> dict[str, Any]:
-    """None for a session that has yet to be rebuilt, since the list must not wait for that."""
+    """They are empty for a session that has yet to be rebuilt, since the list must not wait for that."""
     return {} if session.is_stale else session_page.report_of(session)["metrics"]
 
 
@@ -139,15 +138,7 @@ class _Files(StaticFiles):
 
 
 def add_dashboard(app: FastAPI, access: Access) -> None:
-    app.state.access, app.state.needs_key = access, _needs_key(access)
+    app.state.access = access
     app.router.routes += router.routes
     app.mount("/static/dashboard", _Files(directory=STATIC))
     app.mount("/static/plotly", _Files(directory=plotly_folder()))
-
-
-def _needs_key(access: Access) -> bool:
-    try:
-        access.check("GET", "/dashboard/sessions", {})
-    except UnauthorizedError:
-        return True
-    return False

@@ -49,9 +49,9 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "tell_outcomes": {"cities": {**_KEYS, "outcome": [10.5, 20]}},
     "import_session": {"snow": {"format": FORMAT, "version": 2, "session": _HEADER, "rounds": []}},
 }
-"""Those beside the example that each body's model has, or in place of the table `_PAST`."""
+"""By route: examples that are added to that of its body's model, or that replace the table `_PAST`."""
 _SERIES = {"read_series_weights": "oslo", "retract_outcomes": ["oslo"], "void_forecasts": ["rome"]}
-"""For the calls that need a series, although their queries do not require one."""
+"""Examples for the routes that need a series here, although their queries do not require one."""
 _FILE = {"type": "string", "format": "binary"}
 _TABLE = {
     "type": "object",

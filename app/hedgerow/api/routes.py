@@ -69,7 +69,7 @@ class Route:
     stoppable: bool = False
     """Whether its work is long, and is given up when the caller goes."""
     formats: tuple[str, ...] = ()
-    """Those of the files that it may answer with."""
+    """The formats of the files that it may answer with."""
     table_bytes: int = limits.UPLOAD_BYTES
 
     def __post_init__(self) -> None:
@@ -95,14 +95,14 @@ def route(method: str, path: str, answer: Any = None, **options: Any) -> Callabl
 
 
 def is_small(table: bytes | Path) -> bool:
-    """Even once it is unpacked."""
+    """Whether the table is small even once it is unpacked."""
     from hedgerow.history.tables import unpacked_size  # Whoever reads no table never loads the readers.
 
     return unpacked_size(table) <= SMALL_BYTES
 
 
 def find_route(method: str, path: str) -> tuple[Route | None, dict[str, Any]]:
-    """With the ids in the path, by name."""
+    """The route, and the ids in its path by name."""
     for each in DECLARED:
         if each.method == method and (found := each.match(path)):
             return each, found.groupdict()

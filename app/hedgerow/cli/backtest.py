@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from hedgerow.cli.options import NEW_FILE, TABLE, as_json, options_from, with_outcomes, with_prices
+from hedgerow.cli.options import NEW_FILE, TABLE, answered, options_from, with_json, with_outcomes, with_prices
 from hedgerow.cli.panels import say_groups
-from hedgerow.cli.terminal import number, progress, say, say_json, say_reading, table
+from hedgerow.cli.terminal import number, progress, say, say_reading, table
 from hedgerow.contract.answers import Verdict
 from hedgerow.contract.backtests import AlgorithmResult, Backtest, BacktestOptions, Benchmark
 from hedgerow.dashboard.wording import count
@@ -23,15 +23,9 @@ _MOST_EXPERTS = 20
 @options_from(BacktestOptions)
 @click.option("--save", type=NEW_FILE, help="Write each round's actions and weights to this .csv or .parquet file.")
 @click.option("--html", type=NEW_FILE, help="Write the results, with charts, as one page that needs no server.")
-@as_json
+@with_json
 def backtest(
-    file: Path,
-    outcomes: Path | None,
-    prices: Path | None,
-    save: Path | None,
-    html: Path | None,
-    as_json: bool,
-    **options: Any,
+    file: Path, outcomes: Path | None, prices: Path | None, save: Path | None, html: Path | None, **options: Any
 ) -> None:
     """Rank the algorithms on a table of past rounds. No server is needed.
 
@@ -43,18 +37,14 @@ def backtest(
     with progress("Backtesting") as advance:
         from hedgerow.history import backtest as backtests
 
-        given = parse(BacktestOptions, options)
-        run = backtests.backtest(file, given, advance, outcomes, prices)
+        run = backtests.backtest(file, parse(BacktestOptions, options), advance, outcomes, prices)
         if save:
             run.save(save)
         if html:
             from hedgerow.dashboard.backtest_page import backtest_page
 
-            html.write_text(backtest_page(run, file.name, given), encoding="utf-8")
-    if as_json:
-        say_json(run.answer)
-    else:
-        _show(Backtest(**run.answer))
+            html.write_text(backtest_page(run, file.name), encoding="utf-8")
+    _show(Backtest(**answered(run.answer)))
 
 
 def _show(answer: Backtest) -> None:
@@ -96,7 +86,7 @@ def _cells(entry: AlgorithmResult | Benchmark, answer: Backtest) -> list[str]:
 
 
 def _in_brief(found: Verdict) -> str:
-    """With the p-value of the test that decided it."""
+    """The verdict in a few words, with the p-value of the test that decided it."""
     p_values = {name: test.p_value or 0.0 for name, test in found.tests.items()}
     if found.verdict == "better":
         return f"better (p {_p(max(p_values.values()))})"

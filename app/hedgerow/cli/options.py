@@ -30,8 +30,7 @@ NEW_FILE = NewFile(dir_okay=False, writable=True, path_type=Path)
 RETRY_FOR = 5.0
 """Seconds. Someone at a terminal soon wants to hear that no server runs, and every command is safe to run again."""
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
-_json = click.option(
+with_json = click.option(
     "--json",
     is_flag=True,
     expose_value=False,
@@ -41,15 +40,16 @@ _json = click.option(
 with_outcomes = click.option(
     "--outcomes", type=TABLE, help="A panel's outcomes, if they come apart from its forecasts."
 )
-with_reason = click.option("--reason", help="Why, for the record.")
 with_prices = click.option("--prices", type=FILE, help="The assets' prices, which go with a table of positions.")
 
 
-def options_from(model: type[BaseModel], leave_out: Collection[str] = ()) -> Callable[[Command], Command]:
-    """An option for each of the model's fields. The command is given only those that were typed."""
+def options_from(
+    model: type[BaseModel], *only: str, leave_out: Collection[str] = (), as_text: bool = False
+) -> Callable[[Command], Command]:
+    """An option for each of the model's fields, or for `only` some. The command is given those that were typed."""
 
     def add(command: Command) -> Command:
-        fields = {name: field for name, field in model.model_fields.items() if name not in leave_out}
+        fields = {name: model.model_fields[name] for name in only or model.model_fields if name not in leave_out}
 
         @wraps(command)
         def given(*arguments: Any, **options: Any) -> None:
@@ -58,8 +58,9 @@ def options_from(model: type[BaseModel], leave_out: Collection[str] = ()) -> Cal
 
         for name, field in reversed(fields.items()):
             flag, text = f"--{name.replace('_', '-')}", (field.description or "").replace("`", "")
-            kind = _kind(field.annotation)
-            given = click.option(flag, help=text + " May be repeated." * ("multiple" in kind), **kind)(given)
+            kind = {} if as_text else _kind(field.annotation)
+            text += " May be repeated." * ("multiple" in kind)
+            given = click.option(flag, help=text, required=field.is_required(), **kind)(given)
         return given
 
     return add
@@ -86,12 +87,12 @@ def with_client(command: Command) -> Command:
 
 def client_command(name: str | None = None, json: bool = True) -> Callable[[Command], click.Command]:
     """A command that calls a server. With `json`, it has the option that `answered` looks for."""
-    return lambda command: click.command(name)(with_client(_json(command) if json else command))
+    return lambda command: click.command(name)(with_client(with_json(command) if json else command))
 
 
-def session_command(name: str | None = None, json: bool = True) -> Callable[[Command], click.Command]:
-    """The same, with the first argument SESSION."""
-    return lambda command: client_command(name, json)(click.argument("session")(command))
+def session_command(json: bool = True) -> Callable[[Command], click.Command]:
+    """A command that calls a server about the session that its first argument names."""
+    return lambda command: client_command(json=json)(click.argument("session")(command))
 
 
 def answered(answer: T) -> T:
@@ -111,12 +112,13 @@ def pages(read: Callable[..., Any], **query: Any) -> Iterator[Any]:
 
 
 def _kind(annotation: Any) -> dict[str, Any]:
+    """Click's arguments for an option of this type."""
     if type(None) in get_args(annotation) or get_origin(annotation) is Annotated:
         return _kind(get_args(annotation)[0])
     if annotation is bool:
         return {"is_flag": True}
     if get_origin(annotation) is Literal:
         return {"type": click.Choice(get_args(annotation))}
-    if annotation == list[str]:
+    if get_origin(annotation) is list and annotation != list[float]:  # Numbers come as one text, such as 0,1.
         return {"multiple": True}
     return {"type": annotation if annotation in (int, float) else str}

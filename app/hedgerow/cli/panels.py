@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hedgerow.client import Client
 
 _MEASURES = {
-    "relative_to_mean": "Over the mean's",
+    "relative_to_mean": "Loss over the mean's",
     "relative_to_median": "Over the median's",
     "mae": "MAE",
     "rmse": "RMSE",
@@ -34,6 +34,8 @@ def forecast(client: "Client", session: str, file: Path, answer: Path, **options
 
     FILE is a table or a hub's folder. ANSWER ends in .csv, .parquet or .json. Running it again gives the same answer.
     """
+    from hedgerow.client.calls import omissions
+
     if answer.exists() and answer.samefile(file):
         raise click.UsageError(f"{answer} is the table itself. Name another file.")
     notes: dict[str, Any] = {}
@@ -41,10 +43,8 @@ def forecast(client: "Client", session: str, file: Path, answer: Path, **options
     say(f"Wrote {answer}.")
     if counts := {result: count for result, count in notes.get("counts", {}).items() if count}:
         say(f"Rows: {', '.join(f'{count:,} {result}' for result, count in counts.items())}.")
-    if "left_out" in notes:
-        say(f"Left out, since they are retired: {', '.join(notes['left_out'])}.")
-    for reason, rows in notes.get("skipped", {}).items():
-        say(f"Not answered: {rows:,} of the rows, where {reason}.")
+    for omission in omissions(notes):
+        say(omission)
 
 
 @session_command()
@@ -63,7 +63,7 @@ def observe(client: "Client", session: str, file: Path, **options: Any) -> None:
     )
 
 
-@session_command("void-forecasts")
+@session_command()
 @options_from(Selection)
 def void_forecasts(client: "Client", session: str, **selection: Any) -> None:
     """Void some of the panel SESSION's rows, as if they had never been sent."""
@@ -105,7 +105,9 @@ def scores(client: "Client", session: str, by: Grouping, **query: Any) -> None:
     if page.groups:
         say_groups(by, page.groups)
     else:
-        say("No forecast has an outcome yet.")
+        say("Nothing that was asked for has an outcome yet.")
+    if page.next_cursor:
+        say("There are more, which a higher --limit shows.")
 
 
 def say_groups(by: Grouping, groups: list[Group]) -> None:
@@ -113,7 +115,7 @@ def say_groups(by: Grouping, groups: list[Group]) -> None:
     measures = [name for name in _MEASURES if any(getattr(group, name) is not None for group in groups)]
     intervals = list(groups[0].coverage)
     intervals = intervals if len(intervals) < 3 else [name for name in intervals if name in ("0.5", "0.95")]
-    headings = [by.capitalize(), "Rows", *map(_MEASURES.get, measures), *(f"In {float(n):.0%}" for n in intervals)]
+    headings = [by.capitalize(), "Rows", *map(_MEASURES.get, measures), *(f"In {100 * float(n):g}%" for n in intervals)]
     rows = [
         [
             *(str(getattr(group, by)), f"{group.rows:,}"),

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hedgerow.cli import options
-from hedgerow.cli.options import answered, client_command, options_from, pages, session_command, with_client
-from hedgerow.cli.terminal import number, progress, say, say_reading, some_of, table
+from hedgerow.cli.options import answered, client_command, options_from, pages, session_command
+from hedgerow.cli.terminal import number, progress, say, say_reading, table
 from hedgerow.contract.answers import Guarantee, Report, Session, Uploaded
 from hedgerow.contract.backtests import NewFromTable
+from hedgerow.contract.export import PruneQuery
+from hedgerow.contract.requests import ReportQuery, SessionQuery
 from hedgerow.contract.steering import UploadOptions
-from hedgerow.dashboard.wording import count
+from hedgerow.dashboard.wording import count, some_of
 
 if TYPE_CHECKING:
     from hedgerow.client import Client
@@ -49,10 +51,9 @@ def upload(client: "Client", session: str, file: Path, **given: Any) -> None:
 
 
 @session_command()
-@click.option("--before", required=True, help="A day or a time, or the id of a round.")
-@options.with_reason
+@options_from(PruneQuery, "before", "reason")
 @click.option("--yes", is_flag=True, help="Do not ask.")
-def prune(client: "Client", session: str, before: str, reason: str | None, yes: bool) -> None:
+def prune(client: "Client", session: str, before: str, yes: bool, reason: str | None = None) -> None:
     """Erase what SESSION settled before a time. Its totals and its weights stay."""
     if sys.stdin.isatty() and not yes:
         click.confirm(f"Erase {session}'s history before {before}, for good?", abort=True)
@@ -61,17 +62,13 @@ def prune(client: "Client", session: str, before: str, reason: str | None, yes: 
 
 
 @client_command("list")
-@click.option("--search", default="", help="Text that the id must hold.")
-@click.option("--tag", multiple=True, help="A tag that it must have. May be repeated.")
-@click.option("--task", help="The task that it must have.")
-@click.option("--notice", help="A kind of notice that it must have, or any.")
-@click.option("--sort", type=click.Choice(["id", "lead", "-lead"]), help="lead puts the worst first.")
+@options_from(SessionQuery, leave_out={"limit", "cursor"})
 def list_sessions(client: "Client", **filters: Any) -> None:
     """List a server's sessions."""
     sessions = [session for page in pages(client.sessions, **filters) for session in page.sessions]
     answered({"sessions": sessions})
     if not sessions:
-        say("No session matches." if any(filters.values()) else "There are no sessions. `hedgerow demo` makes some.")
+        say("No session matches." if filters else "There are no sessions. `hedgerow demo` makes some.")
     else:
         rows = [
             [
@@ -86,9 +83,7 @@ def list_sessions(client: "Client", **filters: Any) -> None:
 
 
 @session_command()
-@click.option("--last", type=int, help="Report on only so many of the latest rounds.")
-@click.option("--since", help="Report on the rounds from this day or time on.")
-@click.option("--until", help="Report on the rounds up to this day or time.")
+@options_from(ReportQuery, "last", "since", "until")
 def show(client: "Client", session: str, **covered: Any) -> None:
     """Show a session's weights and its report."""
     found, report = client.describe(session), client.report(session, **covered)
@@ -212,12 +207,7 @@ def _show_experts(session: Session, report: Report) -> None:
         say(f"And {len(experts) - len(rows):,} more, which --json lists.")
 
 
-if TYPE_CHECKING:
-    from hedgerow.client import Client
-
-
-@click.command()
-@with_client
+@client_command(json=False)
 def demo(client: "Client") -> None:
     """Fill a server with sessions of generated data, one a task."""
     from hedgerow.demo import DEMOS, fill

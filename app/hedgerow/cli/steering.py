@@ -1,15 +1,15 @@
 """Commands that steer a live session."""
 
 import json
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from hedgerow.cli.options import Command, answered, client_command, pages, session_command, with_reason
-from hedgerow.cli.terminal import number, say, some_of, table
-from hedgerow.contract.answers import NoticeKind
-from hedgerow.contract.steering import Change, Steering
-from hedgerow.dashboard.wording import count
+from hedgerow.cli.options import answered, client_command, options_from, pages, session_command
+from hedgerow.cli.terminal import number, say, table
+from hedgerow.contract.requests import Amendment
+from hedgerow.contract.steering import NoticeQuery, Settings, Steering
+from hedgerow.dashboard.wording import bounds_text, change_text, count, settings_text
 
 if TYPE_CHECKING:
     from hedgerow.client import Client
@@ -24,17 +24,7 @@ def _from_json(context: click.Context, parameter: click.Parameter, text: str | N
 
 _params = click.option("--params", callback=_from_json, help='The algorithm\'s parameters, as JSON: {"eta": 0.1}.')
 _loss_range = click.option("--loss-range", type=(float, float), help="LOW HIGH, for an algorithm that needs one.")
-_SETTINGS = sorted(
-    Steering.model_fields.keys() - {"algorithm", "params", "loss_range", "bounds", "tags", "reason", "id"}
-)
-
-
-def _with_settings(command: Command) -> Command:
-    """An option for each of the other fields that can be changed."""
-    for name in reversed(_SETTINGS):
-        text = (Steering.model_fields[name].description or "").replace("`", "")
-        command = click.option(f"--{name.replace('_', '-')}", help=text)(command)
-    return command
+_SETTINGS = *Settings.model_fields, "holdings", "learn_by"
 
 
 def _setting(text: str) -> Any:
@@ -46,14 +36,13 @@ def _setting(text: str) -> Any:
 
 
 @session_command()
-@click.option("--algorithm", help="Learn the log again with this one.")
+@options_from(Steering, "algorithm")
 @_params
 @_loss_range
 @click.option("--bound", type=(str, float, float), multiple=True, help="EXPERT LOW HIGH. May be repeated.")
 @click.option("--unbound", multiple=True, help="Lift this expert's bounds. May be repeated.")
 @click.option("--tags", help="Replace the tags with these, separated by commas.")
-@_with_settings
-@with_reason
+@options_from(Steering, *_SETTINGS, "reason", as_text=True)
 def steer(client: "Client", session: str, **options: Any) -> None:
     """Switch SESSION's algorithm, bound its experts' weights, or change its limits or its tags.
 
@@ -67,8 +56,8 @@ def steer(client: "Client", session: str, **options: Any) -> None:
     steered = answered(client.steer(session, **fields | settings))
     say(f"{session} learns with {steered.algorithm}.")
     if settings:
-        say(f"Settings: {_settings({name: getattr(steered, name, None) for name in settings})}")
-    say(f"Bounds: {_bounds(steered.bounds)}")
+        say(f"Settings: {settings_text({name: getattr(steered, name, None) for name in settings})}")
+    say(f"Bounds: {bounds_text(steered.bounds)}")
     say(f"Tags: {', '.join(steered.tags) or 'none'}")
 
 
@@ -83,30 +72,25 @@ def changes(client: "Client", session: str) -> None:
             [
                 f"{each.at:%Y-%m-%d %H:%M}" if each.at else "",
                 f"{each.first_round or ''}",
-                each.kind,
-                _what(each),
+                change_text(dict(each)),
                 each.reason or "",
             ]
             for each in found.changes
         ]
-        table(["When (UTC)", "From round", "Change", "To", "Reason"], rows, numeric=[1])
+        table(["When (UTC)", "From round", "Change", "Reason"], rows, numeric=[1])
 
 
 @session_command()
 @click.argument("round")
 @click.argument("predictions", required=False, callback=_from_json)
-@click.option("--awake", multiple=True, help="For tasks without predictions. May be repeated.")
-@click.option("--halted", multiple=True, help="For positions: an asset that cannot be traded. May be repeated.")
-@click.option("--revision", type=int, help="The revision that this replaces. Default: 1, the original.")
-@with_reason
+@options_from(Amendment, leave_out={"predictions"})
 def amend(client: "Client", session: str, round: str, predictions: Any, **fields: Any) -> None:
     """Replace the PREDICTIONS, given as JSON, of a ROUND that is open."""
-    given = {name: value for name, value in fields.items() if value != ()}
-    amended = answered(client.amend(session, round, predictions, **given))
+    amended = answered(client.amend(session, round, predictions, **fields))
     say(f"{round} is at revision {amended.revision}. Its action is {json.dumps(amended.action)}.")
 
 
-@session_command("what-if")
+@session_command()
 @click.option("--algorithm", multiple=True, help="Default: every one that fits. May be repeated.")
 @_params
 @_loss_range
@@ -127,8 +111,7 @@ def what_if(client: "Client", session: str, **options: Any) -> None:
 
 
 @client_command()
-@click.option("--kind", type=click.Choice(get_args(NoticeKind)))
-@click.option("--session", help="Only this session's.")
+@options_from(NoticeQuery, "kind", "session")
 def notices(client: "Client", **query: Any) -> None:
     """List what needs attention across a server's sessions."""
     found = [notice for page in pages(client.notices, **query) for notice in page.notices]
@@ -137,22 +120,3 @@ def notices(client: "Client", **query: Any) -> None:
         say(f"{notice.session} ({notice.kind}): {notice.detail}")
     if not found:
         say("Nothing needs attention.")
-
-
-def _bounds(bounds: dict[str, list[float]]) -> str:
-    return ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in bounds.items()) or "none"
-
-
-def _settings(values: dict[str, Any]) -> str:
-    return ", ".join(f"{name} {'none' if value is None else value}" for name, value in values.items())
-
-
-def _what(change: Change) -> str:
-    after = change.after or {}
-    if change.kind == "switch":
-        return f"{after['algorithm']} {json.dumps(after['params']) if after['params'] else ''}".strip()
-    if change.kind == "bounds":
-        return _bounds(after)
-    if change.kind == "tags":
-        return some_of(after["tags"]) or "none"
-    return some_of(change.names) or _settings(after)

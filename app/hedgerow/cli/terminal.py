@@ -10,9 +10,8 @@ from typing import Any
 import click
 
 from hedgerow.contract.tables import Reading
-from hedgerow.dashboard.wording import count
+from hedgerow.dashboard.wording import reading_facts
 
-MOST_NAMES = 12
 _showing = threading.Lock()
 
 
@@ -31,11 +30,6 @@ def say_json(answer: Any) -> None:
 
 def number(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:#.5g}".rstrip(".")
-
-
-def some_of(names: Sequence[Any]) -> str:
-    rest = len(names) - MOST_NAMES
-    return ", ".join(map(str, names[:MOST_NAMES])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int]) -> None:
@@ -84,40 +78,8 @@ def progress(label: str, after: float = 0.0) -> Iterator[Callable[[int, int], No
 
 
 def say_reading(reading: Reading) -> None:
-    """How a table was read, so that a misreading is seen before its results are believed."""
-    series = f" of {reading.series:,} series" * (reading.series > 1)
-    kind, period = ("panel", "cutoff") if reading.period else ("table", "period")
-    say(
-        f"Read as a {reading.task} {kind} ({reading.format}, {reading.form} form): {count(reading.rows, 'row')} in "
-        f"{count(reading.periods, period)}{series}."
-    )
-    facts = {
-        count(len(reading.experts), "expert"): ", ".join(reading.experts),
-        "Outcome": reading.outcome,
-        "Labels": some_of(reading.labels or ()),
-        "Levels": some_of(reading.levels or ()),
-        "Time": (reading.time or "none, so the file's order") + " (rows were sorted by it)" * reading.resorted,
-        "Series": ", ".join(reading.series_columns),
-        "Cutoff": reading.cutoff,
-        "Horizons": reading.period and f"{some_of(reading.horizons)}, in periods of {reading.period}".lstrip(", "),
-        "Outcomes from": reading.outcomes_file,
-        "Block": reading.block,
-        "Delay": not reading.period and count(reading.delay, "period"),
-        "Still open": reading.open_periods and count(reading.open_periods, period),
-        "Skipped": "; ".join(f"{count(rows, 'row')} where {reason}" for reason, rows in reading.skipped.items()),
-        "Missing outcomes": reading.missing_outcomes
-        and f"{count(reading.missing_outcomes, 'row')} before the last one",
-        "Passed over": "; ".join(f"row {line} ({text})" for line, text in reading.passed_over.items()),
-        "Ignored": ", ".join(reading.ignored),
-        "Sold at its last price": ", ".join(f"{asset} ({period})" for asset, period in reading.delisted.items()),
-        "Options": ", ".join(f"{name}={_spelled(value)}" for name, value in reading.options.items()),
-    }
-    for name, fact in facts.items():
-        if fact:
-            say(f"  {name}: {fact}")
+    say("How the table was read:")
+    for name, fact in reading_facts(dict(reading)).items():
+        say(f"  {name}: {fact if isinstance(fact, str) else ', '.join(map(str, fact))}")
     for warning in reading.warnings:
         say(f"Warning: {warning}")
-
-
-def _spelled(value: Any) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -3,8 +3,8 @@
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from hedgerow.client.plans import Ask, Call, Plan
+from hedgerow.client.plans import Ask, Awaited, Call, Plan
 from hedgerow.contract import answers
 from hedgerow.contract.arrays import Layout
 from hedgerow.contract.backtests import Backtest
@@ -132,19 +132,22 @@ class SessionCalls:
         options = self._once(options) | {"format": answer_format(table, target, submission)}
         send = partial(self._send_tables, "POST", f"{_path(session)}/forecasts", table, options, notes=notes)
         if target is None:
-            answer = yield partial(table_like, table, (yield from send()))
+            answer = yield partial(table_like, table, (yield from send()), write_query(options))
         else:
-            with TemporaryDirectory(prefix="hedgerow-", dir=target.parent) as folder:
-                yield from send(download=Path(folder, "answer"))
-                answer = Path(folder, "answer").replace(target)
-        (on_notes or _warn_of_left_out)(notes)
+            with _draft_of(answer := target) as draft:
+                yield from send(download=draft)
+        if on_notes:
+            on_notes(notes)
+        else:
+            for omission in omissions(notes):
+                # The caller is above this plan and its runner, and above a blocking call's own frame too.
+                warnings.warn(omission, stacklevel=3 if isinstance(self, Awaited) else 4)
         return answer
 
     @Call
     def observe(self, /, session: str, table: Any, **options: Any) -> Plan[OutcomesTold]:
         """Tells a table of outcomes, new or revised. `as_of` says when they became known."""
-        answer = yield from self._send_tables("PUT", f"{_path(session)}/outcomes", table, self._once(options))
-        return _read(OutcomesTold, answer)
+        return self._ask_with(table, OutcomesTold, "PUT", f"{_path(session)}/outcomes", self._once(options))
 
     @Call
     def void_forecasts(self, /, session: str, **selection: Any) -> Plan[Voided]:
@@ -217,8 +220,7 @@ class SessionCalls:
         if is_bare(table):
             layout = yield from self._layout(session)
             table = with_names(table, [*layout.places(), *shape_of(layout.task).outcome_columns])
-        answer = yield from self._send_tables("POST", f"{_path(session)}/history", table, options)
-        return _read(answers.Uploaded, answer)
+        return (yield from self._ask_with(table, answers.Uploaded, "POST", f"{_path(session)}/history", options))
 
     @Call
     def prune(self, session: str, before: When, *, reason: str | None = None) -> Plan[answers.Pruned]:
@@ -265,10 +267,10 @@ class SessionCalls:
         kind = format or target.suffix.lower().lstrip(".")
         if kind not in ("json", "csv", "parquet"):
             raise InvalidError(f"An export is saved as .json, .csv or .parquet, which {target.name!r} is not.")
-        with TemporaryDirectory(dir=target.parent) as folder:
-            part, query = Path(folder, "part"), [("format", kind)]
-            yield from self._send(Ask("GET", f"{_path(session)}/export", query=query, download=part, long=True))
-            return part.replace(target)
+        with _draft_of(target) as draft:
+            query = [("format", kind)]
+            yield from self._send(Ask("GET", f"{_path(session)}/export", query=query, download=draft, long=True))
+        return target
 
     # What the calls share
 
@@ -281,6 +283,7 @@ class SessionCalls:
         return secrets.token_hex(10) if given is None else given
 
     def _once(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The fields with a `request_id`, by which the server knows a retry."""
         return fields | {"request_id": self._id(fields.get("request_id"))}
 
     def _ask(
@@ -288,6 +291,9 @@ class SessionCalls:
     ) -> Plan[Model]:
         ask = Ask(method, path, body, write_query(query) if query else (), long=long)
         return _read(model, (yield from self._send(ask)))
+
+    def _ask_with(self, table: Any, model: type[Model], method: str, path: str, options: dict[str, Any]) -> Plan[Model]:
+        return _read(model, (yield from self._send_tables(method, path, table, options)))
 
     def _erase(self, model: type[Model], path: str, selection: dict[str, Any]) -> Plan[Model]:
         query = write_query(self._once(selection))
@@ -317,7 +323,7 @@ class SessionCalls:
 
 
 class Calls(SessionCalls):
-    """With those that only a server answers."""
+    """Adds the calls that need a server."""
 
     @Call
     def create(
@@ -332,8 +338,7 @@ class Calls(SessionCalls):
     @Call
     def create_from_table(self, /, session: str, table: Any, **options: Any) -> Plan[answers.Uploaded]:
         """Creates the session that a backtest with these options would run. Creating the same again is safe."""
-        answer = yield from self._send_tables("POST", "/v1/sessions/from-table", table, {**options, "id": session})
-        return _read(answers.Uploaded, answer)
+        return self._ask_with(table, answers.Uploaded, "POST", "/v1/sessions/from-table", {**options, "id": session})
 
     @Call
     def delete(self, session: str) -> Plan[None]:
@@ -405,13 +410,12 @@ class Calls(SessionCalls):
     @Call
     def backtest(self, /, table: Any, **options: Any) -> Plan[Backtest]:
         """Ranks the algorithms on a file or a frame. Nothing is stored."""
-        return _read(Backtest, (yield from self._send_tables("POST", "/v1/backtests", table, options)))
+        return self._ask_with(table, Backtest, "POST", "/v1/backtests", options)
 
     @Call
     def import_(self, path: FilePath, *, id: str | None = None) -> Plan[answers.Session]:
         """Restores an exported session, under its own id or another."""
-        answer = yield from self._send_tables("POST", "/v1/sessions/import", existing_file(path), {"id": id})
-        return _read(answers.Session, answer)
+        return self._ask_with(existing_file(path), answers.Session, "POST", "/v1/sessions/import", {"id": id})
 
     @Call
     def algorithms(self) -> Plan[answers.Algorithms]:
@@ -445,7 +449,7 @@ class Calls(SessionCalls):
 
 
 def _path(session: str, *round: str) -> str:
-    """An id that passes holds nothing that could end its part of the path."""
+    """A valid id needs no escaping, and cannot lead to another route."""
     for name in (session, *round):
         if not (isinstance(name, str) and is_id(name)):
             raise InvalidError(f"{name!r:.200} is no id: {ID_ADVICE}.")
@@ -459,12 +463,22 @@ def _read(model: type[Model], body: bytes) -> Model:
         raise HedgerowError(f"The answer is not Hedgerow's; check the URL. {explain(error)}") from None
 
 
-def _warn_of_left_out(notes: dict[str, Any]) -> None:
+@contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    """A file to write, which then replaces the target in one step. After a failure the target is as it was."""
+    with TemporaryDirectory(prefix="hedgerow-", dir=target.parent) as folder:
+        yield (draft := Path(folder, "draft"))
+        draft.replace(target)
+
+
+def omissions(notes: dict[str, Any]) -> Iterator[str]:
+    """A sentence for each part of a table of forecasts that was not used."""
     if names := notes.get("left_out"):
-        warnings.warn(f"The predictions of retired experts were left out: {', '.join(names)}.", stacklevel=5)
+        yield f"The predictions of retired experts were left out: {', '.join(names)}."
     for reason, rows in notes.get("skipped", {}).items():
-        warnings.warn(f"{rows:,} of the table's rows were not answered, where {reason}.", stacklevel=5)
+        yield f"{rows:,} of the table's rows were not answered, where {reason}."
 
 
 def _creates(operation: dict[str, Any]) -> str | None:
+    """The id of the session that a batch's operation creates, if it creates one."""
     return operation.get("id") or operation["session"] if operation.get("op") == "create" else None

@@ -29,7 +29,7 @@ _JITTER = random.SystemRandom()  # The `random` module's own generator may be se
 
 @dataclass
 class Exchange:
-    """The step of one attempt at a request. Its result is the response, or the transport's error."""
+    """One attempt at a request, as a step of a plan. Its result is the response, or the transport's error."""
 
     request: httpx.Request
     download: Path | None
@@ -79,7 +79,10 @@ class Connection(Calls, Generic[Http]):
             return (yield from self._repeat(ask, request))
 
     def _repeat(self, ask: Ask, request: httpx.Request) -> Plan[bytes]:
-        """Until it is answered. That is safe, since whatever it creates already has an id. A number is a pause."""
+        """Sends the request until it is answered. That is safe, since whatever it creates already has an id.
+
+        Its steps are exchanges, and between them the seconds to pause for.
+        """
         pause, deadline = FIRST_PAUSE, None
         while True:
             exchange = Exchange(request, ask.download)

@@ -17,7 +17,7 @@ Rest = ParamSpec("Rest")
 T = TypeVar("T")
 
 Plan = Generator[Any, Any, T]
-"""A step is a function, for slow work that an event loop should leave to a thread, or a step of a connection."""
+"""A step is an `Exchange` with the server, seconds to pause for, or a slow function, which asyncio runs in a thread."""
 
 
 class Ask(NamedTuple):
@@ -67,7 +67,7 @@ class Awaited:
             plan.close()
 
     async def _take(self, step: Any) -> Any:
-        import asyncio  # Whoever awaits has loaded it, and others need not.
+        import asyncio  # Imported here, so that a blocking client starts without it.
 
         return await (asyncio.to_thread(step) if callable(step) else asyncio.sleep(step))
 
@@ -79,7 +79,7 @@ class OneSession(Blocking):
 
 
 class Call(Generic[P, T]):
-    """Makes a plan a method, which is typed as its owner runs it."""
+    """Turns a plan into a method. Its owner's class decides whether it is awaited, and takes a session's id."""
 
     def __init__(self, plan: Callable[Concatenate[Any, P], Plan[T]]) -> None:
         self.__doc__ = plan.__doc__

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hedgerow.contract import shapes
-from hedgerow.contract.base import Answer, Label, TaskName
+from hedgerow.contract.base import Answer, Label, NoWeight, TaskName
 from hedgerow.contract.tables import Reading
 
 Status = Literal["open", "settled", "void"]
@@ -179,13 +179,11 @@ class Round(Opened):
     gain: float | None = None
     expected_gain: float | None = None
     revision: int | None = Field(None, description="That of the outcome.")
-    amendments: list[Replaced] = Field([], description="The predictions and actions replaced, the first first.")
+    amendments: list[Replaced] = Field([], description="The predictions and actions that were replaced, oldest first.")
     earlier_outcomes: list[dict[str, shapes.Outcome]] = Field([], description="Those that corrections replaced.")
     expired: bool = False
     backfilled: shapes.Predictions | None = Field(None, description="The predictions that were added afterwards.")
-    no_weight: dict[str, Literal["asleep", "benched", "retired", "bounded"]] = Field(
-        {}, description="Why each expert that had no weight had none."
-    )
+    no_weight: dict[str, NoWeight] = Field({}, description="Why each expert that had no weight had none.")
 
 
 class RoundPage(Answer):

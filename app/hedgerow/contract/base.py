@@ -20,6 +20,8 @@ Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAG
 Label = bool | Annotated[int, Field(ge=-(2**53), le=2**53)] | Number | Name
 Reason = Annotated[str | None, Field(max_length=1_000, description="Why, for the record.")]
 RequestId = Annotated[Id | None, Field(description="With one, a late retry never undoes a later call.")]
+NoWeight = Literal["asleep", "benched", "retired", "bounded"]
+"""Why an expert had no weight in an action."""
 # These stop at the first fault. A list of a million faults would take a gigabyte.
 T = TypeVar("T")
 ListOf = Annotated[list[T], Field(fail_fast=True)]
@@ -42,6 +44,12 @@ class Request(BaseModel):
         if type(given) is dict and len(given) > 100:
             raise ValueError("there are too many fields; values by expert go inside one field")
         return given
+
+
+class Query(BaseModel):
+    """Query parameters, which arrive as text."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 class Answer(BaseModel):

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import ByName, Id, ListOf, Name, Reason, Request
-from hedgerow.contract.requests import NewSession, Predictions, Query, Settlement
+from hedgerow.contract.base import ByName, Id, ListOf, Name, Query, Reason, Request
+from hedgerow.contract.requests import NewSession, Predictions, Settlement
 
 FORMAT, VERSION = "hedgerow-session", 3
 

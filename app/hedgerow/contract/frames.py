@@ -19,9 +19,9 @@ from hedgerow.contract.panels import AnswerFormat
 from hedgerow.errors import InvalidError, TooLargeError
 
 OWN_NAMES = {"series": ("series", "unique_id"), "cutoff": ("cutoff",), "time": ("time", "ds")}
-"""The columns of a frame that stand for an answer's keys."""
+"""The names that each of an answer's keys usually has in a frame."""
 LONG_FRAME = 20_000
-"""Rows from which pandas' own CSV writer is slower than starting DuckDB, which the whole product has."""
+"""From so many rows, starting DuckDB is quicker than pandas' CSV writer. The light client has no DuckDB."""
 
 
 def table_file(table: Any, folder: Path) -> Path:
@@ -104,23 +104,42 @@ def answer_format(table: Any, save: Path | None, submission: bool) -> AnswerForm
     return formats[save.suffix.lower()]
 
 
-def table_like(table: Any, answer: bytes) -> Any:
-    """A frame for a frame, a dict of columns for a dict, and a list of records for anything else."""
+def table_like(table: Any, answer: bytes, query: Sequence[tuple[str, str]] = ()) -> Any:
+    """A frame for a frame, a dict of columns for a dict, and a list of records for anything else.
+
+    `query` holds the options that the table was read with.
+    """
     if is_frame(table):
-        return _frame_like(table, answer)
+        return _frame_like(table, answer, query)
     rows = json.loads(answer)["rows"]
     return {name: [row[name] for row in rows] for name in rows[0]} if isinstance(table, Mapping) else rows
 
 
-def _frame_like(sent: Any, answer: bytes) -> Any:
+def _frame_like(sent: Any, answer: bytes, query: Sequence[tuple[str, str]]) -> Any:
     """Where each row sent was one key, the frame keeps its own index, and its own key columns with their types."""
     frame = _polars_frame(answer) if _is_polars(sent) else _pandas_frame(answer)
     if len(frame) != len(sent):
         return frame
-    own = {key: name for key, names in OWN_NAMES.items() for name in names if name in sent.columns and key in frame}
+    own = _own_keys(sent, frame, query)
     if _is_polars(sent):
         return frame.rename(own).with_columns(sent[name] for name in own.values())
     return frame.rename(columns=own).set_axis(sent.index).assign(**{name: sent[name].array for name in own.values()})
+
+
+def _own_keys(sent: Any, answer: Any, query: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """By key, the sent column that holds the whole of it. A key that was read from other columns, or more, has none."""
+    own = {}
+    for key, names in OWN_NAMES.items():
+        chosen = [column for option, column in query if option == key]
+        for name in names:
+            if name in sent.columns and key in answer and chosen in ([], [name]):
+                own[key] = name
+    # A panel remembers that its series' names have several parts, joined by `/`, so the options need not say so.
+    if "series" in own:
+        whole, part = next(zip(answer["series"], sent[own["series"]], strict=True))
+        if str(whole).count("/") > str(part).count("/"):
+            del own["series"]
+    return own
 
 
 def _is_polars(table: Any) -> bool:

@@ -2,10 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from hedgerow import limits
-from hedgerow.contract.base import Answer, Reason, RequestId
+from hedgerow.contract.base import Answer, NoWeight, Query, Reason, RequestId
 from hedgerow.contract.tables import TableOptions
 
 AnswerFormat = Literal["json", "csv", "parquet", "hubverse", "hubverse-parquet"]
@@ -35,10 +35,8 @@ class OutcomesQuery(TableOptions):
     request_id: RequestId = None
 
 
-class Selection(BaseModel):
+class Selection(Query):
     """The rows that pass every filter given. At least one must be, and each may be repeated."""
-
-    model_config = ConfigDict(extra="forbid")
 
     series: list[str] = Field([], description="These series. Several parts of a name are joined by `/`.")
     cutoff: list[str] = Field([], description="These cutoffs. For outcomes: those that were forecast from them.")
@@ -48,9 +46,7 @@ class Selection(BaseModel):
     request_id: RequestId = None
 
 
-class RecordQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class RecordQuery(Query):
     series: str | None = Field(None, description="Only this series. Several parts are joined by `/`.")
     cutoff: str | None = Field(None, description="Only this cutoff.")
     time: str | None = Field(None, description="Only this time.")
@@ -61,9 +57,7 @@ class RecordQuery(BaseModel):
     cursor: str | None = Field(None, description="The previous page's next_cursor.")
 
 
-class WeightsQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class WeightsQuery(Query):
     series: str | None = Field(None, description="Leave it out only in a panel of one series.")
     horizon: int | None = Field(None, description="Default: every horizon that has been forecast.")
 
@@ -86,7 +80,7 @@ class ForecastRow(Answer):
     outcome: float | None = Field(None, description="In the record: the latest value, or null.")
     predictions: dict[str, Any] | None = Field(None, description="In the record: those that it was served from.")
     backfilled: dict[str, Any] | None = Field(None, description="In the record: those that were added afterwards.")
-    no_weight: dict[str, Literal["asleep", "benched", "retired", "bounded"]] | None = Field(
+    no_weight: dict[str, NoWeight] | None = Field(
         None, description="In the record: why each expert that had no weight had none."
     )
 
@@ -97,6 +91,8 @@ class ForecastRows(Answer):
         None, description="With `on_conflict` other than `refuse`: how many rows have each `result`."
     )
     left_out: list[str] = Field([], description="The retired experts whose predictions were in the table.")
+    skipped: dict[str, int] = Field({}, description="How many of the table's rows were not answered, by reason.")
+    passed_over: dict[str, str] = Field({}, description="By row number, the rows of units, totals or notes.")
     next_cursor: str | None = Field(None, description="In the record.")
 
 

@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hedgerow import limits
 from hedgerow.contract import shapes
-from hedgerow.contract.answers import NoticeKind
+from hedgerow.contract.answers import NoticeKind, Status
 from hedgerow.contract.arrays import plain
-from hedgerow.contract.base import ByName, Id, Label, ListOf, Name, Number, Reason, Request, RequestId, TaskName
+from hedgerow.contract.base import ByName, Id, Label, ListOf, Name, Number, Query, Reason, Request, RequestId, TaskName
+from hedgerow.contract.panels import Grouping
 from hedgerow.errors import Model, matching, parse
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
@@ -91,7 +92,7 @@ class NewSession(LearnerSpec):
     model_config = example(id="rain", task="vote", experts=["ann", "bob", "cy"], labels=[0, 1])
 
     id: Id | None = Field(None, description="Generated if absent. With one, a retry is safe.")
-    new_experts: Literal["refuse", "add"] | None = Field(None, description="What an unknown name meets.")
+    new_experts: Literal["refuse", "add"] | None = Field(None, description="What is done with an unknown expert.")
     expire_after: int | None = Field(
         None, ge=1, le=10**9, description="Voids a round that is still open this many openings later."
     )
@@ -217,12 +218,6 @@ class Batch(Request):
     )
 
 
-class Query(BaseModel):
-    """Query parameters, which arrive as text."""
-
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-
 class DeleteQuery(Query):
     request_id: Id | None = Field(
         None, description="A new id for each delete. With one, a retry never erases a session that was created again."
@@ -242,8 +237,8 @@ class PageQuery(Query):
 class SessionQuery(PageQuery):
     cursor: Cursor = None
     tag: Tags = Field([], description="Tags that a session must all have.")
-    task: TaskName | None = None
-    notice: NoticeKind | Literal["any"] | None = None
+    task: TaskName | None = Field(None, description="The task that a session must have.")
+    notice: Literal[NoticeKind, "any"] | None = Field(None, description="A kind of notice that a session must have.")
     sort: Literal["id", "lead", "-lead"] = Field("id", description="lead puts the worst first, and -lead the best.")
     search: str = Field("", pattern=r"^[^\x00]{0,128}$", description="Text that the id must hold, in any case.")
 
@@ -257,7 +252,7 @@ class WindowQuery(Query):
 
 class RoundQuery(PageQuery, WindowQuery):
     cursor: int | None = Field(None, ge=0, le=2**32, description="The previous page's next_cursor.")
-    status: Literal["open", "settled", "void"] | None = None
+    status: Status | None = None
     order: Literal["oldest", "newest"] = Field("oldest", description="Which rounds come first.")
 
 
@@ -267,9 +262,7 @@ class ReportQuery(WindowQuery):
         None,
         description="Finds the best rebalanced portfolio, which reads every round. Default: if they are few.",
     )
-    by: Literal["horizon", "series", "expert", "cutoff"] | None = Field(
-        None, description="Breaks a panel's scores down."
-    )
+    by: Grouping | None = Field(None, description="Breaks a panel's scores down.")
     search: str = Field(
         "", max_length=limits.NAME_LENGTH, description="With `by=series`: text that the name must hold."
     )

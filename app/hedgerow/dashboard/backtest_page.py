@@ -1,11 +1,9 @@
 """What a backtest found, for the dashboard or as one HTML file that needs neither a server nor a network."""
 
 from base64 import b64encode
-from collections.abc import Iterator
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.dashboard import samples
 from hedgerow.dashboard.display import display_of, figures_of, panel_display_of
 from hedgerow.dashboard.figures.panels import horizon_comparison, horizon_figures, in_unit, record_figure
@@ -13,18 +11,18 @@ from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.pages import PLOTLY_STYLES, STATIC, plotly_folder, render
 from hedgerow.dashboard.session_page import LISTED_EXPERTS, expert_table
 from hedgerow.dashboard.verdict import Margin, Verdict, compare, margin, rival_name
-from hedgerow.dashboard.wording import count
+from hedgerow.dashboard.wording import reading_facts
 
 if TYPE_CHECKING:
     from hedgerow.history.backtest import BacktestRun, PanelRun
 
 CHARTED_SERIES = 8
-"""Of a panel. Each one's record is part of the page, for every algorithm."""
+"""How many of a panel's series are drawn. The page holds the record of each, for every algorithm."""
 _MODULES = "charts.js", "tables.js", "ranking.js"
-"""These import nothing, so they can be joined into one."""
+"""The scripts of a saved report. They import nothing, so they can be joined into one."""
 
 
-def backtest_result(run: "BacktestRun | PanelRun", options: BacktestOptions, can_go_live: bool) -> str:
+def backtest_result(run: "BacktestRun | PanelRun", can_go_live: bool) -> str:
     from hedgerow.history.backtest import PanelRun  # Whoever has a run has loaded the readers of tables already.
 
     answer, baseline = run.answer, _benchmark(run.answer, run.answer["rival"])
@@ -34,7 +32,7 @@ def backtest_result(run: "BacktestRun | PanelRun", options: BacktestOptions, can
         template,
         answer=answer,
         verdict=_verdict(answer),
-        facts=_read_as(answer["table"], options),
+        facts=reading_facts(answer["table"]),
         baseline=baseline,
         ranking=[(entry, _margin(answer, entry, baseline)) for entry in entries],
         can_go_live=can_go_live,
@@ -89,42 +87,7 @@ def _verdict(answer: Json) -> Verdict:
     return compare(display.measure(answer), (first, rival_name(answer["rival"])), second, ending)
 
 
-def _read_as(reading: Json, options: BacktestOptions) -> Iterator[tuple[str, Any]]:
-    """Each fact is a text or a list. One that is empty is not shown."""
-    is_panel = reading["period"] is not None
-    yield "Task", reading["task"] + ", as a panel" * is_panel
-    yield "File", f"{reading['format']}, {reading['form']} form" + (", sorted by time" if reading["resorted"] else "")
-    yield "Time column", reading["time"] or "none, so rows are in file order"
-    yield "Outcome column", reading["outcome"]
-    yield "Outcomes from", reading["outcomes_file"] or ("the table itself" if is_panel else None)
-    yield "Series columns", reading["series_columns"]
-    yield "Cutoff column", reading["cutoff"]
-    yield "Period", reading["period"]
-    yield "Horizons", reading["horizons"]
-    yield "Size", f"{count(reading['rows'], 'row')} in {count(reading['periods'], 'cutoff' if is_panel else 'period')}"
-    yield "Delay", count(reading["delay"], "period") if reading["delay"] else "none"
-    yield "Block", reading["block"]
-    yield "Series", f"{reading['series']:,}" if reading["series"] > 1 else None
-    yield "No outcome yet", reading["open_periods"] and count(reading["open_periods"], "period")
-    yield "Outcomes missing in mid-file", reading["missing_outcomes"] and count(reading["missing_outcomes"], "row")
-    yield "Outcomes with no forecast", reading["unmatched_outcomes"] and f"{reading['unmatched_outcomes']:,}"
-    yield "Series not scored", reading["unscored_series"]
-    given = options.model_dump(exclude_defaults=True)
-    yield "Options", "; ".join(f"{name}: {_written(value)}" for name, value in given.items()) or "none given"
-    yield count(len(reading["experts"]), "expert"), reading["experts"]
-    yield "Labels", reading["labels"]
-    yield "Levels", reading["levels"]
-    yield "Columns left out", reading["ignored"]
-    yield "Rows skipped", "; ".join(f"{rows:,}: {reason}" for reason, rows in reading["skipped"].items())
-    yield "Rows passed over", [f"row {row} ({text})" for row, text in reading["passed_over"].items()]
-    yield "Sold at their last price", [f"{asset} in {period}" for asset, period in reading["delisted"].items()]
-
-
-def _written(option: Any) -> str:
-    return ", ".join(map(str, option)) if isinstance(option, list) else str(option)
-
-
-def backtest_page(run: "BacktestRun | PanelRun", file_name: str, options: BacktestOptions) -> str:
+def backtest_page(run: "BacktestRun | PanelRun", file_name: str) -> str:
     style = (STATIC / "style.css").read_text("utf-8")
     plotly = (plotly_folder() / "plotly.min.js").read_text("utf-8")
     script = "".join((STATIC / name).read_text("utf-8") for name in _MODULES) + "drawCharts();"
@@ -132,7 +95,7 @@ def backtest_page(run: "BacktestRun | PanelRun", file_name: str, options: Backte
         f"default-src 'none'; script-src {_digest(plotly)} {_digest(script)}; "
         f"style-src {_digest(style)} {PLOTLY_STYLES}; img-src data:; base-uri 'none'; form-action 'none'"
     )
-    result = backtest_result(run, options, can_go_live=False)
+    result = backtest_result(run, can_go_live=False)
     return render(
         "report.html", file_name=file_name, result=result, policy=policy, style=style, plotly=plotly, script=script
     )

@@ -1,4 +1,4 @@
-"""Fills the templates, in which every value is escaped. Here are the shell that pages appear in, and the list."""
+"""The templates, which escape every value. Also the shell that pages appear in, and the list of sessions."""
 
 import html
 import time
@@ -23,7 +23,7 @@ PLOTLY_STYLES = (
 )
 """The only inline styles allowed: empty ones, which plotly then fills by script, and its sheet for maps."""
 PAGE = 25
-_FIRST = "task", "time", "outcome", "delay", "block", "loss", "coverage", "fee", "values", "cutoff", "window"
+_COMMON_OPTIONS = "task", "time", "outcome", "delay", "block", "loss", "coverage", "fee", "values", "cutoff", "window"
 _NOT_OFFERED = "algorithm", "params", "actions"
 
 
@@ -37,8 +37,8 @@ def plotly_folder() -> Path:
 def shell(needs_key: bool) -> str:
     """The backtest's form is made from its options' schema, so a new option appears in it unaided."""
     fields = BacktestOptions.model_json_schema()["properties"]
-    first = {name: fields[name] for name in _FIRST}
-    more = {name: schema for name, schema in fields.items() if name not in _FIRST + _NOT_OFFERED}
+    first = {name: fields[name] for name in _COMMON_OPTIONS}
+    more = {name: schema for name, schema in fields.items() if name not in _COMMON_OPTIONS + _NOT_OFFERED}
     return render(
         "shell.html",
         needs_key=needs_key,
@@ -77,9 +77,10 @@ _ENVIRONMENT = Environment(
 _ENVIRONMENT.globals |= {"MISSING": wording.MISSING, "NOTICES": wording.NOTICES}
 _ENVIRONMENT.filters |= {
     "age": _age,
-    "baseline_name": verdict.baseline_name,
     "strongest_rival": verdict.strongest_rival,
+    "bounds_text": wording.bounds_text,
     "capital": wording.capital,
+    "change_text": wording.change_text,
     "counted": wording.count,
     "digits_for": wording.digits_for,
     # Unlike Jinja's own filter, this takes NaN and arrays, and leaves the escaping to the template.

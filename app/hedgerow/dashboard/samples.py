@@ -32,7 +32,7 @@ _READ_BYTES = 32 * 2**20
 _REPLAYED_BYTES = 256 * 2**20
 _REBOOKED_ROUNDS = 10_000
 _ENOUGH_CHECKPOINTS = 64
-"""A session with so many is drawn from them alone."""
+"""A session with so many checkpoints is drawn from them alone, without a replay."""
 
 
 def of_session(session: Session) -> History:
@@ -43,7 +43,7 @@ def of_session(session: Session) -> History:
         if then.keeps_books and then.booked and then.booked not in balances:
             for booked in session.record.opened(then.booked - 1, then.booked):  # It may have been pruned.
                 balances[then.booked] = _balance(task, then, booked.number, booked.id)
-        # A round that is settled late does not turn time back.
+        # Each point stands at the newest round settled so far, so an old round that settles late moves no point back.
         settled = [round for round in newest if round.status == SETTLED and (round.closing or 0) < position][-1:]
         if rounds := list(filter(None, [furthest, _settled_last(session, position), *settled])):
             furthest = max(rounds, key=lambda round: round.number)
@@ -184,4 +184,5 @@ def _last_rows(latest: list[Served]) -> list[Served]:
 
 
 def _affordable(most: int, size: int) -> int:
+    """How many things of `size` bytes to read."""
     return min(max(_READ_BYTES // size, 3), most)

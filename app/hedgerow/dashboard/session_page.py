@@ -29,7 +29,7 @@ LISTED_SERIES = 10
 LISTED_CHANGES = 20
 LISTED_EXPERTS = 500
 FORECASTING_EXPERTS = 8
-"""Those whose forecasts stand beside a series' own: the heaviest."""
+"""How many experts, the heaviest first, have their forecasts listed beside a series' own."""
 _READ_ROWS = 20_000
 
 
@@ -50,13 +50,10 @@ def page_of(session: Session, view: PanelView, may_write: bool) -> str:
     shared |= {"changes": changes[::-1][:LISTED_CHANGES], "notices": notices, "silent": silent}
     if session.is_panel:
         awake = [name for name in described["weights"] if name not in silent]
-        return render(
-            "session_of_panel.html", **shared, **_panel(session, view), report=report_of(session), awake=awake
-        )
-    history, latest = (
-        of_session(session),
-        list_rounds(session, RoundQuery(limit=LISTED_ROUNDS, order="newest"))["rounds"],
-    )
+        own = _panel(session, view)
+        return render("session_of_panel.html", **shared, **own, report=report_of(session), awake=awake)
+    history = of_session(session)
+    latest = list_rounds(session, RoundQuery(limit=LISTED_ROUNDS, order="newest"))["rounds"]
     return render(
         "session_of_rounds.html",
         **shared,

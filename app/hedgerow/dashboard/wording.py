@@ -1,11 +1,14 @@
-"""Numbers, durations and names as people read them."""
+"""Numbers, names, changes and readings of tables as people read them, on a page or on a terminal."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from typing import Any
 
 MISSING = "–"
+_FEW = 12
+_CHANGES = {"join": "Joined", "retire": "Retired"}
 NOTICES = {
     "silent_expert": "silent expert",
     "overdue_round": "overdue round",
@@ -73,3 +76,81 @@ def short_names(names: Iterable[str], most: int = 26) -> dict[str, str]:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def some_of(names: list[str]) -> str:
+    rest = len(names) - _FEW
+    return ", ".join(names[:_FEW]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def bounds_text(bounds: Mapping[str, list[float]]) -> str:
+    return ", ".join(f"{name} {percent(low)} to {percent(high)}" for name, (low, high) in bounds.items()) or "none"
+
+
+def settings_text(values: Mapping[str, Any]) -> str:
+    """Such as "fee 0.001, max_gross none". Values within a value are put in brackets."""
+
+    def written(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return f"({settings_text(value)})"
+        if isinstance(value, list):
+            return some_of(list(map(str, value))) or "none"
+        return "none" if value is None else str(value)
+
+    return some_of([f"{name} {written(value)}" for name, value in values.items()]) or "none"
+
+
+def change_text(change: Mapping[str, Any]) -> str:
+    kind, before, after = change["kind"], change["before"] or {}, change["after"] or {}
+    if kind == "bounds":
+        return f"Bounds: {bounds_text(after)}"
+    if kind == "tags":
+        return f"Tags: {some_of(after['tags']) or 'none'}"
+    heading = _CHANGES.get(kind, capital(kind))
+    if kind == "switch":
+        old, new = before["algorithm"], after["algorithm"]
+        heading = f"Tuned {new}" if old == new else f"Switched from {old} to {new}"
+        after = {name: value for name, value in after.items() if value not in (new, {}, before.get(name))}
+    details = some_of(change["names"]) or (after and settings_text(after))
+    return f"{heading}: {details}" if details else heading
+
+
+def reading_facts(reading: Mapping[str, Any]) -> dict[str, str | list[Any]]:
+    """How a table was read, so that a misreading is seen before its results are believed."""
+
+    def if_any(amount: int, noun: str) -> str | None:
+        return count(amount, noun) if amount else None
+
+    is_panel, horizons = reading["period"] is not None, reading["horizons"]
+    period = "cutoff" if is_panel else "period"
+    has_every_horizon = len(horizons) > _FEW and horizons[-1] - horizons[0] == len(horizons) - 1
+    options = {name: value if isinstance(value, list) else [value] for name, value in reading["options"].items()}
+    facts = {
+        "Task": reading["task"] + ", as a panel" * is_panel,
+        "File": f"{reading['format']}, {reading['form']} form" + ", sorted by time" * reading["resorted"],
+        "Time column": reading["time"] or "none, so rows are in file order",
+        "Outcome column": reading["outcome"],
+        "Outcomes from": reading["outcomes_file"] or (is_panel and reading["outcome"] and "the table itself"),
+        "Series columns": reading["series_columns"],
+        "Cutoff column": reading["cutoff"],
+        "Period": reading["period"],
+        "Horizons": f"{horizons[0]} to {horizons[-1]}" if has_every_horizon else horizons,
+        "Size": f"{count(reading['rows'], 'row')} in {count(reading['periods'], period)}",
+        "Delay": not is_panel and (if_any(reading["delay"], "period") or "none"),
+        "Block": reading["block"],
+        "Series": reading["series"] > 1 and f"{reading['series']:,}",
+        "No outcome yet": if_any(reading["open_periods"], period),
+        "Outcomes missing in mid-file": if_any(reading["missing_outcomes"], "row"),
+        "Outcomes with no forecast": if_any(reading["unmatched_outcomes"], "row"),
+        "Series not scored": reading["unscored_series"],
+        "Options": "; ".join(f"{name}: {', '.join(map(str, parts))}" for name, parts in options.items())
+        or "none given",
+        count(len(reading["experts"]), "expert"): reading["experts"],
+        "Labels": reading["labels"],
+        "Levels": reading["levels"],
+        "Columns left out": reading["ignored"],
+        "Rows skipped": "; ".join(f"{rows:,} where {reason}" for reason, rows in reading["skipped"].items()),
+        "Rows passed over": [f"row {row} ({text})" for row, text in reading["passed_over"].items()],
+        "Sold at their last price": [f"{asset} in {last}" for asset, last in reading["delisted"].items()],
+    }
+    return {name: fact for name, fact in facts.items() if fact}

@@ -4,21 +4,21 @@ Here is what they share. Colours are middle tones on a clear ground, so that the
 """
 
 import html
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hedgerow.contract.base import time_of
 from hedgerow.dashboard.wording import short_names
 
 LEARNER, NEUTRAL, WRONG = "#1d9e6b", "#868e96", "#dd5a4e"
 PALETTE = "#3f84dc", "#ec8b3b", "#9569d8", "#25b0c4", "#de63a0", "#cfae2e", "#a17c5b", "#6670a8"
 _GRID, _ZERO, _CLEAR = "rgba(134,142,150,0.16)", "rgba(134,142,150,0.6)", "rgba(0,0,0,0)"
 _FEW_POINTS = 16
-_TIME = re.compile(r"(\d{4})(?:-?Q([1-4])|-(\d\d)(?:-(\d\d)(?:T(\d\d):(\d\d)(?::(\d\d))?(?:Z|[+-]\d\d:\d\d)?)?)?)")
 
 Trace = dict[str, Any]
 
@@ -50,7 +50,7 @@ def labels(names: Sequence[object]) -> list[str]:
 def timeline(numbers: Sequence[int], ids: Sequence[str], rows: Sequence[int] | None = None) -> Timeline:
     """Times where the rounds' ids are rising times, or else their numbers. A block's rows share out its period."""
     parts = [np.arange(size) / size for size in rows or [1] * len(ids)]
-    times = [time for name in ids if (time := time_of(name))]
+    times = [time for name in ids if (time := clock_time(name))]
     step = min((later - earlier for earlier, later in pairwise(times)), default=timedelta(0))
     if len(times) == len(ids) and step > timedelta(0):
         x = [str(time + step * share) for time, shares in zip(times, parts, strict=True) for share in shares.tolist()]
@@ -116,15 +116,12 @@ def categories(names: Sequence[object]) -> dict[str, Any]:
     return {**ticks, "range": [len(names) - 0.5, -0.5], "zeroline": False}
 
 
-def time_of(name: str) -> datetime | None:
-    """On the clock that it was written in."""
-    if not (match := _TIME.fullmatch(name)):
-        return None
-    year, quarter, month, day, hour, minute, second = (int(part or 0) for part in match.groups())
-    try:
-        return datetime(year, month or 3 * quarter - 2, day or 1, hour, minute, second)
-    except ValueError:
-        return None
+def clock_time(name: str) -> datetime | None:
+    """The time that an id stands for, if any, on the clock that it was written in."""
+    with suppress(ValueError):
+        if isinstance(time := time_of(name.replace("-Q", "Q")), datetime):
+            return time.replace(tzinfo=None)
+    return None
 
 
 def _listed(values: Any) -> list[Any]:

@@ -14,17 +14,17 @@ from hedgerow.dashboard.figures import (
     Trace,
     axis_title,
     band,
+    clock_time,
     dots,
     layout,
     line,
-    time_of,
     tint,
 )
 from hedgerow.dashboard.history import Json
 from hedgerow.learning.losses import LOSSES
 
 DRAWN_ROWS = 1_000
-"""Of one series' record, the latest."""
+"""How many of a series' latest rows are drawn."""
 _SAVED = {"tickformat": ".1~%", "hoverformat": ".1%", "rangemode": "tozero"}
 
 
@@ -112,4 +112,4 @@ def record_figure(display: NumberDisplay, name: str | None, rows: Sequence[Json]
 
 def _place(time: int | str) -> int | str:
     """Plotly reads neither quarters nor zones."""
-    return time if isinstance(time, int) else str(time_of(time) or time)
+    return time if isinstance(time, int) else str(clock_time(time) or time)
