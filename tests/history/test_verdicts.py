@@ -135,6 +135,12 @@ def test_the_test_is_of_each_periods_gain(tmp_path, keys):
     assert found.results[0].versus_median.model_dump() == pytest.approx({"gain": gains.mean(), **expected})
 
 
+def test_tests_on_threads_find_the_same(monkeypatch):
+    alone = verdict_on(forecasts((1, 2, 3)))
+    monkeypatch.setattr("hedgerow.history.backtest.ranking._THREADED_PERIODS", 1)
+    assert verdict_on(forecasts((1, 2, 3))) == alone
+
+
 def test_a_learner_that_plays_a_rival_gains_nothing_by_rounding():
     table = forecasts((1,)).assign(e1=lambda table: table["e0"], e2=lambda table: table["e0"])
     assert {test.p_value for test in verdict_on(table).tests.values()} == {1}

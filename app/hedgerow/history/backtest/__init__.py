@@ -130,6 +130,7 @@ def _details(trial: Trial, judge: Judge, with_rounds: bool) -> dict[str, Any]:
 def _hindsight(judge: Judge, past: TableRounds, switches: int | None) -> Hindsight:
     table, rows = past.table, past.scored_rows()
     predictions, outcomes = (values if rows.all() else values[rows] for values in (table.predictions, table.outcomes))
+    # Where each period that has a scored row starts, among the scored rows.
     scored_before = np.append(0, rows.cumsum())[table.starts]
     firsts = scored_before[:-1][np.diff(scored_before) > 0]
     return judge.hindsight(table.experts, predictions, outcomes, firsts, switches)

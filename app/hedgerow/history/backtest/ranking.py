@@ -1,4 +1,4 @@
-"""The one driver of backtests and what-ifs: it plays the algorithms side by side, and ranks what they scored."""
+"""The driver of backtests and what-ifs: it plays the algorithms side by side, and ranks what they scored."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ from hedgerow.contract.backtests import AlgorithmResult
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.judge import Hindsight, Judge, Scores, gains_over
 from hedgerow.learning.numerics import ROUNDING
-from hedgerow.tasks.evidence import fixed_test
+from hedgerow.tasks.evidence import Test, fixed_test
 from hedgerow.tasks.report import Standing, verdict
 from hedgerow.tasks.setup import Setup
 
@@ -27,6 +27,8 @@ _WORKING_BYTES = 2**30
 """Fewer threads run where the arrays of their trials would together take more."""
 _MEMO_NUMBERS = 25
 """About the most numbers that an algorithm's memo holds for a row."""
+_THREADED_PERIODS = 50_000
+"""Tests of so many periods take longer than starting a thread for each."""
 
 
 class Finding(NamedTuple):
@@ -62,7 +64,7 @@ class Contest:
         experts: int,
     ) -> tuple[dict[str, list[T]], list[Any]]:
         """The results of each algorithm's trials, and of the other jobs. No job has more predictions than `cells`."""
-        # An oracle holds a few copies of the predictions, and a trial about as much in what it serves.
+        # An oracle holds a few copies of the predictions, and a trial that keeps what it serves about as much.
         needed = 8 * max(cells, 1) * (4 + _MEMO_NUMBERS / experts)
         pool = ThreadPoolExecutor(max(min(os.cpu_count() or 1, int(_WORKING_BYTES / needed)), 1), "backtest")
         try:
@@ -128,9 +130,7 @@ def rank(
     rival_scores, results = {name: figures["score"] for name, figures in rivals.items()}, []
     for name, (own, details) in findings.items():
         figures = scored(float(own.losses.sum()))
-        gains = {rival: gains_over(losses, own.losses) for rival, losses in own.rivals.items()} | own.hurdles
-        tests = {key: {"gain": float(each.sum()) / rows, **fixed_test(each, delay)} for key, each in gains.items()}
-        found = verdict(name, Standing(figures["score"], rival_scores, judge.higher_is_better), tests)
+        found = verdict(name, Standing(figures["score"], rival_scores, judge.higher_is_better), _tests(own, delay))
         results.append(
             {
                 "algorithm": name,
@@ -178,6 +178,20 @@ def place(entries: Sequence[dict[str, Any]], key: str) -> None:
     losses = sorted(entry[key] for entry in entries)
     for entry in entries:
         entry["rank"] = 1 + bisect_left(losses, entry[key] - ROUNDING * abs(entry[key]))
+
+
+def _tests(scores: Scores, delay: int) -> dict[str, Test]:
+    """Those against each rival, and of each hurdle."""
+    rows, names = int(scores.rows.sum()), [*(scores.rivals | scores.hurdles)]
+
+    def test(name: str) -> Test:
+        gains = scores.hurdles[name] if name in scores.hurdles else gains_over(scores.rivals[name], scores.losses)
+        return {"gain": float(gains.sum()) / rows, **fixed_test(gains, delay)}
+
+    if len(scores.rows) < _THREADED_PERIODS:
+        return {name: test(name) for name in names}
+    with ThreadPoolExecutor(os.cpu_count(), "backtest") as pool:
+        return dict(zip(names, pool.map(test, names), strict=True))
 
 
 def _versus(found: dict[str, Any], baseline: str) -> dict[str, Any]:
