@@ -2,7 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
+
+from hedgerow import Learner
+from tests.servers import Server, fresh_database, tuned
+from tests.streams import Stream, delayed, fields
 
 TABLE = "time,a,b,outcome\n2027-01-01,1,3,1\n2027-01-02,2,4,2\n2027-01-03,3,5,\n"
 
@@ -65,6 +70,45 @@ def test_a_table_is_learned_whole_or_not_at_all(http, create, table, status, wor
     before, answer = http.get(f"{path}/export").content, upload(http, path, table)
     assert (answer.status_code, words in answer.json()["detail"]) == (status, True), answer.text
     assert http.get(f"{path}/export").content == before
+
+
+@pytest.fixture(scope="module")
+def piecemeal(tmp_path_factory):
+    """It stores an upload's first rounds, seven at a time, while it plays the later ones."""
+    command = tuned({"sessions.batch.MOST_ROUNDS": 7, "sessions.runtime.lease.STAGE_BYTES": 2_000})
+    with fresh_database() as url, Server(tmp_path_factory.mktemp("piecemeal"), command, database_url=url) as running:
+        yield running.http
+
+
+@pytest.mark.parametrize("task", ["forecast", "bandit"])
+def test_an_upload_in_many_batches_is_learned_as_live_rounds_are(piecemeal, task):
+    errors = np.random.default_rng(0).random((150, 3))
+    errors[:40, 2] = np.nan
+    stream, path = Stream(task, errors), f"/v1/sessions/{task}"
+    spec = {"experts": stream.names[:2], "new_experts": "add", **fields(task, None)}
+    live, actions = Learner(**spec), []
+    for step, t in delayed(len(stream), 10):
+        if step == "open":
+            actions.append(live.open(id=str(t + 1), **stream.opening(t)).action)
+        else:
+            live.settle(str(t + 1), **stream.settlement(t, actions[t]))
+    piecemeal.post("/v1/sessions", json={"id": task, **spec}).raise_for_status()
+    assert upload(piecemeal, path, stream.csv(), delay=10).json()["weights"] == live.weights
+    assert [round["action"] for round in piecemeal.get(f"{path}/rounds?limit=150").json()["rounds"]] == actions
+    # This replay starts from the upload's checkpoint, and needs the memos of the rounds that were open there.
+    live.void("145")
+    piecemeal.delete(f"{path}/rounds/145").raise_for_status()
+    assert piecemeal.get(path).json()["weights"] == live.weights
+
+
+def test_a_refusal_in_the_last_batch_leaves_none_of_the_earlier_ones(piecemeal):
+    spec = {"task": "forecast", "experts": ["a", "b"], "algorithm": "multiplicative_weights", "loss_range": [0, 10]}
+    piecemeal.post("/v1/sessions", json={"id": "late", **spec}).raise_for_status()
+    path, table = "/v1/sessions/late", "a,b,outcome\n" + "1,3,1\n" * 200
+    before = piecemeal.get(f"{path}/export").content
+    assert "Row 202: expert 'b' has a loss of 64" in upload(piecemeal, path, table + "1,9,1\n").json()["detail"]
+    assert piecemeal.get(f"{path}/export").content == before
+    assert upload(piecemeal, path, table).json()["rounds_settled"] == 200
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,14 @@
 import datetime
 import json
 import secrets
+import struct
+from base64 import b64decode, b64encode
 
 import pytest
 
 from hedgerow import Client, Learner
 from hedgerow.errors import ConflictError, InvalidError, NotFoundError
+from hedgerow.sessions.bulk.checks import Checksum
 from tests.streams import Stream, delayed, fields
 
 ROUNDS, DELAY, CUT, LEFT_OPEN = 150, 3, 135, 20
@@ -126,6 +129,16 @@ def test_another_rule_learns_from_what_is_kept_and_the_totals_stay():
     assert learner.steer(algorithm="ridge").weights == weights
 
 
+def test_a_rule_that_missed_the_pruned_rounds_claims_no_guarantee_after_another_pruning():
+    _, learner = played("forecast", left_open=())
+    learner.prune(day(CUT))
+    assert learner.report().guarantee.applies
+    learner.steer(algorithm="mlpol")
+    for before in (CUT, CUT + 5, CUT + 10):
+        learner.prune(day(before))
+        assert "since the history was pruned" in learner.report().guarantee.reason
+
+
 @pytest.mark.parametrize("before", [day(CUT), "2999-01-01"])
 def test_a_stored_session_is_pruned_exported_imported_and_corrected(server, http, tmp_path, before):
     (stream, whole), name = played("forecast"), secrets.token_hex(4)
@@ -155,9 +168,72 @@ def test_a_stored_session_is_pruned_exported_imported_and_corrected(server, http
         assert http.post(f"/v1/sessions/{each}/rounds", json={"id": day(3), **stream.opening(3)}).status_code == 409
         assert client.open(each, id=day(ROUNDS), **stream.opening(ROUNDS)).weights
 
-    export = json.loads((tmp_path / "pruned.json").read_text())
-    cut = export["session"]["cut"]
-    for damage in ({"state": cut["state"][:-40]}, {"state": ""}, {"memos": {}}, {"position": 2}, {"totals": "AAAA"}):
-        damaged = export | {"session": export["session"] | {"cut": cut | damage}}
-        refusal = http.post("/v1/sessions/import", params={"id": f"{name}3"}, json=damaged)
-        assert (refusal.status_code, "damaged" in refusal.text) == (422, True), damage
+
+@pytest.fixture(scope="module")
+def pruned_export(server):
+    """It has bounds, and one round that was open at the cut."""
+    with Client(server.url) as client:
+        name = client.create("forecast", ["a", "b", "c"]).id
+        client.upload(name, {"time": [day(t) for t in range(9)], **dict.fromkeys(["a", "b", "outcome"], [1.5] * 9)})
+        client.open(name, {"a": 1, "b": 2}, id=day(9))
+        client.steer(name, bounds={"a": [0, 0.4]})
+        client.settle(name, client.open(name, {"a": 1, "b": 3}, id=day(10)).id, 2)
+        assert client.prune(name, day(11)).rounds_kept == 1
+    return server.http.get(f"/v1/sessions/{name}/export").json()
+
+
+def imported(http, export, **header):
+    return http.post(
+        "/v1/sessions/import",
+        params={"id": secrets.token_hex(4)},
+        json=export | {"session": export["session"] | header},
+    )
+
+
+def edited(text, edit):
+    return b64encode(edit(b64decode(text))).decode()
+
+
+def test_a_pruned_export_is_refused_if_its_state_or_what_led_to_it_has_changed(http, pruned_export):
+    export, header = pruned_export, pruned_export["session"]
+    cut, another_number = header["cut"], struct.pack("d", 0.123)
+    damages = [
+        {"cut": cut | {"state": edited(cut["state"], lambda data: data[:-8] + another_number)}},
+        {"cut": cut | {"totals": edited(cut["totals"], lambda data: data[:-8] + another_number)}},
+        {"cut": cut | {"memos": {"9": edited(cut["memos"]["9"], lambda data: another_number + data[8:])}}},
+        {"cut": cut | {"tag": "another"}},
+        {"cut": None},
+        {"changes": header["changes"][1:]},
+        {"spec": header["spec"] | {"loss": "absolute"}},
+    ]
+    refusals = [imported(http, export, **damage) for damage in damages]
+    refusals.append(imported(http, export | {"rounds": export["rounds"][:-1]}))
+    assert [(refusal.status_code, "damaged" in refusal.text) for refusal in refusals] == [(422, True)] * 8
+
+
+def test_a_pruned_export_may_be_laid_out_anew_and_switched(http, pruned_export):
+    def as_a_tool_writes(number):
+        return int(value) if (value := float(number)).is_integer() else value
+
+    export = json.loads(json.dumps(pruned_export, sort_keys=True), parse_float=as_a_tool_writes)
+    assert imported(http, export).json()["rounds_settled"] == 10
+    switched = imported(http, export, spec=export["session"]["spec"] | {"algorithm": "mlpol", "params": {}}).json()
+    assert (switched["algorithm"], switched["rounds_settled"]) == ("mlpol", 10)
+
+
+def test_a_state_of_the_wrong_shape_is_refused_even_with_a_matching_checksum(http, pruned_export):
+    header, cut = pruned_export["session"], pruned_export["session"]["cut"]
+    for damage in (
+        {"state": cut["state"][:-40]},
+        {"state": edited(cut["state"], lambda data: data[:-8])},
+        {"state": edited(cut["state"], lambda data: data[:16] + bytes(8) + data[24:])},  # It has no horizon.
+        {"state": ""},
+        {"memos": {}},
+        {"memos": {"9": edited(cut["memos"]["9"], lambda data: data[:-8])}},
+        {"position": 2},
+        {"totals": "AAAA"},
+        {"totals": edited(cut["totals"], lambda data: data[: len(data) // 2])},
+    ):
+        rounds = Checksum(header | {"cut": cut | damage}).appended_to(pruned_export["rounds"][:-1])
+        refusal = imported(http, pruned_export | {"rounds": list(rounds)}, cut=cut | damage)
+        assert (refusal.status_code, "damaged" in refusal.text, "checksum" in refusal.text) == (422, True, False)

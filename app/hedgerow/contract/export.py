@@ -72,11 +72,13 @@ class BackfillSummary(Request):
 
 
 class ExportedCut(Request):
-    """Where a pruned session's history starts, and how its engine stood there. The last four fields are base64."""
+    """Where a pruned session's history starts, and how its engine stood there. The state and the sums are base64."""
 
     position: Count
     rule: dict[str, Any]
     tag: str
+    is_relearned: bool = False
+    """Whether the rule started afresh at an earlier cut, and so has not learned all that the totals count."""
     totals: str
     state: str
     sums: dict[str, str] = Field(max_length=1_000)

@@ -24,7 +24,7 @@ _MOST_SPANS = 16
 
 
 class Change(NamedTuple):
-    """It comes just before the event at its position. Experts who join in one change join together."""
+    """A change comes just before the event at its position. Experts who join in one change join together."""
 
     position: int
     kind: ChangeKind
@@ -60,6 +60,10 @@ def is_retry(changes: Sequence[Change], request: str | None) -> bool:
     return bool(earlier)
 
 
+def of_kind(changes: Iterable[Change], *kinds: str) -> list[Change]:
+    return [change for change in changes if change.kind in kinds]
+
+
 def latest(changes: Sequence[Change], kind: str) -> dict[str, Any]:
     """What the last change of a kind left."""
     return next((change.after or {} for change in reversed(changes) if change.kind == kind), {})
@@ -70,9 +74,12 @@ def tags_after(changes: Sequence[Change]) -> list[str]:
 
 
 def id_spans(earlier: list[list[str]], ids: Sequence[str], are_pruned: Sequence[bool]) -> list[list[str]]:
-    """The first and the last pruned id of each pattern, such as days or `row-7`, whose numbers have only ever risen."""
+    """The first and the last pruned id of each pattern, such as days or `row-7`, added to the `earlier` spans.
+
+    A pattern gets a span only if its numbers have always risen. Otherwise an id within the span could be a new one.
+    """
     spans = {_pattern(first): [first, last] for first, last in earlier}
-    highest: dict[str, list[int] | None] = {}
+    highest: dict[str, list[int] | None] = {}  # It is None once a pattern's numbers have failed to rise.
     for round_id, is_pruned in zip(ids, are_pruned, strict=True):
         pattern, numbers = _pattern(round_id), _numbers(round_id)
         before = highest.get(pattern, [])
@@ -101,8 +108,8 @@ def before_cut(changes: Sequence[Change], round_id: str, advice: str) -> Conflic
 def backfilled_in(changes: Sequence[Change], numbers: Indexes) -> dict[str, NDArray[np.bool_]]:
     """For each expert that was backfilled, in which of the rounds with these numbers."""
     found: dict[str, NDArray[np.bool_]] = {}
-    for change in changes:
-        for name, ends in (change.after or {}).get("rounds", {}).items() if change.kind == "backfill" else ():
+    for change in of_kind(changes, "backfill"):
+        for name, ends in (change.after or {}).get("rounds", {}).items():
             # Each pair is a first and a last round, counted from 1.
             is_within = np.searchsorted((np.array(ends) - [1, 0]).ravel(), numbers, side="right") % 2 == 1
             found[name] = found.get(name, False) | is_within
@@ -126,23 +133,19 @@ def roster_after(roster: Roster, changes: Iterable[Change]) -> Roster:
 
 
 def task_after(task: Task, changes: Sequence[Change]) -> Task:
-    if assets := [name for change in changes if change.kind == "assets" for name in change.names]:
+    if assets := [name for change in of_kind(changes, "assets") for name in change.names]:
         task = task.changed(assets=assets)
-    if settings := {name: it for change in _of_settings(changes) for name, it in (change.after or {}).items()}:
+    if settings := {name: it for change in of_kind(changes, "settings") for name, it in (change.after or {}).items()}:
         task = task.patched(settings)
-    return task.changed(of_gains=True) if any(change.kind == "gains" for change in changes) else task
+    return task.changed(of_gains=True) if of_kind(changes, "gains") else task
 
 
 def repeat_settings(task: Task, engine: Engine, changes: Sequence[Change]) -> None:
     """Tells an engine of each change of the task's settings, with the round from which it holds."""
-    for change in _of_settings(changes):
+    for change in of_kind(changes, "settings"):
         if (later := task.patched(change.after or {})).settings != task.settings:
             engine.change_settings(change.opened or 0, later.settings)
         task = later
-
-
-def _of_settings(changes: Iterable[Change]) -> Iterable[Change]:
-    return (change for change in changes if change.kind == "settings")
 
 
 def apply_change(setup: Setup, engine: Engine, roster: Roster, change: Change, log: Sequence[Change] = ()) -> Roster:

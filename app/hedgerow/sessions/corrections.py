@@ -4,8 +4,7 @@ The log is changed first, and one replay then serves all the changes.
 """
 
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,8 +40,13 @@ class _Revised(NamedTuple):
 
 
 def correct_all(session: Session, corrections: Sequence[tuple[str, Correction]]) -> list[Reply | HedgerowError]:
-    """Each names its round. All are answered with the weights that follow the last of them."""
-    revised = [_attempt(partial(_revise, session, *correction)) for correction in corrections]
+    """Each correction comes with its round's id. All are answered with the weights that follow the last of them."""
+    revised: list[_Revised | HedgerowError] = []
+    for round_id, request in corrections:
+        try:
+            revised.append(_revise(session, round_id, request))
+        except HedgerowError as error:
+            revised.append(error.with_traceback(None))
     new = [entry for entry in revised if isinstance(entry, _Revised) and entry.is_new]
     if new:
         _relearn(session, [entry.round for entry in new])
@@ -64,13 +68,6 @@ def void(session: Session, round_id: str) -> Reply:
     return Reply(views.round_view(session, round))
 
 
-def _attempt(revise: Callable[[], _Revised]) -> _Revised | HedgerowError:
-    try:
-        return revise()
-    except HedgerowError as error:
-        return error.with_traceback(None)
-
-
 def _revise(session: Session, round_id: str, request: Correction) -> _Revised:
     round = session.round_to_change(round_id)
     outcomes, form = read_outcomes(session, round, request)
@@ -88,6 +85,7 @@ def _revise(session: Session, round_id: str, request: Correction) -> _Revised:
 
 def add_revision(session: Session, round: Round, outcomes: Array, form: int) -> None:
     """The session must then be rebuilt from the round's closing."""
+    _check_room(session, round, len(round.revisions))
     try:
         session.engine.judge(round, outcomes)  # Refuses a loss out of range before anything changes.
     except RangeError as error:
@@ -98,7 +96,11 @@ def add_revision(session: Session, round: Round, outcomes: Array, form: int) -> 
 
 
 def _keep_score(session: Session, round: Round) -> None:
-    """An uploaded outcome is scored when it is read. Once it is unlearned, a later rule's range may refuse it."""
+    """Stores the score of an outcome that is about to be unlearned.
+
+    An uploaded outcome is otherwise scored when it is read, which would fail under a later rule whose range it is
+    outside.
+    """
     round.revisions[-1].result = views.result_of(session, round, round.revisions[-1])
 
 
@@ -108,8 +110,11 @@ def _check_replaceable(session: Session, round: Round, replaces: int, latest: in
     if replaces != latest:
         advice = f'Check its {what}, and send "revision": {latest} with the replacement'
         raise _conflict(session, round, f"is at revision {latest}, not {replaces}. {advice}", "stale-revision")
-    if latest >= limits.REVISIONS:
-        raise _conflict(session, round, f"has {latest} revisions, which is the limit")
+
+
+def _check_room(session: Session, round: Round, revisions: int) -> None:
+    if revisions >= limits.REVISIONS:
+        raise _conflict(session, round, f"has {revisions} revisions, which is the limit")
 
 
 def _conflict(session: Session, round: Round, fault: str, kind: str | None = None) -> ConflictError:
@@ -154,8 +159,7 @@ def replace_predictions(
     session: Session, round: Round, predictions: Array, form: int, names: list[str], reason: str | None
 ) -> None:
     """The session must then be rebuilt from the round's opening."""
-    if len(round.amendments) + 1 >= limits.REVISIONS:
-        raise ConflictError(f"Round {round.id!r} has {limits.REVISIONS} revisions, which is the limit.")
+    _check_room(session, round, len(round.versions()))
     if round.opening < session.cut:
         raise before_cut(session.changes, round.id, "It can be settled or voided, but not served again.")
     if round.patches and (len(predictions) < len(round.predictions) or not form & BLOCK):
@@ -187,9 +191,8 @@ def prune(session: Session, query: PruneQuery) -> Reply:
     """The engine's state at the cut takes the place of the rounds before it."""
     request = fingerprint(query.request_id, ["prune", query.before])
     if is_retry(session.changes, request):
-        return _pruning_answer(
-            session, next(change.after or {} for change in session.changes if change.request == request)
-        )
+        first = next(change for change in session.changes if change.request == request)
+        return _pruning_answer(session, first.after or {})
     ids, numbers, closing = _kept(session)
     cut = _cut_for(session, _are_early(session, query.before, numbers), closing)
     is_pruned = closing < cut
@@ -217,6 +220,7 @@ def _kept(session: Session) -> tuple[list[str], Indexes, Indexes]:
 
 
 def _are_early(session: Session, before: str, numbers: Indexes) -> NDArray[np.bool_]:
+    """Which of the rounds with these numbers come before a day, a time or the round with that id."""
     try:
         window = Window.of(before, None)
     except InvalidError:

@@ -149,7 +149,7 @@ def count_notices(store: Store) -> dict[str, int]:
 
 
 def refresh_notices(session_id: str, store: Store) -> None:
-    """For those that time alone may have changed. A session that is held is refreshed after its holder has finished."""
+    """Updates the notices that depend on the clock. A session that long work holds is tried again a second later."""
     session = persistence.load(store, session_id)
     record = persistence.record_of(session)
     if record.is_held:

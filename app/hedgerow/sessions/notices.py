@@ -32,16 +32,19 @@ PATIENCE, SPARE_POSITIONS, SPARE_SECONDS = 3, 2, 300
 FIRST_WAIT = 20, 7 * 24 * 3600
 """The positions and the seconds that a round may wait, until an outcome has shown what is usual."""
 WAIT_MEMORY, LATEST_WAITS = 0.9, 24
+"""The usual wait shrinks by this factor at each outcome, so only so many of a save's last outcomes are read."""
 EXPIRY_ROUNDS = 20
 """For this many rounds after one has expired, the notice stands."""
 WIDELY, BENCH_ROWS = 1 / 3, 16
 """An expert is noticed once it is benched in this share of rows. Asking is slow, so it is done once in so many rows."""
 LEAD_STEP = 0.01
-_NAMED = 100
-_OF_WAITING = {"overdue_round", "no_outcome", "expiring_rounds"}
+_MOST_NAMED = 100
+_WAITING_KINDS = {"overdue_round", "no_outcome", "expiring_rounds"}
 _NO_OUTCOME = "No outcome has ever come, so nothing has been learned. Send the outcomes."
 Notices = dict[str, dict[str, Any]]
 """By kind. Each has a `detail`, and may have the `experts` or the `round` that it is about."""
+_Opening = tuple[int, str, int, float]
+"""A round's number and id, and the position and the time at which it was opened."""
 
 
 @dataclass  # orjson writes one with slots more slowly.
@@ -60,9 +63,9 @@ class Summary:
     position: int = 0
     rows: float = 0.0
     usual_wait: tuple[float, float] | None = None
-    """In positions and in seconds: the longest of late."""
-    oldest: tuple[int, str, int, float] | None = None
-    """The number, id, position and time of the oldest open round. It may have closed since."""
+    """The longest recent wait for an outcome, in positions and in seconds."""
+    oldest: _Opening | None = None
+    """The oldest open round. It may have closed since."""
     uploaded_to: int = 0
     """The position at which the latest upload ended. Its open rounds have been waiting only since then."""
     expired: tuple[int, str] | None = None
@@ -80,13 +83,13 @@ class Summary:
     def update(self, session: Session, record: "StoredRecord", index: IndexChanges) -> None:
         """What has changed for the lists is added to `index`."""
         now, lead, has_changes = time.time(), self.lead, len(session.changes) != self.changes
-        found = _of_panel(session) if session.is_panel else self._of_rounds(session, record, now)
+        found = _panel_waiting_notices(session) if session.is_panel else self._waiting_notices(session, record, now)
         if session.is_stale:  # Its engine knows nothing until it is rebuilt.
-            found |= {kind: notice for kind, notice in self.notices.items() if kind not in _OF_WAITING}
+            found |= {kind: notice for kind, notice in self.notices.items() if kind not in _WAITING_KINDS}
             if not self.rival and (standing := Standing.of_totals(session.task, session.engine)):
                 self._note_standing(standing)
         else:
-            self._add_those_of_learning(found, session, record, has_changes)
+            self._add_learning_notices(found, session, record, has_changes)
         for kind, notice in found.items():
             notice["since"] = self.notices.get(kind, notice).get("since", now)
         if has_changes or found.keys() != self.notices.keys():
@@ -94,7 +97,7 @@ class Summary:
             index.replace(session.id, keys, self.lead, is_new=self.changes is None)
         elif lead != self.lead:
             index.move(session.id, self.lead)
-        # A look that comes too early only finds the next time, so the stored one is left alone while it can be.
+        # An early refresh is harmless, so the stored time is written only when it must be brought forward.
         if self.oldest and now < (due := self._deadline(self.oldest)[1]) < (self.due_at or math.inf):
             self.due_at = due
             index.set_due(record.key, due)
@@ -103,7 +106,7 @@ class Summary:
 
     # How it learns
 
-    def _add_those_of_learning(
+    def _add_learning_notices(
         self, found: Notices, session: Session, record: "StoredRecord", has_changes: bool
     ) -> None:
         task, engine = session.task, session.engine
@@ -112,9 +115,9 @@ class Summary:
         if silent and (notice := self._silence(session, record)):
             found["silent_expert"] = notice
         if doubts:
-            found |= _of_scores(session)
+            found |= _score_notices(session)
         if has_changes or rows // BENCH_ROWS != self.rows // BENCH_ROWS or (session.is_panel and rows != self.rows):
-            found |= _of_wild_experts(session)
+            found |= _wild_expert_notices(session)
         elif self.notices:
             found |= {kind: self.notices[kind] for kind in ("benched_expert", "stray_expert") if kind in self.notices}
         found |= task.notices(engine, session.roster.names)
@@ -147,19 +150,19 @@ class Summary:
     def _id_of(self, number: int, record: "StoredRecord") -> str | None:
         """None for a round that has been pruned."""
         if not self.silent_from or self.silent_from[0] != number:
-            found = _as_now(record, [number])
+            found = _current_rounds(record, [number])
             self.silent_from = (number, found[0].id) if found else None
         return self.silent_from[1] if self.silent_from else None
 
     # What it waits for
 
-    def _of_rounds(self, session: Session, record: "StoredRecord", now: float) -> Notices:
+    def _waiting_notices(self, session: Session, record: "StoredRecord", now: float) -> Notices:
         self._note_rounds(session, record)
         found: Notices = {}
         if not session.pending:
             self.oldest = None
         elif self.oldest is None or self._is_overdue(self.oldest, session.position, now):
-            # One that has closed since still gives a deadline that is early enough, so the next is sought only now.
+            # An oldest round that has closed since gives an early deadline, so it is replaced only once that passes.
             was_noticed = "overdue_round" in self.notices or "no_outcome" in self.notices
             if self.oldest is None or not was_noticed or self.oldest[0] in record.changed:
                 self.oldest = _oldest_open(session, record)
@@ -183,7 +186,6 @@ class Summary:
                 rounds = _latest_rounds(session, record) | record.changed
             if (last := rounds.get(session.opened - 1)) and last.flags & UPLOADED:
                 self.uploaded_to = session.position
-        # Earlier waits would be all but forgotten by the end of a long batch.
         for round in rounds.values() if session.spec.expire_after else [*rounds.values()][-LATEST_WAITS:]:
             if round.closing is None or round.closing < self.position:
                 continue
@@ -198,25 +200,26 @@ class Summary:
             elif round.expired:
                 self.expired = round.number + (session.spec.expire_after or 0), round.id
 
-    def _deadline(self, oldest: tuple[int, str, int, float]) -> tuple[float, float]:
+    def _deadline(self, oldest: _Opening) -> tuple[float, float]:
         """The position and the time after which the round is overdue."""
         positions, seconds = map(float, FIRST_WAIT)
         if usual := self.usual_wait:
             positions, seconds = PATIENCE * usual[0] + SPARE_POSITIONS, PATIENCE * usual[1] + SPARE_SECONDS
-        return max(oldest[2], self.uploaded_to) + positions, oldest[3] + seconds
+        _, _, opening, opened_at = oldest
+        return max(opening, self.uploaded_to) + positions, opened_at + seconds
 
-    def _is_overdue(self, oldest: tuple[int, str, int, float], position: int, now: float) -> bool:
+    def _is_overdue(self, oldest: _Opening, position: int, now: float) -> bool:
         last_position, last_moment = self._deadline(oldest)
         return position > last_position or now > last_moment
 
 
-def _of_panel(session: Session) -> Notices:
+def _panel_waiting_notices(session: Session) -> Notices:
     from hedgerow.sessions.panels.reports import waiting_notices  # Only a server that has panels loads their code.
 
     return waiting_notices(session)
 
 
-def _of_scores(session: Session) -> Notices:
+def _score_notices(session: Session) -> Notices:
     board, task, found = session.engine.scoreboard, session.task, Notices()
     if ahead := [name for name, place in rival_places(type(task)).items() if is_behind(board, place)]:
         detail = f"Of late, the learner has lost more than {listed(ahead, 'and')}, and not by chance."
@@ -226,7 +229,7 @@ def _of_scores(session: Session) -> Notices:
     return found
 
 
-def _of_wild_experts(session: Session) -> Notices:
+def _wild_expert_notices(session: Session) -> Notices:
     engine, found = session.engine, Notices()
     shares = engine.benched() * (engine.prior > 0)
     if benched := _named(session, shares * (shares >= WIDELY)):
@@ -242,28 +245,30 @@ def _of_wild_experts(session: Session) -> Notices:
 def _named(session: Session, amounts: Array) -> list[str]:
     """The experts whose amounts are above 0, the largest first."""
     places = np.flatnonzero(amounts)
-    places = places[np.argsort(-amounts[places], kind="stable")[:_NAMED]]
+    places = places[np.argsort(-amounts[places], kind="stable")[:_MOST_NAMED]]
     return [session.roster.names[place] for place in places.tolist()]
 
 
-def _oldest_open(session: Session, record: "StoredRecord") -> tuple[int, str, int, float]:
+def _oldest_open(session: Session, record: "StoredRecord") -> _Opening:
     waiting = [round for round in record.known.values() if round and round.status == OPEN]
     if len(waiting) < session.pending:
         stored = record.store.round_numbers(record.key, 0, session.opened, OPEN, False, 1 + len(record.changed))
         first = [number for number in stored if number not in record.changed][:1]
-        waiting = [round for round in (*_as_now(record, first), *record.changed.values()) if round.status == OPEN]
+        waiting = [
+            round for round in (*_current_rounds(record, first), *record.changed.values()) if round.status == OPEN
+        ]
     oldest = min(waiting, key=lambda round: round.number)
     return oldest.number, oldest.id, oldest.opening, oldest.opened_at
 
 
 def _latest_rounds(session: Session, record: "StoredRecord") -> dict[int, Round]:
     """The last round, and those just before the open ones. Where rounds are large, fewer are read."""
-    last, stop = _as_now(record, [session.opened - 1]), session.opened - session.pending
+    last, stop = _current_rounds(record, [session.opened - 1]), session.opened - session.pending
     count = min(EXPIRY_ROUNDS, limits.PAGE_BYTES // 4 // last[0].nbytes + 1) if last else 0
-    return {round.number: round for round in (*_as_now(record, [*range(max(stop - count, 0), stop)]), *last)}
+    return {round.number: round for round in (*_current_rounds(record, [*range(max(stop - count, 0), stop)]), *last)}
 
 
-def _as_now(record: "StoredRecord", numbers: list[int]) -> list[Round]:
+def _current_rounds(record: "StoredRecord", numbers: list[int]) -> list[Round]:
     """Unlike the record's own reads, this sees an upload's rounds while they are being published."""
     unchanged = [number for number in numbers if number not in record.changed]
     stored = map(read_round, record.store.rounds_at(record.key, unchanged) if unchanged else ())

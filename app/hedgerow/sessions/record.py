@@ -19,11 +19,11 @@ class Record(Protocol):
     """Asking twice for a round that has been changed gives one object. Rounds that were pruned are passed over."""
 
     key: int
-    """The session's, which its rows start with."""
+    """The session's key in the database. The keys of its rows start with it."""
 
     @property
     def pieces(self) -> "Pieces":
-        """A panel's, which has no rounds."""
+        """What a panel stores instead of rounds."""
 
     @property
     def uploads(self) -> dict[str, bytes]:
@@ -64,10 +64,10 @@ class Record(Protocol):
         """Saves many new rounds, whose arrays have so many bytes. It is for long work."""
 
     def flush(self) -> None:
-        """Waits until those can be read."""
+        """Waits until the rounds that were appended can be read."""
 
     def keep_memos(self, memos: Mapping[int, bytes]) -> None:
-        """Replaces those of the rounds with these numbers."""
+        """Replaces the memos of the rounds with these numbers."""
 
     def keep_checkpoint(self, checkpoint: Checkpoint) -> None: ...
 
@@ -145,7 +145,7 @@ class MemoryRecord:
             self.keep(read_round(RoundRow._make(row)))
 
     def flush(self) -> None:
-        """They can be read at once."""
+        """Rounds in memory can be read at once."""
 
     def keep_memos(self, memos: Mapping[int, bytes]) -> None:
         for number, memo in memos.items():

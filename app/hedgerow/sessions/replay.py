@@ -1,4 +1,4 @@
-"""Plays a session's log. Corrections, imports, upgrades and uploads all go through here."""
+"""Plays a session's log. Uploads, imports, backfills, corrections, switches and upgrades all go through here."""
 
 from base64 import b64decode, b64encode
 from bisect import bisect_left
@@ -12,7 +12,6 @@ from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import TOTALS, Rounds
 from hedgerow.learning.schedule import OPEN, RECALL, Schedule, each
 from hedgerow.sessions.batch import Batch, batches_of, gather, next_page
-from hedgerow.sessions.batch import timeline_of as timeline_of
 from hedgerow.sessions.changes import apply_change, roster_after
 from hedgerow.sessions.round import CHECKPOINT_EVERY, Checkpoint, Round, needs_memo
 from hedgerow.sessions.session import Session, checkpoint_of
@@ -27,8 +26,8 @@ class Replay:
         self.checkpoints: list[Checkpoint] = []
         self.carried: dict[int, bytes] = {}
         """The memos of the rounds that it has opened and not yet closed, by number."""
-        self.new_memos: dict[int, bytes] = {}
-        """Those that a later replay will need, where they differ from the stored ones."""
+        self._new_memos: dict[int, bytes] = {}
+        """The memos that a later replay will need, where they differ from the stored ones."""
         self._page = CHECKPOINT_EVERY // 8
 
     @classmethod
@@ -75,6 +74,7 @@ class Replay:
         earlier = [round for _, round in sorted((closed | {round.number: round for round in bookable}).items())]
         memos = [self.carried.pop(round.number, round.memo) if round.number in closed else None for round in earlier]
         rounds, timeline = gather(engine, earlier, memos, batches := batches_of(rows))
+        # The books take rounds in order, so they get to this page's only if no earlier round holds them up.
         first_unbooked = int(np.searchsorted(rounds.numbers, engine.booked))
         books_reach_page = engine.booked + len(bookable) == first
         unbooked = slice(first_unbooked, first_unbooked + len(bookable) + len(rows) * books_reach_page)
@@ -89,7 +89,7 @@ class Replay:
         """Leaves the session as the replay has made it."""
         session = self.session
         self.save_checkpoints()
-        session.record.keep_memos(self.new_memos)
+        session.record.keep_memos(self._new_memos)
         session.engine, session.roster, session.weights = self.engine, self.roster, self.engine.weights()
         session.is_stale = False
 
@@ -108,6 +108,7 @@ class Replay:
             position=self.position,
             rule=session.spec.rule,
             tag=engine.design.tag,
+            is_relearned=has_missed_rounds(session),
             totals=_text(engine.totals.tobytes()),
             state=_text(engine.snapshot()),
             sums={name: _text(np.array(values).tobytes()) for name, values in engine.sums().items()},
@@ -122,7 +123,8 @@ class Replay:
 
     @classmethod
     def _at_cut(cls, session: Session) -> "Replay":
-        """A rule that starts afresh there serves the rounds that were open again, and takes over the sums."""
+        """Restores the state at the cut. A rule that cannot use it starts afresh: it opens again the rounds that were
+        open there, and takes over the sums."""
         cut, setup = cut_of(session), session.spec.setup
         if not starts_afresh(session, cut):
             replay = cls._restored(session, Checkpoint(cut.position, b64decode(cut.totals), b64decode(cut.state)))
@@ -135,11 +137,11 @@ class Replay:
                 replay.carried[round.number] = engine.memo_of(rounds, 0, round.predictions)
             engine.totals[:] = np.frombuffer(b64decode(cut.totals), TOTALS)
             engine.take_sums({name: np.frombuffer(b64decode(values)).tolist() for name, values in cut.sums.items()})
-        replay.new_memos = dict(replay.carried)
+        replay._new_memos = dict(replay.carried)
         return replay
 
     def _note_memos(self, batch: Batch, rounds: Rounds, index: int) -> None:
-        """The batch has just been played as the rounds from `index` on."""
+        """Keeps the memos that are still needed of a batch, which has just been played as `rounds` from `index` on."""
         opening, closing, _ = batch.timeline
         is_needed, is_carried = needs_memo(opening, closing), closing >= self.position
         for place in np.flatnonzero(is_needed | is_carried).tolist():
@@ -147,7 +149,7 @@ class Replay:
             if is_carried[place]:
                 self.carried[number] = memo
             if is_needed[place] and memo != batch.memos.get(number):
-                self.new_memos[number] = memo
+                self._new_memos[number] = memo
 
     def _bookable(self, closed: dict[int, Round], stop: int) -> Iterator[Round]:
         """The rounds opened so far that a task's books can have by `stop`. Some may have closed long before."""
@@ -181,13 +183,18 @@ def rebuild(session: Session, position: int = 0) -> None:
 
 
 def cut_of(session: Session) -> ExportedCut:
-    """It is kept as the checkpoint of position 0, which has no other."""
+    """The cut is stored as the checkpoint of position 0, where no real one is ever taken."""
     return ExportedCut.model_validate_json(session.record.checkpoint(0).state)
 
 
 def starts_afresh(session: Session, cut: ExportedCut) -> bool:
     """The state at the cut serves only the rule that made it, in the layout that it had then."""
     return (cut.rule, cut.tag) != (session.spec.rule, session.spec.setup.design.tag)
+
+
+def has_missed_rounds(session: Session) -> bool:
+    """Whether the totals count rounds that were pruned before the session's rule could learn them."""
+    return bool(session.cut) and ((cut := cut_of(session)).is_relearned or starts_afresh(session, cut))
 
 
 def keep_cut(session: Session, cut: ExportedCut) -> None:

@@ -18,11 +18,10 @@ from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import Rounds
 from hedgerow.learning.schedule import COUNT, OPEN, SETTLED, each
 from hedgerow.sessions import books, views
-from hedgerow.sessions.changes import OF_EXPERTS, latest, repeat_settings
-from hedgerow.sessions.replay import cut_of, starts_afresh
+from hedgerow.sessions.changes import OF_EXPERTS, latest, of_kind, repeat_settings
+from hedgerow.sessions.replay import has_missed_rounds
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
-from hedgerow.sessions.views import session_view
 from hedgerow.tasks.base import Recorded
 from hedgerow.tasks.report import report
 
@@ -41,7 +40,7 @@ class Window(NamedTuple):
     def of(cls, since: str | None, until: str | None) -> "Window | None":
         if since is None and until is None:
             return None
-        first, last = _end("since", since or "0001-01-01"), _end("until", until or "9999-12-30")
+        first, last = _read_time("since", since or "0001-01-01"), _read_time("until", until or "9999-12-30")
         if len(until or "") == len("2027-01-02"):
             last += timedelta(days=1, microseconds=-1)
         if first > last:
@@ -54,24 +53,18 @@ class Window(NamedTuple):
         """Those of the rounds numbered from `first` up to `stop` that lie within it."""
         step = -1 if newest else 1
         for start in range(first, stop, _PAGE)[::step]:
-            for number, round_id, opened_at, its_status in session.record.headings(start, min(start + _PAGE, stop))[
-                ::step
-            ]:
+            headings = session.record.headings(start, min(start + _PAGE, stop))
+            for number, round_id, opened_at, its_status in headings[::step]:
                 if status in (None, its_status) and self.first <= _time_of(round_id, opened_at) <= self.last:
                     yield number
 
 
-def weigh(session: Session) -> None:
-    """Brings `session.weights` up to date, where a panel keeps them by series."""
-    if session.is_panel:
+def describe(session: Session) -> dict[str, Any]:
+    if session.is_panel:  # It keeps its weights by series, so `session.weights` may be out of date.
         from hedgerow.sessions.panels.reports import weigh_all_series
 
         weigh_all_series(session)
-
-
-def describe(session: Session) -> dict[str, Any]:
-    weigh(session)
-    return session_view(session)
+    return views.session_view(session)
 
 
 def answer_report(session: Session, query: ReportQuery) -> dict[str, Any]:
@@ -89,10 +82,10 @@ def session_report(
 ) -> dict[str, Any]:
     engine, task, names = session.engine, session.task, session.roster.names
     count = min(last or session.settled, session.settled)
-    pages: Pages = partial(latest_settled, session, count)
+    pages: Pages = partial(_latest_settled, session, count)
     if window:
         numbers = list(window.numbers(session, 0, session.opened, SETTLED))[-(last or session.settled) :]
-        count, pages = len(numbers), partial(_numbered, session, numbers)
+        count, pages = len(numbers), partial(_pages_of, session, numbers)
     if session.cut and (hindsight or window or count < session.settled):
         _check_kept(session, count, last, window)
     covered, not_covered = range(session.opened), _why_not_covered(session)
@@ -131,7 +124,7 @@ def _check_kept(session: Session, count: int, last: int | None, window: Window |
 
 def _why_not_covered(session: Session) -> str | None:
     kinds, algorithm = {change.kind for change in session.changes}, session.spec.setup.algorithm
-    if session.cut and starts_afresh(session, cut_of(session)):
+    if has_missed_rounds(session):
         return "The rule has learned only the rounds since the history was pruned."
     if not kinds.isdisjoint(OF_EXPERTS) and not algorithm.bounds_sleepers:
         return "Experts were added or retired."
@@ -142,7 +135,7 @@ def _why_not_covered(session: Session) -> str | None:
     return None
 
 
-def latest_settled(session: Session, count: int) -> Iterator[list[Round]]:
+def _latest_settled(session: Session, count: int) -> Iterator[list[Round]]:
     """The last rounds to be settled, a page at a time, the earliest page first."""
     closings = session.record.latest_closings(session.position, count)[::-1]
     for start in range(0, len(closings), _PAGE):
@@ -151,7 +144,7 @@ def latest_settled(session: Session, count: int) -> Iterator[list[Round]]:
         yield sorted((round for round in rounds if round.status == SETTLED), key=lambda round: round.number)
 
 
-def _numbered(session: Session, numbers: list[int]) -> Iterator[list[Round]]:
+def _pages_of(session: Session, numbers: list[int]) -> Iterator[list[Round]]:
     for _, near in groupby(numbers, lambda number: number // _PAGE):
         wanted = set(near)
         yield [round for round in session.record.opened(min(wanted), max(wanted) + 1) if round.number in wanted]
@@ -159,8 +152,8 @@ def _numbered(session: Session, numbers: list[int]) -> Iterator[list[Round]]:
 
 def _backfilled(session: Session) -> dict[str, int]:
     rows = Counter[str]()
-    for change in session.changes:
-        rows.update((change.after or {}).get("rows") if change.kind == "backfill" else None)
+    for change in of_kind(session.changes, "backfill"):
+        rows.update((change.after or {}).get("rows"))
     return dict(rows)
 
 
@@ -194,7 +187,7 @@ def _recorded(session: Session, booked: Sequence[int], hindsight: bool | None) -
 
 
 def _open_rounds(session: Session) -> Iterator[Round]:
-    """They are looked for from the latest back."""
+    """Open rounds are usually recent, so the search starts from the end of the log."""
     pages = (session.record.headings(max(stop - _PAGE, 0), stop) for stop in range(session.opened, 0, -_PAGE))
     numbers = (number for page in pages for number, *_, status in page if status == OPEN)
     return map(session.record.at, islice(numbers, session.pending))
@@ -211,7 +204,7 @@ def _id_of(session: Session, number: int) -> str:
 def _start_of_history(session: Session, before: str) -> datetime:
     """The time from which a session that was pruned `before` a time or a round has all its rounds."""
     with suppress(InvalidError):
-        return _end("before", before)
+        return _read_time("before", before)
     first = session.record.first_kept()
     kept = (_time_of(round_id, opened_at) for _, round_id, opened_at, _ in session.record.headings(first, first + 1))
     return next(kept, datetime.now(UTC))
@@ -221,21 +214,21 @@ def _time_of(round_id: str, opened_at: float) -> datetime:
     """An opening is taken to the millisecond, as answers show it."""
     if round_id[4:5] in ("-", "Q"):
         with suppress(ValueError):
-            return _in_a_zone(time_of(round_id))
+            return _in_utc_by_default(time_of(round_id))
     moment = datetime.fromtimestamp(opened_at, UTC)
     return moment.replace(microsecond=moment.microsecond // 1_000 * 1_000)
 
 
-def _end(field: str, text: str) -> datetime:
+def _read_time(field: str, text: str) -> datetime:
     # A plus that was not escaped in the query arrives as a space.
     text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
     try:
         if re.match(r"\d{4}-\d\d-\d\d", text):
-            return min(_in_a_zone(datetime.fromisoformat(text)), datetime(9999, 12, 30, tzinfo=UTC))
+            return min(_in_utc_by_default(datetime.fromisoformat(text)), datetime(9999, 12, 30, tzinfo=UTC))
     except ValueError:
         pass
     raise InvalidError(f"{field}: write a day or a time, such as 2027-01-02 or 2027-01-02T15:00:00Z.")
 
 
-def _in_a_zone(moment: datetime) -> datetime:
+def _in_utc_by_default(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -20,8 +20,8 @@ _OF_SPEC = "expire_after", "new_experts"
 
 def steer(session: Session, request: Steering) -> Reply:
     """Applies all of the request or none of it. What is already so is no change."""
-    mark = _fingerprint(request)
-    if is_retry(session.changes, mark):
+    request_key = _fingerprint(request)
+    if is_retry(session.changes, request_key):
         return Reply(views.session_view(session))
     spec, settings = _spec_after(session, request), _settings_in(session, request)
     task = session.task.patched(settings)
@@ -41,13 +41,13 @@ def steer(session: Session, request: Steering) -> Reply:
     session.spec = spec
     changes = [(kind, before, after) for kind, (before, after) in wanted.items() if before != after]
     for kind, before, after in changes:
-        session.change(Change(session.position, kind, [], None, None, request.reason, before, after, mark))
+        session.change(Change(session.position, kind, [], None, None, request.reason, before, after, request_key))
     if session.is_panel and "expire_after" in changed:
         from hedgerow.sessions.panels.reports import count_open
 
         count_open(session)
-    if mark and not changes:  # Otherwise its late retry would undo a later change.
-        session.note(Change(session.position, "unchanged", [], request=mark))
+    if request_key and not changes:  # Otherwise its late retry would undo a later change.
+        session.note(Change(session.position, "unchanged", [], request=request_key))
     return Reply(views.session_view(session))
 
 
@@ -78,7 +78,7 @@ def _spec_after(session: Session, request: Steering) -> Spec:
 
 
 def _settings_in(session: Session, request: Steering) -> dict[str, Any]:
-    """Null for a field that the task lacks is already so."""
+    """The settings that the request gives. One that the task lacks is refused, unless it is null."""
     given, own = request.model_dump(include=set(Settings.model_fields), exclude_unset=True), session.task.fields
     for name in sorted(given.keys() - {*own, *_OF_SPEC}):
         if given.pop(name) is not None:

@@ -9,11 +9,12 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from hedgerow.contract.tables import Reading
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED, Result
 from hedgerow.learning.running import has_weight
 from hedgerow.learning.schedule import OPEN, VOID
-from hedgerow.sessions.changes import backfilled_in, latest
+from hedgerow.sessions.changes import backfilled_in, latest, of_kind
 from hedgerow.sessions.round import STATUSES, Replaced, Revision, Round
 from hedgerow.sessions.session import Session, Spec
 from hedgerow.tasks.base import GAINS
@@ -39,18 +40,19 @@ def session_view(session: Session) -> dict[str, Any]:
         "rounds_settled": settled,
         "rounds_open": session.pending,
         "rounds_void": session.opened - session.pending - settled,
-        "rounds_pruned": sum((change.after or {})["rounds"] for change in session.changes if change.kind == "prune"),
+        "rounds_pruned": sum((change.after or {})["rounds"] for change in of_kind(session.changes, "prune")),
         "created_at": moment(session.created_at),
         "updated_at": moment(session.updated_at),
     }
 
 
 def first_spec(session: Session) -> Spec:
+    """The spec that the session was created with, before any switch, backfill or change of settings."""
     rule, spec = session.rule_at(-1), session.spec
-    if any(change.kind == "backfill" for change in session.changes):
+    if of_kind(session.changes, "backfill"):
         founders = set(orjson.loads(session.request).get("experts", ()))
         spec = spec.with_experts([name for name in spec.setup.filled["experts"] if name in founders])
-    befores = (change.before or {} for change in reversed(session.changes) if change.kind in ("settings", "holdings"))
+    befores = (change.before or {} for change in reversed(of_kind(session.changes, "settings", "holdings")))
     first = {name: value for before in befores for name, value in before.items()}
     return spec if rule == spec.rule and not first else spec.under(rule | first)
 
@@ -61,6 +63,17 @@ def creation_view(session: Session) -> dict[str, Any]:
     engine = spec.setup.start(session.engine.seed)
     new = Session(session.id, spec, session.request, engine, spec.roster, session.record, born, born, engine.weights())
     return session_view(new) | {"tags": orjson.loads(session.request).get("tags", [])}
+
+
+def upload_view(session: Session, reading: Reading, **fields: Any) -> dict[str, Any]:
+    """The answer to a table of rounds. The counts that `fields` leaves out are 0."""
+    return {
+        "id": session.id,
+        **dict.fromkeys(("rounds_settled", "rounds_open", "rounds_known", "rounds_corrected"), 0),
+        **fields,
+        "weights": weights_view(session.roster.names, session.weights),
+        "table": reading.model_dump(),
+    }
 
 
 def weights_view(names: Sequence[str], weights: Sequence[float]) -> dict[str, float]:
@@ -87,13 +100,13 @@ def _served_view(session: Session, old: Replaced) -> dict[str, Any]:
 
 
 def algorithm_of(session: Session, round: Round) -> str:
-    """The one that served it."""
+    """The algorithm that served the round, or its latest amendment."""
     return str(session.rule_at(round.opening, round.amendments[-1].changes if round.amendments else 0)["algorithm"])
 
 
 def served_by(session: Session, first: int = 0, stop: int | None = None) -> list[dict[str, Any]]:
     """The rules under which the rounds numbered from `first` up to `stop` were opened."""
-    ends = [(change.before or {}, change.opened or 0) for change in session.changes if change.kind == "switch"]
+    ends = [(change.before or {}, change.opened or 0) for change in of_kind(session.changes, "switch")]
     spells, stop = [], session.opened if stop is None else stop
     for rule, end in [*ends, (session.spec.rule, stop)]:
         if (end := min(end, stop)) > first:
@@ -139,10 +152,12 @@ def reasons_for_no_weight(session: Session, position: int, is_awake: NDArray[np.
     """For rows served under the changes up to a position, `[row, expert]`: a place in `NO_WEIGHT`, or else NaN."""
     roster = session.roster_at(position)
     bounds = latest([change for change in session.changes if change.position <= position], "bounds")
-    is_full = sum(low for name, (low, _) in bounds.items() if name not in roster.retired) >= 1
+    lows_take_all = sum(low for name, (low, _) in bounds.items() if name not in roster.retired) >= 1
     reasons = np.where(is_awake, np.where(has_weight(np.abs(weights)), np.nan, _BENCHED), _ASLEEP)
     reasons[:, [roster.places[name] for name in roster.retired]] = _RETIRED
-    is_bounded = [is_full or bounds.get(name, (0, 1))[1] == 0 for name in session.roster.names[: weights.shape[1]]]
+    is_bounded = [
+        lows_take_all or bounds.get(name, (0, 1))[1] == 0 for name in session.roster.names[: weights.shape[1]]
+    ]
     reasons[(reasons == _BENCHED) & is_bounded] = _BOUNDED
     reasons[:, len(roster.names) :] = np.nan
     return reasons

@@ -20,6 +20,7 @@ from hedgerow.learning.results import TOTALS, Totals
 from hedgerow.learning.schedule import RECALL, SERVE, SETTLED
 from hedgerow.sessions import views
 from hedgerow.sessions.batch import Batch, batches_of, gather, pages
+from hedgerow.sessions.changes import of_kind
 from hedgerow.sessions.panels.replay import rehearse
 from hedgerow.sessions.replay import Replay
 from hedgerow.sessions.round import Round, read_round
@@ -39,7 +40,7 @@ class Rehearsal(NamedTuple):
     losses: Array
     """The expected loss in each round or, in a panel, at each cutoff."""
     delay: int
-    """How many more of those usually begin before one's outcome is known."""
+    """How many later rounds or cutoffs usually begin before an outcome is known."""
     weights: list[float]
     verdict: dict[str, Any] | None
 
@@ -48,8 +49,8 @@ Played = tuple[Totals, Indexes, Indexes, Engine]
 """The scores of what was settled, the period and the delay of each, and the engine at the end."""
 
 
-class Log:
-    """A session's log, to be played under any rule. With no `spec`, the scores are those of what was served."""
+class _Rehearser:
+    """Reads a session's log once, and plays it under any rule. With no `spec`, it scores what was served."""
 
     def __init__(self, session: Session, check: Check) -> None:
         if not session.task.game.sees_every_loss:
@@ -79,7 +80,7 @@ class Log:
 
     def _play_rounds(self, spec: Spec | None) -> Played:
         session, end = self.session, self.session.position + 1
-        with self._reading:  # A log of no length takes no checkpoints.
+        with self._reading:  # A replay takes checkpoints only up to its session's position, so this one takes none.
             replay = Replay.before(replace(session, spec=spec or session.spec, position=0), 0)
         engine, early = replay.engine, len(self._early)
         engine.scoreboard.forget_scores()
@@ -111,7 +112,7 @@ def what_if(session: Session, options: WhatIfOptions, check: Check | None = None
     if options.params is not None and len(set(asked)) != 1:
         raise InvalidError("params: they belong to one algorithm, so name exactly one as `algorithm`.")
     contest, judge = Contest(bool(asked), check=check), Judge.of(session.spec.setup, session.task.of_gains)
-    log = Log(session, contest.go_on)
+    log = _Rehearser(session, contest.go_on)
     if not session.settled or not (log.cells or session.is_panel):
         raise InvalidError(_NOTHING_SETTLED)
     jobs = {name: [partial(_challenge, log, name, options)] for name in asked or algorithms_for(session.task.name)}
@@ -153,12 +154,12 @@ def what_if(session: Session, options: WhatIfOptions, check: Check | None = None
     }
 
 
-def _challenge(log: Log, name: str, options: WhatIfOptions) -> tuple[Spec, Rehearsal]:
+def _challenge(log: _Rehearser, name: str, options: WhatIfOptions) -> tuple[Spec, Rehearsal]:
     session = log.session
     known = algorithms_for(session.task.name).get(name)
     loss_range = options.loss_range if known and known.needs_range else None
     # An algorithm that the session has had is tried as it was last tuned.
-    rules = [change.before or {} for change in session.changes if change.kind == "switch"] + [session.spec.rule]
+    rules = [change.before or {} for change in of_kind(session.changes, "switch")] + [session.spec.rule]
     if options.params is None and (earlier := [rule for rule in rules if rule["algorithm"] == name]):
         session = replace(session, spec=session.spec.under(earlier[-1]))
     spec = spec_with(session, Rule(algorithm=name, params=options.params, loss_range=loss_range))

@@ -9,7 +9,6 @@ import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import orjson
@@ -24,13 +23,12 @@ from hedgerow.learning.fields import Array
 from hedgerow.learning.results import Served
 from hedgerow.sessions import views
 from hedgerow.sessions.batch import pages
+from hedgerow.sessions.bulk.growth import known_rounds, round_ids
 from hedgerow.sessions.changes import Change, before_cut, roster_after, was_pruned
 from hedgerow.sessions.replay import cut_of, keep_cut, rebuild
 from hedgerow.sessions.round import Replaced, Round, read_round, round_row
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.tasks.base import RowError, Task
-
-_AT_ONCE = 512
 
 
 class Backfill:
@@ -46,8 +44,7 @@ class Backfill:
             raise locate(error, table, table.experts) from None
         table.predictions[is_awake] = given
         self._starts = task.split(table.starts)
-        past = TableRounds(table, self._starts, np.zeros(len(self._starts) - 1, bool))
-        self._ids = past.ids() if table.timed else [f"row-{place + 1}" for place in range(len(past))]
+        self._ids = round_ids(TableRounds(table, self._starts, np.zeros(len(self._starts) - 1, bool)))
         self._places = {round_id: place for place, round_id in enumerate(self._ids)}
         heading = orjson.dumps(["backfill", table.experts, self._ids])
         self.digest = hashlib.sha256(heading + self._starts.tobytes() + table.predictions.tobytes()).hexdigest()
@@ -58,7 +55,7 @@ class Backfill:
         session.check_task(self._task)
         rows = Counter[str]()
         if names := self._experts_to_add(session):
-            new = _having(session, names)
+            new = _with_experts(session, names)
             ends = self._copy(session, new, names, rows)
             try:
                 rebuild(new)
@@ -68,31 +65,25 @@ class Backfill:
             after, new.updated_at = {"rounds": ends, "rows": dict(rows)}, time.time()
             new.note(Change(new.position, "backfill", names, reason=self._reason, after=after))
             session.become(new)
-        answer: dict[str, Any] = {
-            "id": session.id,
-            **dict.fromkeys(("rounds_settled", "rounds_open", "rounds_corrected"), 0),
-            "rounds_known": len(self._ids),
-            "backfilled": dict(rows),
-            "weights": views.weights_view(session.roster.names, session.weights),
-            "table": self._reading.model_dump(),
-        }
+        answer = views.upload_view(session, self._reading, rounds_known=len(self._ids), backfilled=dict(rows))
         session.record.uploads[self.digest] = orjson.dumps(answer)
         return Reply(answer)
 
     def _experts_to_add(self, session: Session) -> list[str]:
-        """Those for whom the table has predictions that the session lacks. All its others must be the session's."""
+        """The experts for whom the table has predictions that the session lacks. All other predictions must agree."""
         table, is_added = self._table, np.zeros(len(self._table.experts), bool)
         has_values = np.logical_or.reduceat(self._is_awake, self._starts[:-1])
         ids = [round_id for round_id, is_wanted in zip(self._ids, has_values, strict=True) if is_wanted]
-        for start in range(0, len(ids), _AT_ONCE):
-            some = ids[start : start + _AT_ONCE]
-            found = {round.id: round for round in session.record.find_all(some)}
-            for round_id in some:
-                if round_id not in found and not was_pruned(session.changes, round_id):
-                    raise ConflictError(f"The session has no round {round_id!r} to backfill. Leave that row out.")
-                if round_id not in found or found[round_id].opening < session.cut:
-                    raise before_cut(session.changes, round_id, "Start the table with a round opened after the cut.")
-                is_added |= self._lacking(session, found[round_id])
+        unknown, advice = dict.fromkeys(ids), "Start the table with a round opened after the cut."
+        for _, round in known_rounds(session, ids):
+            if round.opening < session.cut:
+                raise before_cut(session.changes, round.id, advice)
+            is_added |= self._lacking(session, round)
+            del unknown[round.id]
+        for round_id in unknown:
+            if was_pruned(session.changes, round_id):
+                raise before_cut(session.changes, round_id, advice)
+            raise ConflictError(f"The session has no round {round_id!r} to backfill. Leave that row out.")
         return [name for name, is_so in zip(table.experts, is_added.tolist(), strict=True) if is_so]
 
     def _given(self, round: Round) -> Array:
@@ -118,7 +109,10 @@ class Backfill:
         return np.asarray(is_given.any(axis=(0, 1)) & ~was_awake & np.array([name not in retired for name in experts]))
 
     def _copy(self, old: Session, new: Session, names: list[str], rows: Counter[str]) -> dict[str, list[list[int]]]:
-        """Gives, for each expert, the first and last rounds of each stretch in which it was backfilled and not live."""
+        """Writes the old session's rounds into the new one, with the experts' predictions, and counts those in `rows`.
+
+        Gives, for each expert, the first and last rounds of each stretch in which it was backfilled and not live.
+        """
         ends: dict[str, list[list[int]]] = {name: [] for name in names}
         is_stretching, founders, joinings = set[str](), len(new.spec.roster.names), new.joinings()
         columns = {name: (self._table.experts.index(name), new.roster.places[name]) for name in names}
@@ -143,7 +137,7 @@ class Backfill:
         return ends
 
 
-def _having(session: Session, names: list[str]) -> Session:
+def _with_experts(session: Session, names: list[str]) -> Session:
     """An empty copy of the session that has had these experts from its start, or from its cut."""
     spec, changes, start = session.spec, list(session.changes), session.roster_at(session.cut - 1)
     newcomers = [name for name in names if name not in start.places]
@@ -171,9 +165,12 @@ def _move(round: Round, old: Session, new: Session, width: int) -> None:
     def served(version: Round | Replaced) -> Served:
         return version.served._replace(weights=np.nan_to_num(moved(version.served.weights)))
 
-    inserted = len(new.changes) - len(old.changes)
+    def renumbered(changes: int) -> int:
+        """A count of changes grows by one if the newcomers' joining was put among them."""
+        return changes + (new.changes[:changes] != old.changes[:changes])
+
     round.amendments = [
-        each._replace(predictions=moved(each.predictions), served=served(each), changes=each.changes + inserted)
+        each._replace(predictions=moved(each.predictions), served=served(each), changes=renumbered(each.changes))
         for each in round.amendments
     ]
     round.predictions, round.served, round.memo = moved(round.predictions), served(round), None

@@ -1,31 +1,74 @@
-"""What an export must satisfy. Its changes and its runs are checked as the requests that made them were."""
+"""What an export must satisfy.
 
+Its changes and its runs are checked as the requests that made them were. The state at a pruned session's cut cannot be
+learned again or checked by its values, so such an export ends with a checksum.
+"""
+
+import hashlib
+import json
 from base64 import b64decode
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import orjson
 from pydantic import ValidationError
 
 from hedgerow import limits
 from hedgerow.contract.base import Request
-from hedgerow.contract.export import (
-    LAST_MOMENT,
-    BackfillSummary,
-    ExportedRun,
-    PruneSummary,
-)
+from hedgerow.contract.export import LAST_MOMENT, BackfillSummary, ExportedRun, PruneSummary
 from hedgerow.contract.steering import Rule, Steering
 from hedgerow.errors import InvalidError, Model, explain, parse
 from hedgerow.learning.results import Served, pad
 from hedgerow.learning.schedule import SETTLED, Timeline
 from hedgerow.sessions.batch import Batch
-from hedgerow.sessions.changes import OF_EXPERTS, roster_after
+from hedgerow.sessions.changes import OF_EXPERTS, of_kind, roster_after
 from hedgerow.sessions.round import Round
 from hedgerow.sessions.session import Session
 from hedgerow.tasks.base import BLOCK, Task
 from hedgerow.tasks.setup import check_bounds
 
 _SUMMARIES: dict[str, type[Request]] = {"prune": PruneSummary, "backfill": BackfillSummary}
+
+
+class Checksum:
+    """It covers the state at a pruned session's cut, and the settings and the changes that led to that state.
+
+    The rule is left out, because editing it is a way to switch.
+    """
+
+    def __init__(self, header: dict[str, Any]) -> None:
+        spec = {name: value for name, value in header["spec"].items() if name not in Rule.model_fields}
+        self._digest = hashlib.sha256(_canonical([spec, *map(header.get, ("changes", "cut", "panel"))]))
+
+    def appended_to(self, entries: Iterable[Any]) -> Iterator[Any]:
+        yield from map(self._add, entries)
+        yield {"checksum": self._digest.hexdigest()}
+
+    def taken_from(self, entries: Iterable[Any]) -> Iterator[Any]:
+        """Gives the other entries. It refuses a wrong checksum as they end, which is before any state is played."""
+        given = None
+        for entry in entries:
+            if type(entry) is dict and entry.keys() == {"checksum"}:
+                given = entry["checksum"]
+            else:
+                yield self._add(entry)
+        require(given == self._digest.hexdigest(), "the state at its cut, or a setting, does not match its checksum")
+
+    def _add(self, entry: Any) -> Any:
+        """A panel's state is in its entries of some `kind`, and follows the order of its series' `names`."""
+        if type(entry) is dict and ("kind" in entry or "names" in entry):
+            self._digest.update(_canonical(entry))
+        return entry
+
+
+def is_pruned(header: dict[str, Any]) -> bool:
+    return bool(header.get("cut") or header.get("panel", {}).get("cut"))
+
+
+def _canonical(part: Any) -> bytes:
+    """JSON tools may reorder keys, and write 1.0 as 1."""
+    return orjson.dumps(json.loads(orjson.dumps(part), parse_int=float), option=orjson.OPT_SORT_KEYS)
 
 
 def read_run(exported: ExportedRun, like: Round, number: int) -> Batch:
@@ -75,9 +118,10 @@ def has_possible_values(run: Batch, task: Task) -> bool:
 
 
 def check_changes(session: Session, end: int) -> None:
+    """Checks their order, up to the position `end`, and the experts and assets that they name."""
     active, position = set(session.roster.names), 0
     joined = set(roster_after(session.roster, session.changes).names)
-    backfilled = {name for change in session.changes if change.kind == "backfill" for name in change.names}
+    backfilled = {name for change in of_kind(session.changes, "backfill") for name in change.names}
     for change in session.changes:
         require(position <= change.position <= end, "its changes are out of order")
         position = change.position
@@ -96,6 +140,7 @@ def check_changes(session: Session, end: int) -> None:
 
 
 def check_steering(session: Session) -> None:
+    """Checks the switches, the tags and the bounds."""
     for count, change in enumerate(session.changes):
         if change.kind == "switch":
             for rule in (change.before, change.after):

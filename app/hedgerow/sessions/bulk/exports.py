@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from hedgerow.contract.export import FORMAT, VERSION
 from hedgerow.learning.fields import Array, Indexes
-from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED, Rounds, Served, pad
+from hedgerow.learning.results import DRAWN, OFFSET, UPLOADED, Rounds, pad
 from hedgerow.learning.schedule import SETTLED
 from hedgerow.sessions import books, views
 from hedgerow.sessions.batch import Batch, likeness, pages
-from hedgerow.sessions.changes import backfilled_in, change_fields
+from hedgerow.sessions.bulk.checks import Checksum, is_pruned
+from hedgerow.sessions.changes import backfilled_in, change_fields, of_kind
 from hedgerow.sessions.replay import cut_of
 from hedgerow.sessions.round import STATUSES, Patch, Replaced, Round, read_round
 from hedgerow.sessions.session import Session
@@ -51,12 +52,14 @@ def _lines(session: Session) -> Iterator[bytes]:
         "uploads": {digest: orjson.loads(answer) for digest, answer in session.record.uploads.items()},
     }
     entries = _entries(session)
-    if session.cut and not session.is_panel:
-        header["cut"] = cut_of(session).model_dump()
     if session.is_panel:
         from hedgerow.sessions.panels import export
 
         header["panel"], entries = export.exported_head(session), export.exported_entries(session)
+    elif session.cut:
+        header["cut"] = cut_of(session).model_dump()
+    if is_pruned(header):
+        entries = Checksum(header).appended_to(entries)
     yield orjson.dumps({"format": FORMAT, "version": VERSION, "session": header})[:-1] + b',"rounds":['
     for count, entry in enumerate(entries):
         yield b",\n" if count else b"\n"
@@ -65,24 +68,25 @@ def _lines(session: Session) -> Iterator[bytes]:
 
 
 def _entries(session: Session) -> Iterator[dict[str, Any]]:
-    previous, following = None, 0
+    """Single rounds and, in a long log, runs."""
+    previous, next_number = None, 0
     for page in pages(session.record, session.opened):
         # The rounds of a run are alike, and their numbers follow each other.
         for (alike, _), group in groupby(enumerate(page), lambda pair: (_run_of(pair[1]), pair[1].key - pair[0])):
             rows = [row for _, row in group]
-            alone, follows = len(rows), rows[0].key % SPAN == following
+            singles, follows = len(rows), rows[0].key % SPAN == next_number
             if alike and session.opened > RUNS_FROM and len(rows) > SHORTEST_RUN:
-                alone = int(alike != previous or not follows)  # A run needs a round like its own before it.
-            for round in map(read_round, rows[:alone]):
-                yield _exported(session, round) | ({} if round.number == following else {"number": round.number})
-                following = round.number + 1
-            if rows[alone:]:
-                yield {"run": _exported_run(Batch.of(rows[alone:]))}
-            previous, following = alike, rows[-1].key % SPAN + 1
+                singles = int(alike != previous or not follows)  # A run needs a round like its own before it.
+            for round in map(read_round, rows[:singles]):
+                yield _exported(session, round) | ({} if round.number == next_number else {"number": round.number})
+                next_number = round.number + 1
+            if rows[singles:]:
+                yield {"run": _exported_run(Batch.of(rows[singles:]))}
+            previous, next_number = alike, rows[-1].key % SPAN + 1
 
 
 def _run_of(row: RoundRow) -> Any:
-    """None for a round that cannot be in one."""
+    """What the round shares with the others of its run, or None if it cannot be in a run."""
     return likeness(row) if row.status == SETTLED and not row.details else None
 
 
@@ -173,10 +177,15 @@ def _columns(session: Session, page: list[Round]) -> Columns:
             told[start : start + len(outcomes)] = pad(outcomes, told.shape[1])
     times = np.array([(round.opened_at, round.closed_at) for round in page], np.float64).reshape(-1, 2)
     opened_at, closed_at = np.floor(times.repeat(sizes, axis=0).T * 1e3).astype("datetime64[ms]")
-    weights = rounds.served.weights.mean(axis=1)
+    served, weights, algorithms = rounds.served, rounds.served.weights.mean(axis=1), {}
     live, backfilled = _set_apart(session, rounds)
-    reasons = _reasons(session, page, rounds.starts, ~np.isnan(np.fmax.reduce(live, axis=1)), weights)
-    reasons[np.isnan(np.fmax.reduce(live, axis=1)) & ~np.isnan(np.fmax.reduce(rounds.predictions, axis=1))] = np.nan
+    was_awake = ~np.isnan(np.fmax.reduce(live, axis=1))
+    reasons = _reasons(session, page, rounds.starts, was_awake, weights)
+    reasons[~was_awake & ~np.isnan(rounds.predictions).all(axis=1)] = np.nan  # The backfilled need no reason.
+    if of_kind(session.changes, "switch"):
+        algorithms["algorithm"] = np.array([views.algorithm_of(session, round) for round in page], object).repeat(sizes)
+        # The rules' actions may differ in length. Padded to the longest, every page has the same columns.
+        served = served._replace(actions=pad(served.actions, task.action_length(served.actions.shape[2], given=0), 0))
     return {
         "round": np.array([round.id for round in page], object).repeat(sizes),
         "row": np.arange(len(told)) - rounds.starts[:-1].repeat(sizes) + 1,
@@ -184,7 +193,7 @@ def _columns(session: Session, page: list[Round]) -> Columns:
         "uploaded": (rounds.flags & UPLOADED != 0).repeat(sizes),
         "opened_at": opened_at,
         "closed_at": closed_at,
-        **task.action_columns(_alike(session, rounds.served), names),
+        **task.action_columns(served, names),
         **task.outcome_columns(told, names),
         "loss": losses,
         **books.ledger_columns(session, rounds.numbers.tolist()),
@@ -193,16 +202,8 @@ def _columns(session: Session, page: list[Round]) -> Columns:
         **by_name("weight", names, weights),
         **{heading: Coded(codes, views.NO_WEIGHT) for heading, codes in by_name("no_weight", names, reasons).items()},
         **{heading.replace("prediction", "backfilled", 1): column for heading, column in backfilled.items()},
-        **_algorithms(session, page, sizes),
+        **algorithms,
     }
-
-
-def _alike(session: Session, served: Served) -> Served:
-    """After a switch, actions may differ in length. Padded to the longest, every page has the same columns."""
-    if not any(change.kind == "switch" for change in session.changes):
-        return served
-    longest = session.task.action_length(served.actions.shape[2], given=0)
-    return served._replace(actions=pad(served.actions, longest, 0))
 
 
 def _set_apart(session: Session, rounds: Rounds) -> tuple[Array, Columns]:
@@ -211,9 +212,8 @@ def _set_apart(session: Session, rounds: Rounds) -> tuple[Array, Columns]:
     if not found:
         return rounds.predictions, {}
     live, places = rounds.predictions.copy(), [session.roster.places[name] for name in found]
-    is_apart = np.column_stack(list(found.values()))[:, None] & ~rounds.served.weights[:, :, places].any(
-        1, keepdims=True
-    )
+    had_weight = rounds.served.weights[:, :, places].any(axis=1)
+    is_apart = (np.column_stack(list(found.values())) & ~had_weight)[:, None]
     given = live[:, :, places]
     live[:, :, places] = np.where(is_apart, np.nan, given)
     return live, session.task.prediction_columns(np.where(is_apart, given, np.nan), list(found))
@@ -228,10 +228,3 @@ def _reasons(
         rows = slice(starts[first], starts[stop])
         reasons[rows] = views.reasons_for_no_weight(session, openings[first], is_awake[rows], weights[rows])
     return reasons
-
-
-def _algorithms(session: Session, page: list[Round], sizes: Indexes) -> Columns:
-    """Only a session that was switched needs to say which one served each row."""
-    if not any(change.kind == "switch" for change in session.changes):
-        return {}
-    return {"algorithm": np.array([views.algorithm_of(session, round) for round in page], object).repeat(sizes)}

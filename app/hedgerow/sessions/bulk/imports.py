@@ -1,7 +1,7 @@
 """An exported session, read back.
 
-An import holds only facts. Kernels do not check their indexes, so each round is checked as a live one is, and the
-engine is then rebuilt from them.
+Kernels do not check their indexes, so each round is checked as a live one is. The engine is then rebuilt from the
+rounds, starting from the state at the cut if the session was pruned.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ import math
 import struct
 import time
 from array import array
+from base64 import b64decode
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,17 +43,19 @@ from hedgerow.sessions import views
 from hedgerow.sessions.batch import Batch
 from hedgerow.sessions.bulk import formats
 from hedgerow.sessions.bulk.checks import (
+    Checksum,
     check_changes,
     check_steering,
     damaged,
     has_possible_values,
+    is_pruned,
     parsed,
     read_run,
     require,
 )
-from hedgerow.sessions.changes import Change, latest, roster_after
+from hedgerow.sessions.changes import Change, latest, of_kind, roster_after
 from hedgerow.sessions.record import Record
-from hedgerow.sessions.replay import Replay, keep_cut, rebuild
+from hedgerow.sessions.replay import Replay, keep_cut, rebuild, starts_afresh
 from hedgerow.sessions.round import STATUSES, Patch, Replaced, Revision, Round, round_row
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.sessions.settlements import read_outcomes
@@ -63,26 +66,28 @@ _LONGEST_LINE = 256 * 2**20
 
 
 class Import:
+    """Making one reads only the header, and gives an empty `session`. `restore` then reads the rounds into it."""
+
     def __init__(self, path: Path, session_id: str | None, record: Record) -> None:
         with path.open("rb") as file:
             self.digest = hashlib.file_digest(file, "sha256").hexdigest()
         self._entries = _entries(path)
-        self._is_old, given = next(self._entries) == 1, next(self._entries)
-        self.header = header = parsed(
-            ExportedSession, _upgraded(formats.upgrade_session, given) if self._is_old else given, "session"
-        )
+        self._version, given = next(self._entries), next(self._entries)
+        self.header = header = parsed(ExportedSession, self._upgraded(formats.upgrade_session, given), "session")
+        if is_pruned(given):
+            self._entries = Checksum(given).taken_from(self._entries)
         self.session = session = Session.create(session_id or header.id, header.spec, record)
         session.request, session.created_at = orjson.dumps(header.request), header.created_at
         session.changes = [Change(**change.model_dump()) for change in header.changes]
         check_changes(session, header.position)
         session.roster = roster_after(session.roster, session.changes)
         session.spec.setup.check_room(len(session.roster.names), session.task.width)
-        self._listed = [change.position for change in session.changes if change.kind == "assets" for _ in change.names]
+        self._asset_joinings = [change.position for change in of_kind(session.changes, "assets") for _ in change.names]
         with _located("session.changes"):
             check_steering(session)
             _note_edited_rule(session, header)
-        self._joined = session.joinings()
-        self._open_at_cut, self._first_after_cut = set[int](), 0
+        self._expert_joinings = session.joinings()
+        self._open_at_cut, self._opened_since_cut = set[int](), 0
         self._roster = lru_cache(1)(lambda experts: Roster(session.roster.names[:experts]))
 
     def restore(self, session: Session) -> Reply:
@@ -93,12 +98,9 @@ class Import:
             self._learn_panel() if session.is_panel else self._learn()
         except RangeError:
             raise damaged("a loss lies outside the session's loss_range") from None
-        sums = [
-            *np.nan_to_num(session.weights, nan=0, posinf=np.inf),
-            *np.ravel([*session.engine.tallies]),
-            *session.engine.totals["loss"],
-        ]
-        require(bool(np.isfinite(sums).all()), "its rounds give numbers that are not finite")
+        sums = np.concatenate([*session.engine.tallies, session.engine.totals["loss"]])
+        are_finite = np.isfinite(sums).all() and not np.isinf(session.weights).any()  # The retired weigh NaN.
+        require(are_finite, "its rounds give numbers that are not finite")
         answer = views.session_view(session)
         for digest, first in {**header.uploads, self.digest: answer}.items():
             session.record.uploads[digest] = orjson.dumps(first)
@@ -110,25 +112,35 @@ class Import:
             rows = part.rows(record.key) if isinstance(part, Batch) else [round_row(record.key, part)]
             record.append(rows, part.nbytes)
         record.flush()
-        if cut:
-            require(latest(session.changes, "prune"), "it has a cut, and no change that pruned it")
-            keep_cut(session, cut)
-        try:
-            if cut:
-                self._check_cut(cut)
+        if not cut:
             rebuild(session)
-        except (ValueError, struct.error, ConflictError):
-            if not cut:
-                raise
+            return
+        require(latest(session.changes, "prune"), "it has a cut, and no change that pruned it")
+        keep_cut(session, cut)
+        try:
+            self._check_cut(cut)
+            rebuild(session)
+        except (ValueError, OverflowError, struct.error, ConflictError):
             raise damaged("the state at its cut does not fit the session") from None
 
     def _check_cut(self, cut: ExportedCut) -> None:
-        session = self.session
-        engine = Replay.before(session, 0).engine
-        experts, width = self._experts_at(cut.position - 1), session.spec.setup.task.width
-        sizes = engine.design.sizes(experts, width + bisect_right(self._listed, cut.position - 1))
-        fits = engine.sizes == sizes and engine.opened == self._first_after_cut and 0 <= engine.booked <= engine.opened
-        require(fits and self._open_at_cut == set(map(int, cut.memos)), "the state at its cut does not fit its rounds")
+        """Anyone can make a checksum, so the shapes that a kernel relies on are checked too."""
+        session, replay = self.session, Replay.before(self.session, 0)
+        engine, width = (
+            replay.engine,
+            session.spec.setup.task.width + bisect_right(self._asset_joinings, cut.position - 1),
+        )
+        fits = (
+            engine.sizes == engine.design.sizes(self._experts_at(cut.position - 1), width)
+            and engine.totals.shape == session.engine.totals.shape
+            and engine.horizons >= 1
+            and (starts_afresh(session, cut) or engine.snapshot() == b64decode(cut.state))
+            and 0 <= engine.booked <= engine.opened == session.opened - self._opened_since_cut
+            and self._open_at_cut == replay.carried.keys()
+        )
+        require(fits, "the state at its cut does not fit its rounds")
+        for number, memo in replay.carried.items():
+            engine.gather([session.record.at(number)], [memo])  # Raises ValueError if the memo has the wrong length.
 
     def _learn_panel(self) -> None:
         from hedgerow.sessions.panels import export
@@ -141,41 +153,47 @@ class Import:
     def _parts(self) -> Iterator[Round | Batch]:
         """Each is checked, against those before it too, and counted in the session."""
         session, header, ids, positions = self.session, self.header, set[str](), array("q")
-        cut, last, previous, count = header.cut.position if header.cut else 0, -1, None, 0
+        cut, last_opening, last_single = header.cut.position if header.cut else 0, -1, None
         for place, entry in enumerate(self._entries):
             where = f"rounds.{place}"
             part: Round | Batch
             if type(entry) is dict and entry.keys() == {"run"}:
                 exported = parsed(ExportedRun, entry["run"], f"{where}.run")
                 with _located(where):
-                    part = self._run(exported, previous)
+                    part = self._run(exported, last_single)
                 new_ids, opening, closing = part.ids, part.timeline.opening.tolist(), part.timeline.closing.tolist()
             else:
-                single = parsed(ExportedRound, _upgraded(self._upgrade_round, entry) if self._is_old else entry, where)
+                single = parsed(ExportedRound, self._upgraded(self._upgrade_round, entry), where)
                 if single.number is not None:  # Only the rounds that were open at the cut have gaps between them.
-                    require(last < cut and session.opened <= single.number and cut, "its rounds are out of order")
+                    require(
+                        cut and last_opening < cut and session.opened <= single.number, "its rounds are out of order"
+                    )
                     session.opened = single.number
                 with _located(where):
-                    part = previous = self._round(single)
+                    part = last_single = self._round(single)
                     require(part.closing is None or part.closing >= cut, "its closing is out of order")
                 new_ids, opening, closing = [part.id], [part.opening], [part.closing or 0] * bool(part.revisions)
                 session.pending += part.status == OPEN
-            ids.update(new_ids)
             before_cut = bisect_left(opening, cut)
             self._open_at_cut.update(range(session.opened, session.opened + before_cut))
-            count, session.opened = count + len(new_ids), session.opened + len(new_ids)
-            if len(ids) < count or not last < opening[0] <= opening[-1] < min(2 * session.opened, header.position):
-                raise InvalidError(f"{where}: {damaged('its id repeats, or it is out of order').detail}")
+            self._opened_since_cut += len(new_ids) - before_cut
+            session.opened += len(new_ids)
+            ids.update(new_ids)
+            with _located(where):
+                are_new = len(ids) == len(self._open_at_cut) + self._opened_since_cut
+                are_in_order = last_opening < opening[0] <= opening[-1] < min(2 * session.opened, header.position)
+                require(are_new and are_in_order, "its id repeats, or it is out of order")
             positions.extend(opening[before_cut:] + closing)
-            last = opening[-1]
+            last_opening = opening[-1]
             yield part
-        self._first_after_cut = header.rounds - count + len(self._open_at_cut)
-        is_whole = session.opened == header.rounds or (last < cut and session.opened < header.rounds and cut)
-        is_whole = is_whole and len(positions) == header.position - cut
+        if cut and last_opening < cut:  # The last rounds may have been pruned.
+            session.opened = max(session.opened, header.rounds)
+        # Each position since the cut belongs to exactly one opening or settlement.
+        is_whole = session.opened == header.rounds and len(positions) == header.position - cut
         require(is_whole and np.array_equal(np.sort(positions), np.arange(cut, header.position)), "rounds are missing")
-        session.opened = header.rounds
 
     def _run(self, exported: ExportedRun, like: Round | None) -> Batch:
+        """A run's rounds have the shapes of the last single round before it."""
         if like is None:
             raise damaged("a run comes before any round")
         try:
@@ -190,14 +208,20 @@ class Import:
         return run
 
     def _experts_at(self, position: int) -> int:
-        return len(self.session.spec.setup.experts) + bisect_right(self._joined, position)
+        return len(self.session.spec.setup.experts) + bisect_right(self._expert_joinings, position)
+
+    def _upgraded(self, upgrade: Callable[[Any], Any], part: Any) -> Any:
+        try:
+            return upgrade(part) if self._version == 1 else part
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise damaged("a part of it is missing or has the wrong length") from None
 
     def _upgrade_round(self, entry: Any) -> Any:
         return formats.upgrade_round(entry, self.session.spec.setup.filled, self._experts_at(entry["opening"]))
 
     def _round(self, exported: ExportedRound) -> Round:
         session, status, experts = self.session, STATUSES.index(exported.status), self._experts_at(exported.opening)
-        task = session.task.changed(assets=session.task.assets[: bisect_right(self._listed, exported.opening)])
+        task = session.task.changed(assets=session.task.assets[: bisect_right(self._asset_joinings, exported.opening)])
         predictions, served, form, flags = self._opening(exported, task, experts)
         round = Round(
             session.opened, exported.id, exported.opening, exported.opened_at, flags, form,
@@ -276,13 +300,6 @@ def _located(where: str) -> Iterator[None]:
         yield
     except InvalidError as error:
         raise InvalidError(f"{where}: {error.detail}") from None
-
-
-def _upgraded(upgrade: Callable[[Any], Any], part: Any) -> Any:
-    try:
-        return upgrade(part)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise damaged("a part of it is missing or has the wrong length") from None
 
 
 def _loads(text: bytes) -> Any:

@@ -31,7 +31,7 @@ from hedgerow.learning.schedule import OPEN, SETTLED, VOID, Timeline
 from hedgerow.sessions import persistence, views
 from hedgerow.sessions.batch import MOST_ROUNDS, Batch
 from hedgerow.sessions.bulk.backfill import Backfill
-from hedgerow.sessions.bulk.growing import Growth, known_rounds
+from hedgerow.sessions.bulk.growth import Growth, known_rounds, round_ids
 from hedgerow.sessions.changes import Change, before_cut, latest, was_pruned
 from hedgerow.sessions.openings import without_retired
 from hedgerow.sessions.panels.uploads import PanelUpload
@@ -76,16 +76,11 @@ class Upload:
         self.past = replace(self.past, table=table)
         growth, retired = self._growth(session), session.roster.retired
         counts = growth.learn(self.corrects) if growth else self._learn_new(session)
-        if self.form & GAINS and not task.of_gains:
+        if self.form & GAINS and not session.task.of_gains:
             session.change(Change(session.position, "gains", []))
         session.updated_at = time.time()
-        answer: dict[str, Any] = {
-            "id": session.id,
-            **counts,
-            "weights": views.weights_view(session.roster.names, session.weights),
-            "left_out": sorted(retired.intersection(self.past.table.experts)),
-            "table": self.reading.model_dump(),
-        }
+        left_out = sorted(retired.intersection(table.experts))
+        answer = views.upload_view(session, self.reading, **counts, left_out=left_out)
         session.record.uploads.setdefault(self.digest, orjson.dumps(answer))
         return Reply(answer)
 
@@ -94,7 +89,7 @@ class Upload:
         past = self.past
         if not session.opened or not (past.table.timed or len(past) >= session.opened):
             return None
-        ids = _ids(past, 0)
+        ids = round_ids(past)
         if pruned := [round_id for round_id in (ids if session.cut else ()) if was_pruned(session.changes, round_id)]:
             raise before_cut(session.changes, pruned[-1], "Start the table after it, and give it a time column.")
         if not past.table.timed and _latest_id(session) != ids[session.opened - 1]:
@@ -102,23 +97,21 @@ class Upload:
         growth = Growth(session, past, ids, self.form).compare()
         if not (growth.known if past.table.timed else growth.repeats_session()):
             return None
-        _check_experts(session, past)
-        _check_order(session, ids[growth.known :])
+        _check_new(session, past, ids[growth.known :])
         return growth
 
     def _learn_new(self, session: Session) -> dict[str, int]:
-        ids = _ids(self.past, session.opened)
-        _check_experts(session, self.past)
-        _check_order(session, ids)
+        ids = round_ids(self.past, session.opened)
+        _check_new(session, self.past, ids)
         if not self.past.table.timed and (taken := next(known_rounds(session, ids), None)):
             raise ConflictError(f"The session already has a round {taken[1].id!r}. Give the table a time column.")
         timeline = _timeline(session, self.past)
-        for batch in _batches(session, _play(session, self.past, timeline), timeline, ids, self.form):
+        for batch in _play(session, self.past, timeline, ids, self.form):
             session.record.append(batch.rows(session.record.key), batch.nbytes)
         settled, pending = int((timeline.status == SETTLED).sum()), int((timeline.status == OPEN).sum())
         session.opened += len(ids)
         session.pending += pending
-        return {"rounds_settled": settled, "rounds_open": pending, "rounds_known": 0, "rounds_corrected": 0}
+        return {"rounds_settled": settled, "rounds_open": pending}
 
 
 def upload_for(
@@ -174,21 +167,10 @@ def _timeline(session: Session, past: TableRounds) -> Timeline:
     return timeline
 
 
-def _ids(past: TableRounds, rows_before: int) -> list[str]:
-    count = len(past)
-    ids = past.ids() if past.table.timed else [f"row-{rows_before + row + 1}" for row in range(count)]
-    if ids is not past.table.ids and len(set(ids)) < count:
-        raise InvalidError("Two of the table's times give the same round id. Rename one.")
-    return ids
-
-
-def _check_experts(session: Session, past: TableRounds) -> None:
+def _check_new(session: Session, past: TableRounds, ids: list[str]) -> None:
+    """Refuses experts that the session does not take, and new rounds, which have these ids, that are too early."""
     if not session.spec.adds_experts:
         session.roster.align(dict.fromkeys(past.table.experts))
-
-
-def _check_order(session: Session, ids: list[str]) -> None:
-    """`ids` are those of the new rounds."""
     if ids and session.opened and _is_before(ids[0], last := _latest_id(session)):
         raise ConflictError(
             f"The table's new rows start at {ids[0]}, before the session's latest round, {last}, so they would be "
@@ -197,7 +179,7 @@ def _check_order(session: Session, ids: list[str]) -> None:
 
 
 def _latest_id(session: Session) -> str:
-    """It is empty if the round was pruned and its id is not known."""
+    """The id of the last round to be opened. It is empty if that round was pruned and its id is not known."""
     for round in session.record.opened(session.opened - 1, session.opened):
         return round.id
     return next((last for _, last in reversed(latest(session.changes, "prune")["ids"])), "")
@@ -212,7 +194,7 @@ def _is_before(round_id: str, other: str) -> bool:
 
 
 def _newcomers(session: Session, past: TableRounds, opening: Indexes) -> list[Change]:
-    """Each joins at the first round that it is awake in, as it would have live."""
+    """A new expert joins at the first round that it is awake in, as it would have live."""
     table, joining = past.table, dict[int, list[str]]()
     for place, name in enumerate(table.experts):
         if name in session.roster.places:
@@ -226,15 +208,38 @@ def _newcomers(session: Session, past: TableRounds, opening: Indexes) -> list[Ch
     ]
 
 
-def _play(session: Session, past: TableRounds, timeline: Timeline) -> Rounds:
-    """Teaches the session's engine, and gives the rounds as they were served."""
+def _play(session: Session, past: TableRounds, timeline: Timeline, ids: list[str], form: int) -> Iterator[Batch]:
+    """Teaches the session's engine, and gives the rounds a few megabytes at a time, as soon as they have been served.
+
+    The kernel lets go of the interpreter, so the database stores one batch while the next is played.
+    """
     table, task, engine, start = past.table, session.task, session.engine, session.position
     newcomers = _newcomers(session, past, timeline.opening)
     names = session.roster.names + [name for change in newcomers for name in change.names]
+    rounds = _unserved(session, past, names)
+    replay = Replay(session, engine, start, len(session.changes))
+    new_assets = table.assets[len(task.assets) :]
+    changes = newcomers + ([Change(start, "assets", new_assets)] if new_assets else [])
+    session.changes += sorted(changes, key=lambda change: change.position)
+    session.position += past.positions
+    plan, count = engine.schedule(timeline, start, session.position), len(ids)
+    step = min(limits.PAGE_BYTES * count // (rounds.predictions.nbytes + rounds.served.nbytes) + 1, MOST_ROUNDS)
+    joinings = np.searchsorted(timeline.opening, [change.position for change in newcomers]).tolist()
+    for first, stop in pairwise(sorted({*range(0, count, step), *joinings, count})):
+        try:
+            replay.play(rounds, plan, timeline.opening.item(stop) if stop < count else session.position)
+        except RangeError as error:
+            raise locate(task.out_of_range(error, engine.design.algorithm.name), table, names) from None
+        replay.save_checkpoints()
+        yield _batch(session, rounds, timeline, ids, form, slice(first, stop))
+    replay.finish()
+
+
+def _unserved(session: Session, past: TableRounds, names: list[str]) -> Rounds:
+    """The table's rounds for the engine, with the experts in the order of `names`."""
+    table, task = past.table, session.task
     if np.diff(past.starts).max() * table.predictions.shape[1] * len(names) > limits.ROUND_CELLS:
         raise TooLargeError(f"A round has at most {limits.ROUND_CELLS:,} numbers. Use a shorter block.")
-    new_assets = table.assets[len(task.assets) :]
-    changes = [Change(start, "assets", new_assets)] if new_assets else []
     arrange = partial(columns_for, experts=table.experts, names=names)
     predictions, outcomes = arrange(table.predictions), task.arrange_outcomes(table.outcomes, arrange)
     predictions, _ = without_retired(task, session.roster, predictions)
@@ -242,46 +247,31 @@ def _play(session: Session, past: TableRounds, timeline: Timeline) -> Rounds:
         check_awake(task, names, session.bounds, predictions)
     except RowError as error:
         raise locate(error, table, names) from None
-    rounds = engine.new_rounds(past.starts, predictions, outcomes, session.opened, UPLOADED)
-    replay = Replay(session, engine, start, len(session.changes))
-    session.changes += sorted(newcomers + changes, key=lambda change: change.position)
-    session.position += past.positions
-    try:
-        replay.play(rounds, engine.schedule(timeline, start, session.position), session.position)
-    except RangeError as error:
-        raise locate(task.out_of_range(error, engine.design.algorithm.name), table, names) from None
-    replay.finish()
-    return rounds._replace(outcomes=task.revealed(outcomes, rounds.served))
+    return session.engine.new_rounds(past.starts, predictions, outcomes, session.opened, UPLOADED)
 
 
-def _batches(session: Session, rounds: Rounds, timeline: Timeline, ids: list[str], form: int) -> Iterator[Batch]:
-    """A few megabytes at a time. Each round is as wide as the session was when it opened."""
-    engine, (opening, closing, _) = session.engine, timeline
-    step = min(limits.PAGE_BYTES * len(ids) // (rounds.predictions.nbytes + rounds.served.nbytes) + 1, MOST_ROUNDS)
-    widths = len(session.spec.roster.names) + np.searchsorted(session.joinings(), opening, side="right")
-    now = np.full(len(ids), time.time())
-    for first, stop in pairwise(sorted({*range(0, len(ids), step), *np.flatnonzero(np.diff(widths)) + 1, len(ids)})):
-        some, rows = slice(first, stop), slice(rounds.starts[first], rounds.starts[stop])
-        sizes = engine.design.sizes(int(widths[first]), engine.sizes.width)
-        predictions, (actions, weights, intervals) = (
-            rounds.predictions[rows, :, : sizes.experts],
-            rounds.served.rows(rows),
-        )
-        noted = (first + np.flatnonzero(needs_memo(opening[some], closing[some]))).tolist()
-        yield Batch(
-            rounds.numbers[some],
-            ids[some],
-            int(rounds.flags[0]),
-            form,
-            rounds.starts[first : stop + 1] - rows.start,
-            Timeline(*(values[some] for values in timeline)),
-            now[some],
-            now[some],
-            predictions,
-            Served(actions[:, :, : sizes.action], weights[:, :, : sizes.experts], intervals),
-            rounds.outcomes[rows],
-            memos={rounds.numbers.item(place): engine.memo_of(rounds, place, predictions) for place in noted},
-        )
+def _batch(session: Session, rounds: Rounds, timeline: Timeline, ids: list[str], form: int, some: slice) -> Batch:
+    """Some rounds that the engine has just served. They are stored without the experts who are yet to join."""
+    engine, rows = session.engine, slice(rounds.starts[some.start], rounds.starts[some.stop])
+    timeline, now = Timeline(*(values[some] for values in timeline)), np.full(some.stop - some.start, time.time())
+    predictions, served = rounds.predictions[rows, :, : engine.sizes.experts], rounds.served.rows(rows)
+    with_memo = (some.start + np.flatnonzero(needs_memo(timeline.opening, timeline.closing))).tolist()
+    return Batch(
+        rounds.numbers[some],
+        ids[some],
+        int(rounds.flags[0]),
+        form,
+        rounds.starts[some.start : some.stop + 1] - rows.start,
+        timeline,
+        now,
+        now,
+        predictions,
+        Served(
+            served.actions[..., : engine.sizes.action], served.weights[..., : engine.sizes.experts], served.intervals
+        ),
+        session.task.revealed(rounds.outcomes[rows], served),
+        memos={rounds.numbers.item(place): engine.memo_of(rounds, place, predictions) for place in with_memo},
+    )
 
 
 async def create_from_table(

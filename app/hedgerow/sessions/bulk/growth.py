@@ -20,13 +20,22 @@ from hedgerow.tasks.base import BLOCK, GAINS
 
 MOST_NEW_ROUNDS, MOST_NEW_BYTES = 20_000, 64 * 2**20
 """They are stored in one commit, which other sessions wait for."""
-_NAMED = 10
+_IDS_AT_ONCE, _MOST_NAMED = 512, 10
+
+
+def round_ids(past: TableRounds, rows_before: int = 0) -> list[str]:
+    """A table without times has its rounds numbered, after so many."""
+    count = len(past)
+    ids = past.ids() if past.table.timed else [f"row-{rows_before + row + 1}" for row in range(count)]
+    if ids is not past.table.ids and len(set(ids)) < count:
+        raise InvalidError("Two of the table's times give the same round id. Rename one.")
+    return ids
 
 
 def known_rounds(session: Session, ids: list[str]) -> Iterator[tuple[int, Round]]:
     """The rounds that the session has under these ids, each with its place among them."""
-    for start in range(0, len(ids) if session.opened else 0, 512):
-        places = {name: place for place, name in enumerate(ids[start : start + 512], start)}
+    for start in range(0, len(ids) if session.opened else 0, _IDS_AT_ONCE):
+        places = {name: place for place, name in enumerate(ids[start : start + _IDS_AT_ONCE], start)}
         yield from sorted((places[round.id], round) for round in session.record.find_all(list(places)))
 
 
@@ -42,8 +51,10 @@ class Growth:
     """The table's rounds before this one are in the session."""
     waiting: set[int] = field(default_factory=set)
     """The places of those that are open."""
-    other_outcomes: dict[int, Round] = field(default_factory=dict)
+    other_outcomes: dict[Round, Array] = field(default_factory=dict)
+    """The settled rounds for which the table has other outcomes, with those."""
     other_predictions: dict[int, Round] = field(default_factory=dict)
+    """The rounds for which it has other predictions, by their places."""
 
     def compare(self) -> "Growth":
         for place, round in known_rounds(self.session, self.ids):
@@ -59,8 +70,8 @@ class Growth:
                 continue
             if not self._has_its_predictions(place, round):
                 self.other_predictions[place] = round
-            elif round.status == SETTLED and self._changed_outcomes(place, round) is not None:
-                self.other_outcomes[place] = round
+            elif round.status == SETTLED and (outcomes := self._changed_outcomes(place, round)) is not None:
+                self.other_outcomes[round] = outcomes
         return self
 
     def _has_its_predictions(self, place: int, round: Round) -> bool:
@@ -108,24 +119,20 @@ class Growth:
             raise _conflict("predictions", settled, advice)
         advice = "If the table is right, upload it with correct=true (--correct)."
         if self.other_outcomes and not corrects:
-            raise _conflict("outcomes", list(self.other_outcomes.values()), advice, "known-outcome")
+            raise _conflict("outcomes", list(self.other_outcomes), advice, "known-outcome")
         if self.other_predictions and not corrects:
             raise _conflict("predictions", list(self.other_predictions.values()), advice)
 
     def _correct(self) -> None:
-        """All in one replay."""
+        """Makes all the corrections, and then replays the log once."""
         session, names = self.session, self.session.roster.names
         for place, round in self.other_predictions.items():
             predictions, _ = openings.without_retired(session.task, session.roster, self._predictions(place))
             corrections.replace_predictions(session, round, predictions, self.form & ~GAINS, names, None)
-        for place, round in self.other_outcomes.items():
-            if len(round.revisions) >= limits.REVISIONS:
-                raise ConflictError(f"Round {round.id!r} has {limits.REVISIONS} revisions, which is the limit.")
-            outcomes = self._changed_outcomes(place, round)
-            assert outcomes is not None
+        for round, outcomes in self.other_outcomes.items():
             corrections.add_revision(session, round, outcomes, self._form_of(round))
         positions = [round.opening for round in self.other_predictions.values()]
-        if positions := positions + [round.closing or 0 for round in self.other_outcomes.values()]:
+        if positions := positions + [round.closing or 0 for round in self.other_outcomes]:
             rebuild(session, min(positions))
             session.corrections += len(self.other_outcomes)
 
@@ -197,9 +204,9 @@ def _are_same(stored: Array, given: Array) -> bool:
 
 def _conflict(what: str, rounds: list[Round], advice: str, kind: str = "other-predictions") -> ConflictError:
     ids = [round.id for round in rounds]
-    more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
+    more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
     return ConflictError(
-        f"The table has other {what} than the session for {', '.join(map(repr, ids[:_NAMED]))}{more}. {advice}",
+        f"The table has other {what} than the session for {', '.join(map(repr, ids[:_MOST_NAMED]))}{more}. {advice}",
         kind=kind,
         rounds=ids[: limits.PAGE],
     )
