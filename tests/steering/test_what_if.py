@@ -1,6 +1,8 @@
 """Other rules on a session's own log."""
 
 import random
+import socket
+import sys
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ from hedgerow.contract.backtests import BacktestOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest import backtest
 from tests.panels.walks import walks
+from tests.servers import Server, fresh_database, until
 from tests.streams import Stream, fields
 
 
@@ -111,6 +114,48 @@ def test_a_backtest_stops_in_mid_play_once_nobody_waits(tmp_path, monkeypatch, c
     with pytest.raises(TimeoutError):
         backtest(tmp_path / "table.csv", BacktestOptions(algorithm=["mlpol"]), check=check)
     assert len(checks) == 6
+
+
+# Each stretch of a replay is one event. While the file `slow` exists, each takes a while.
+SLOW_REPLAYS = """
+import pathlib, time
+from hedgerow.cli import main
+from hedgerow.history.backtest import trial
+from hedgerow.sessions import what_if
+from hedgerow.sessions.replay import Replay
+
+def play(*given, play=Replay.play):
+    if pathlib.Path("slow").exists():
+        pathlib.Path("playing").touch()
+        time.sleep(0.1)
+    play(*given)
+
+def marked(*given, run=what_if.what_if):
+    try:
+        return run(*given)
+    finally:
+        pathlib.Path("ended").touch()
+
+trial._STRETCH_BYTES, Replay.play, what_if.what_if = 1, play, marked
+main(["serve"])
+"""
+
+
+def test_a_what_if_stops_when_its_caller_goes(tmp_path):
+    body = b'{"algorithm": "mlpol"}'
+    head = "POST /v1/sessions/s/backtests HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    with fresh_database() as url, Server(tmp_path, [sys.executable, "-c", SLOW_REPLAYS], database_url=url) as server:
+        server.http.post("/v1/sessions", json={"id": "s", "task": "forecast", "experts": ["a"], "algorithm": "mlpol"})
+        server.http.post("/v1/sessions/s/history", content="a,outcome\n" + "1.5,2.5\n" * 2_000).raise_for_status()
+        (tmp_path / "slow").touch()  # The whole log would now take 400 seconds.
+        with socket.create_connection(("127.0.0.1", server.port)) as caller:
+            caller.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+            until((tmp_path / "playing").exists)
+            assert not (tmp_path / "ended").exists()
+        until((tmp_path / "ended").exists)
+        (tmp_path / "slow").unlink()
+        assert server.http.post("/v1/sessions/s/backtests", json={"algorithm": "mlpol"}).json()["rounds"] == 2_000
+        assert "Traceback" not in server.log.read_text()
 
 
 def test_an_algorithm_that_the_session_has_had_is_tried_as_it_was_tuned():
