@@ -282,8 +282,20 @@ def test_a_last_row_of_unsaved_formulas_is_noticed(path):
 def test_the_reader_takes_half_of_what_the_database_finds_available(monkeypatch):
     """DuckDB derives its own limit from the container's, for which a setting stands in here."""
     monkeypatch.setitem(files.DUCKDB_SETTINGS, "memory_limit", "400MiB")
+    monkeypatch.setattr(files, "IDLE_DATABASES", [])
     with files.connect() as (db, _):
         assert db.execute("SELECT current_setting('memory_limit')").fetchall() == [("200.0 MiB",)]
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet", "json", "ndjson"])
+def test_a_database_serves_again_and_keeps_nothing_of_the_last_table(path, monkeypatch, format):
+    getattr(pl.DataFrame({"series": ["x"], "a": [1.5], "outcome": [2.5]}), f"write_{format}")(path)
+    read(path)
+    monkeypatch.setattr(duckdb, "connect", None)
+    read(path)
+    with files.connect() as (db, _):
+        for kind in ("tables", "views", "types"):
+            assert db.execute(f"FROM duckdb_{kind}() WHERE NOT internal").fetchall() == []
 
 
 def test_text_numbers_keep_their_rows_across_parquets_row_groups(tmp_path):

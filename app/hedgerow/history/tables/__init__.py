@@ -176,7 +176,6 @@ def _with_outcomes(
             outcomes = outcomes_of(grid, TableOptions(**shared, time=time, outcome=outcome), forecasts.layout)
     signs_of_nowcasts = path, options.delay or None, options.first_horizon, source.roles.horizon
     outcomes = after_nowcasts(forecasts, outcomes, is_meant=any(sign is not None for sign in signs_of_nowcasts))
-    truth = last_values(forecasts, outcomes)
-    history = match(forecasts, outcomes, truth, path, options.delay or 0)
+    history, truth = match(forecasts, outcomes, path, options.delay or 0)
     reader.check_experts(source, forecasts.experts, forecasts.predictions, truth)
     return history

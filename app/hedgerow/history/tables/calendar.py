@@ -176,8 +176,9 @@ class Calendar(BaseModel):
         return int(self.period.removesuffix(unit)), unit
 
     def _steps_until(self, times: Ints) -> Ints:
+        """How many of the known steps are not after each time."""
         firsts, spacings, counts = np.array(self.runs).T
-        run = np.maximum(firsts.searchsorted(times, side="right") - 1, 0)
+        run = np.maximum(firsts.searchsorted(times, side="right") - 1, 0) if len(firsts) > 1 else 0
         within = np.minimum(np.maximum((times - firsts[run]) // spacings[run] + 1, 0), counts[run])
         return np.asarray((counts.cumsum() - counts)[run] + within)
 

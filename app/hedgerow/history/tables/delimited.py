@@ -75,7 +75,7 @@ def _load_rows(db: "DuckDBPyConnection", path: Path, delimiter: str, lines: int,
     try:
         # An empty cell is read as '', so that null marks only the cells that a short row lacks.
         db.execute(
-            f"""CREATE OR REPLACE TABLE cells AS SELECT row_number() OVER () AS line, * FROM read_csv(
+            f"""CREATE OR REPLACE TEMP TABLE cells AS SELECT row_number() OVER () AS line, * FROM read_csv(
                 ?, delim = ?, columns = ?, nullstr = ?, quote = '"', escape = '"', new_line = '\\n',
                 header = false, auto_detect = false, null_padding = true, allow_quoted_nulls = false,
                 parallel = false, max_line_size = {LONGEST_LINE}, buffer_size = {2 * LONGEST_LINE})""",
@@ -87,10 +87,10 @@ def _load_rows(db: "DuckDBPyConnection", path: Path, delimiter: str, lines: int,
             f"{f'Row {line[1]}' if line else 'A row'} has more cells than the header, or a stray quote. "
             f"Put cells that contain {delimiter!r} in double quotes."
         ) from error
-    [(last, mark)] = db.execute("SELECT count(*), last(c0 ORDER BY line) FROM cells").fetchall()
+    take_last = "DELETE FROM cells WHERE line = (SELECT max(line) FROM cells) RETURNING line, c0"
+    [(last, mark)] = db.execute(take_last).fetchall() or [(1, None)]
     if mark != END:
         raise InvalidError(f"Row {last} or the next opens a double quote that is never closed. Close it.")
-    db.execute(f"DELETE FROM cells WHERE line = {last}")
     return columns
 
 
@@ -127,15 +127,14 @@ def _header(head: list[list[str]], options: TableOptions) -> tuple[int, list[str
 def _remove_margins(db: "DuckDBPyConnection", names: list[str], options: TableOptions) -> dict[int, str]:
     """Deletes units below the header, and totals or notes at the foot. Returns each one's text by its line."""
 
-    def edge(order: str) -> list[tuple[int, list[str]]]:
-        rows = db.execute(f"FROM cells WHERE line IN (SELECT line FROM cells ORDER BY line {order} LIMIT {HEAD_ROWS})")
-        return [(line, [(cell or "").strip() for cell in cells]) for line, *cells in sorted(rows.fetchall())]
-
     def named(role: str) -> list[int]:
         wanted = ",".join(getattr(options, role) or USUAL_NAMES[role]).casefold().split(",")
         return [column for column, name in enumerate(names) if name.casefold() in wanted]
 
-    top, bottom = edge("ASC"), edge("DESC")
+    ends = " UNION ".join(f"(SELECT line FROM cells ORDER BY line {way} LIMIT {HEAD_ROWS})" for way in ("ASC", "DESC"))
+    found = sorted(db.execute(f"FROM cells WHERE line IN ({ends})").fetchall())
+    rows = [(line, [(cell or "").strip() for cell in cells]) for line, *cells in found]
+    top, bottom = rows[:HEAD_ROWS], rows[-HEAD_ROWS:]
     # Rows of one cell may be notes, and have no say in which columns hold numbers or times.
     sample = zip(*(cells[: min(len(names), 100)] for _, cells in top if sum(map(bool, cells)) > 1), strict=True)
     filled = [[cell for cell in cells if cell.lower() not in MISSING] for cells in sample]

@@ -7,10 +7,11 @@ import os
 import re
 import tempfile
 import zlib
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -25,6 +26,7 @@ from hedgerow.history.tables.grid import (
     Grid,
     check_bytes,
     check_shape,
+    literal,
     numbered,
     quoted,
     tidy,
@@ -60,6 +62,8 @@ DUCKDB_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,  # The other cores are for live rounds, and one thread keeps rows in file order.
     "max_temp_directory_size": "0B",
 }
+IDLE_DATABASES: deque["DuckDBPyConnection"] = deque(maxlen=2)
+"""Starting a database takes longer than reading a small table, so one that has served without a fault serves again."""
 
 
 @contextmanager
@@ -89,18 +93,17 @@ def open_grid(table: Path | bytes, options: TableOptions) -> Iterator[Grid]:
 
 @contextmanager
 def connect(parent: Path | None = None) -> Iterator[tuple["DuckDBPyConnection", Path]]:
-    """A database, and a scratch folder within `parent` or the temporary folder."""
+    """A database to oneself, and a scratch folder within `parent` or the temporary folder.
+
+    Create only TEMP tables, views and types. They go with the connection, and the next user finds the database empty.
+    """
     import duckdb
 
     try:
-        with tempfile.TemporaryDirectory(dir=parent) as folder, duckdb.connect(config=DUCKDB_SETTINGS) as db:
-            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET enable_external_file_cache = false")
-            # Cells are fetched by position, and a caching operator holds back a short run of rows until later.
-            db.execute("SET enable_caching_operators = false")
-            # DuckDB's own limit is 80% of the container's memory. The arrays that it fills need as much again.
-            [(allowed,)] = db.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
-            db.execute(f"SET memory_limit = '{min(allowed // 2, MOST_MEMORY)}B'")
+        database = _idle_or_new_database()
+        with tempfile.TemporaryDirectory(dir=parent) as folder, database.cursor() as db:
             yield db, Path(folder).absolute()
+        IDLE_DATABASES.append(database)
     except duckdb.OutOfMemoryException as error:
         raise TooLargeError("The table needs too much memory. Split it into several files.") from error
     except (OSError, duckdb.IOException) as error:
@@ -111,8 +114,23 @@ def connect(parent: Path | None = None) -> Iterator[tuple["DuckDBPyConnection", 
         raise UnavailableError(f"The {full} is full. Free some of its space.", kind="temporary-folder") from error
 
 
+def _idle_or_new_database() -> "DuckDBPyConnection":
+    import duckdb
+
+    with suppress(IndexError):
+        return IDLE_DATABASES.pop()
+    database = duckdb.connect(config=DUCKDB_SETTINGS)
+    # DuckDB's own limit is 80% of the container's memory. The arrays that it fills need as much again.
+    [(allowed,)] = database.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
+    # Cells are fetched by position, and a caching operator holds back a short run of rows until later.
+    return database.execute(
+        f"""SET GLOBAL enable_caching_operators = false; SET GLOBAL enable_external_file_cache = false;
+        SET GLOBAL TimeZone = 'UTC'; SET GLOBAL memory_limit = '{min(allowed // 2, MOST_MEMORY)}B'"""
+    )
+
+
 def unpacked_size(table: Path | bytes) -> int:
-    """At most about so many bytes are read. A packed file's own account of that is not trusted."""
+    """About the most bytes that reading can give. A packed file counts as the limit, whatever size it claims."""
     if isinstance(table, bytes):
         magic, size = table[:4], len(table)
     else:
@@ -178,29 +196,33 @@ def _copy_text(path: Path, copy: Path, encoding: str, gzipped: bool) -> int:
 
 
 def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
-    def metadata(what: str, kind: str, where: str = "true") -> list[Any]:
-        query = f"SELECT {what} FROM parquet_{kind}(?) WHERE {where}"
-        return [value for (value,) in db.execute(query, [str(path)]).fetchall()]
-
     try:
         relation = db.read_parquet(str(path), hive_partitioning=False)
     except RuntimeError as error:
         raise InvalidError("The Parquet file is damaged: its column names are not text.") from error
-    check_shape(metadata("num_rows", "file_metadata")[0], len(relation.columns))
-    check_bytes(metadata("sum(total_uncompressed_size)", "metadata")[0] or 0)
-    relation.create_view("file")
-    columns = numbered(len(relation.columns))
-    db.execute(f"CREATE VIEW cells AS SELECT row_number() OVER () AS line, * FROM file AS _({columns})")
+    [(rows, size, schema, metadata)] = db.execute(
+        """SELECT (SELECT num_rows FROM parquet_file_metadata($1)),
+            (SELECT sum(total_uncompressed_size) FROM parquet_metadata($1)),
+            (SELECT list(name) FROM parquet_schema($1)),
+            (SELECT list([key, value]) FROM parquet_kv_metadata($1))""",
+        [str(path)],
+    ).fetchall()
+    check_shape(rows, len(relation.columns))
+    check_bytes(size or 0)
+    db.execute(
+        f"""CREATE TEMP VIEW cells AS SELECT row_number() OVER () AS line, *
+        FROM read_parquet({literal(str(path))}, hive_partitioning = false) AS _({numbered(len(relation.columns))})"""
+    )
 
     # DuckDB renames columns whose names repeat or differ only in case. A flat file's schema has the truth.
-    stored = metadata("name", "schema")[1:]
-    names = stored if len(stored) == len(relation.columns) else relation.columns
+    names = schema[1:] if len(schema[1:]) == len(relation.columns) else relation.columns
     grid = Grid(db, "parquet", list(map(tidy, names)))
+    grid.height, grid.types = rows, list(map(str, relation.types))
     grid.declared = {name.lower(): kind for name, kind in zip(names, grid.types, strict=True) if kind in SIMPLE_TYPES}
     # A text that is stored once may stand in every row.
     if lengths := [f"sum(strlen(c{column}))" for column, kind in enumerate(grid.types) if kind == "VARCHAR"]:
         check_bytes(sum(filter(None, db.execute(f"SELECT {', '.join(lengths)} FROM cells").fetchall()[0])))
-    for key, value in db.execute("SELECT key, value FROM parquet_kv_metadata(?)", [str(path)]).fetchall():
+    for key, value in metadata or ():
         if key == b"ARROW:schema" and any(kind.startswith(ZONED_TYPES) for kind in grid.types):
             grid.zones = _zones(binascii.a2b_base64(value))
         if key == b"pandas" and b"period[" in value:
@@ -252,7 +274,7 @@ def _json_keys(db: "DuckDBPyConnection", path: Path, object_size: int) -> tuple[
 def _load_json_records(db: "DuckDBPyConnection", path: Path) -> Grid:
     _, keys = _json_keys(db, path, 16 * CHUNK)
     db.execute(
-        f"""CREATE TABLE cells AS SELECT row_number() OVER () AS line, *
+        f"""CREATE TEMP TABLE cells AS SELECT row_number() OVER () AS line, *
         FROM read_json(?, format = 'auto', records = true, columns = ?) AS _({numbered(len(keys))})""",
         [str(path), dict.fromkeys(keys, "VARCHAR")],
     )
@@ -265,7 +287,7 @@ def _load_json_columns(db: "DuckDBPyConnection", path: Path, indexed: bool) -> G
     count, keys = _json_keys(db, path, size)
     index, values = ("json_keys(body)", "'$.*'") if indexed else ("json_array_length(body)", "'$[*]'")
     db.execute(
-        f"""CREATE TABLE lists AS SELECT {index} AS index, body ->> {values} AS list
+        f"""CREATE TEMP TABLE lists AS SELECT {index} AS index, body ->> {values} AS list
         FROM (SELECT unnest(json -> '$.*') AS body FROM read_json_objects(?, maximum_object_size = ?))""",
         [str(path), size],
     )
@@ -277,7 +299,7 @@ def _load_json_columns(db: "DuckDBPyConnection", path: Path, indexed: bool) -> G
     lists = "[any_value(index)] || list(list ORDER BY rowid)" if indexed else "list(list ORDER BY rowid)"
     columns = ", ".join(f"unnest(lists[{column + 1}]) AS c{column}" for column in range(len(names)))
     db.execute(
-        f"""CREATE TABLE cells AS SELECT row_number() OVER () AS line, *
+        f"""CREATE TEMP TABLE cells AS SELECT row_number() OVER () AS line, *
         FROM (SELECT {columns} FROM (SELECT {lists} AS lists FROM lists))"""
     )
     return Grid(db, "json", list(map(tidy, names)))

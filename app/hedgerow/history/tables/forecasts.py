@@ -120,7 +120,7 @@ def forecasts_of(source: Source, reader: TaskReader, layout: Layout | None, hist
         lines=lines,
         reading=reading,
     )
-    return forecasts if awake.all() else forecasts.take(awake)
+    return forecasts.take(awake)
 
 
 def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -124,7 +124,7 @@ class Grid:
             f"(FROM (SELECT line, {selected} FROM {self.relation} {rest}) AS _(line, {numbered(len(columns))}))"
         )
         self.names = [name for name, _ in columns]
-        for cached in ("lines", "types"):
+        for cached in ("lines", "height", "types"):
             vars(self).pop(cached, None)
 
     def columns(self) -> list[tuple[str, str]]:
@@ -147,7 +147,7 @@ class Grid:
     def lines(self) -> Ints:
         return self.fetch(f"SELECT line FROM {self.relation}")
 
-    @property
+    @cached_property
     def height(self) -> int:
         """The number of rows, without the memory that `lines` takes."""
         return int(self.fetch(f"SELECT count(*) FROM {self.relation}")[0])
@@ -163,13 +163,12 @@ class Grid:
         (values,) = self.db.execute(query, parameters).fetchnumpy().values()
         return np.asarray(values)
 
-    def stack(self, columns: Sequence[int], typed: bool = False, unit: str = "") -> str:
-        """A query for the cells, row by row, in one column: an expression on them is planned only once."""
-        cells = ", ".join(f"c{column}::DOUBLE" if typed else self._as_text(column) for column in columns)
-        query = f"SELECT line, {cells if len(columns) == 1 else f'unnest([{cells}])'} AS raw FROM {self.relation}"
-        text = rf"regexp_replace(raw, '(\d)\s*{unit}\s*$', '\1')" if unit else "raw"
-        cell = "raw" if typed else f"trim(coalesce({text}, ''))"
-        return f"SELECT line, {cell} AS cell FROM ({query})"
+    def stack(self, columns: Sequence[int], unit: str = "") -> str:
+        """A query for the cells, row by row, in one column, so that an expression on them is planned only once.
+
+        `raw` is a cell's text as it stands, and `cell` is that without spaces or a `unit` around it.
+        """
+        return f"SELECT raw, {_trimmed(unit)} AS cell FROM ({self._stacked(map(self._as_text, columns))})"
 
     def text(self, row: int, column: int) -> str:
         return str(self.fetch(f"SELECT cell FROM ({self.stack([column])}) LIMIT 1 OFFSET {row}")[0])
@@ -193,54 +192,41 @@ class Grid:
             row = int(bad.any(axis=0).argmax())
             raise self.fault(row, columns[int(bad[:, row].argmax())], problem)
 
-    def select(self, columns: Sequence[int], of_text: str, of_number: str | None = None, unit: str = "") -> Floats:
-        """An SQL expression of each `cell`, as [columns, rows]. Typed numbers may have their own."""
-        values = np.empty((len(columns), len(self.lines)))
-        done = 0
-        for typed, run in groupby(columns, lambda column: bool(of_number) and self.is_numeric(column)):
-            for batch in self._batches(list(run)):
-                query = f"SELECT {of_number if typed else of_text} FROM ({self.stack(batch, typed, unit)})"
-                values[done : done + len(batch)] = self.fetch(query).reshape(-1, len(batch)).T
-                done += len(batch)
-        return values
+    def select(self, columns: Sequence[int], expression: str, unit: str = "") -> Floats:
+        """An SQL expression of each cell that `stack` gives, as [columns, rows]."""
+        return self._fetch_cells(columns, lambda batch: f"SELECT {expression} FROM ({self.stack(batch, unit)})")
 
     def numbers(self, columns: Sequence[int], mark: str | None, with_gaps: bool = True, unit: str = "") -> Floats:
         """[columns, rows], with NaN for a missing value and infinity for anything but a usable number.
 
         Without `with_gaps`, the user's marks for missing values do not count. A number may end in `unit`.
         """
-        mark = mark or self._decimal_mark(columns, unit)
-        groups = ("," if mark == "point" else ".") + SPACES
-        number = f"""CASE
-            WHEN {mark == "point"} AND try_cast(cell AS DOUBLE) NOT NULL AND '_' NOT IN cell AND '+-' NOT IN cell
-                THEN try_cast(cell AS DOUBLE)
-            WHEN regexp_full_match(cell, '[+-]?{SCIENTIFIC}') THEN try_cast(cell AS DOUBLE)
-            WHEN {_spelled_with(mark)}
-                THEN try_cast(replace(regexp_replace(cell, '[{groups}]', '', 'g'), ',', '.') AS DOUBLE)
-            END"""
-        # DuckDB sorts NaN above every number, so `least` turns a spelled NaN, like a null, into infinity.
-        gaps = self.gaps if with_gaps else MISSING
-        of_text = f"if(lower(cell) IN ({', '.join(map(literal, gaps))}), 'nan', least({number}, 'inf'::DOUBLE))"
-        values = self.select(columns, of_text, "coalesce(cell, 'nan')", unit)
+        mark, gaps = mark or self._decimal_mark(columns, unit), self.gaps if with_gaps else MISSING
+
+        def query(batch: Sequence[int]) -> str:
+            if self.is_numeric(batch[0]):
+                return self._stacked(f"coalesce(c{column}::DOUBLE, 'nan')" for column in batch)
+            return _numbers_in(self._stacked(map(self._as_text, batch)), mark, gaps, unit)
+
+        values = self._fetch_cells(columns, query)
         numeric_gaps = [float(gap) for gap in gaps if PLAIN_NUMBER.fullmatch(gap)]
         for cells in values:
             if numeric_gaps:
                 cells[np.isin(cells, numeric_gaps)] = np.nan
-            cells[np.abs(cells) > limits.MAGNITUDE] = np.inf
+            cells[(cells > limits.MAGNITUDE) | (cells < -limits.MAGNITUDE)] = np.inf
         return values
 
     def words(self, columns: Sequence[int], most: int | None = None) -> tuple[Ints, list[str]]:
-        """The distinct texts, sorted, and each cell's index among them as [columns, rows]."""
-        self.db.execute("CREATE OR REPLACE TABLE words (word VARCHAR PRIMARY KEY)")
-        for batch in self._batches(columns):
-            self.db.execute(f"INSERT OR IGNORE INTO words SELECT DISTINCT cell FROM ({self.stack(batch)})")
-        if self.fetch(f"SELECT count(*) > {most or limits.TABLE_WORDS} FROM words")[0]:
+        """Each cell's index among the distinct texts, as [columns, rows], and those texts in sorted order."""
+        most, cells = most or limits.TABLE_WORDS, " UNION ALL ".join(map(self.stack, self._batches(columns)))
+        distinct = f"SELECT DISTINCT coalesce(raw, '') FROM ({cells}) LIMIT {most + 1}"
+        self.db.execute(f"CREATE OR REPLACE TEMP TYPE word AS ENUM ({distinct})")
+        found = [tidy(word) for word in self.fetch("SELECT unnest(enum_range(NULL::word))::VARCHAR")]
+        if len(found) > most:
             names = quoted([self.names[column] for column in columns])
-            raise TooLargeError(f"There are more than {limits.TABLE_WORDS:,} different names or labels in {names}.")
-        self.db.execute("CREATE OR REPLACE TYPE word AS ENUM (FROM words ORDER BY word)")
-        found = [tidy(word) for word in self.fetch("FROM words ORDER BY word")]
+            raise TooLargeError(f"There are more than {most:,} different names or labels in {names}.")
         index = {word: code for code, word in enumerate(sorted(set(found)))}
-        codes = self.select(columns, "enum_code(cell::word)").astype(np.int64)
+        codes = self.select(columns, "enum_code(coalesce(raw, '')::word)").astype(np.int64)
         return np.array([index[word] for word in found])[codes], list(index)
 
     def refuse_respellings(self, columns: Sequence[int], codes: Ints, words: list[str]) -> None:
@@ -259,15 +245,31 @@ class Grid:
         floats = self.types[column] in ("FLOAT", "DOUBLE")
         return f"nullif(c{column}, 'nan')::VARCHAR" if floats else f"c{column}::VARCHAR"
 
+    def _stacked(self, expressions: Iterable[str]) -> str:
+        """A query for the values of these expressions, row by row, in the one column `raw`."""
+        first, *others = expressions
+        raw = f"unnest([{first}, {', '.join(others)}])" if others else first
+        return f"SELECT {raw} AS raw FROM {self.relation}"
+
     def _batches(self, columns: Sequence[int]) -> Iterator[Sequence[int]]:
+        """The columns for one query at a time. They are all typed as numbers, or none is."""
         size = min(max(1, BATCH_CELLS // len(self.lines)), BATCH_COLUMNS)
-        return (columns[start : start + size] for start in range(0, len(columns), size))
+        for _, run in groupby(columns, self.is_numeric):
+            alike = list(run)
+            yield from (alike[start : start + size] for start in range(0, len(alike), size))
+
+    def _fetch_cells(self, columns: Sequence[int], query: Callable[[Sequence[int]], str]) -> Floats:
+        values, done = np.empty((len(columns), len(self.lines))), 0
+        for batch in self._batches(columns):
+            values[done : done + len(batch)] = self.fetch(query(batch)).reshape(-1, len(batch)).T
+            done += len(batch)
+        return values
 
     def _decimal_mark(self, columns: Sequence[int], unit: str) -> str:
         """The mark that the first cells show. A later cell that disagrees with it is a bad cell."""
         votes, doubtful = 0, None
         for batch in self._batches([column for column in columns if not self.is_numeric(column)]):
-            marked = f"FROM ({self.stack(batch, unit=unit)}) WHERE '.' IN cell OR ',' IN cell LIMIT 2000"
+            marked = f"FROM ({self.stack(batch, unit)}) WHERE '.' IN cell OR ',' IN cell LIMIT 2000"
             query = f"SELECT cell, {_spelled_with('point')}, {_spelled_with('comma')} FROM ({marked})"
             for cell, point, comma in self.db.execute(query).fetchall():
                 votes += point - comma
@@ -286,6 +288,31 @@ class Grid:
 def literal(text: str) -> str:
     """As SQL, for the statements that take no parameters."""
     return f"decode(unhex('{text.encode().hex()}'))"
+
+
+def _trimmed(unit: str) -> str:
+    text = rf"regexp_replace(raw, '(\d)\s*{unit}\s*$', '\1')" if unit else "raw"
+    return f"trim(coalesce({text}, ''))"
+
+
+def _numbers_in(texts: str, mark: str, gaps: Sequence[str], unit: str) -> str:
+    """A query for the number in each `raw` of the query `texts`. Plain numbers are spared the slow work on text."""
+
+    def is_plain(text: str, number: str) -> str:
+        """DuckDB's cast would also take `nan`, `1_0` and `+-1`."""
+        return f"{mark == 'point'} AND isfinite({number}) AND '_' NOT IN {text} AND '+-' NOT IN {text}"
+
+    groups = ("," if mark == "point" else ".") + SPACES
+    cast = f"SELECT raw, try_cast(raw AS DOUBLE) AS number FROM ({texts})"
+    others = f"SELECT number, if({is_plain('raw', 'number')}, NULL, {_trimmed(unit)}) AS cell FROM ({cast})"
+    return f"""SELECT CASE
+        WHEN cell IS NULL THEN number
+        WHEN lower(cell) IN ({", ".join(map(literal, gaps))}) THEN 'nan'::DOUBLE
+        WHEN {is_plain("cell", "try_cast(cell AS DOUBLE)")} OR regexp_full_match(cell, '[+-]?{SCIENTIFIC}')
+            THEN coalesce(try_cast(cell AS DOUBLE), 'inf')
+        WHEN {_spelled_with(mark)}
+            THEN coalesce(try_cast(replace(regexp_replace(cell, '[{groups}]', '', 'g'), ',', '.') AS DOUBLE), 'inf')
+        ELSE 'inf'::DOUBLE END FROM ({others})"""
 
 
 def _spelled_with(mark: str) -> str:

@@ -133,6 +133,8 @@ class Keyed:
         return self.layout.calendar
 
     def take(self, rows: Ints | Mask | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self
         arrays: dict[str, Any] = {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
         return replace(self, **{name: array[rows] for name, array in arrays.items()})
 

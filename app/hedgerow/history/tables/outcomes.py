@@ -13,7 +13,7 @@ from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.hubs import TIME_NAMES
 from hedgerow.history.tables.keyed import Forecasts, Keyed, Layout, Outcomes, check_keys, on_calendar
 from hedgerow.history.tables.rows import read_series, unfold
-from hedgerow.history.tables.table import Floats, Ints, lasts, number_keys
+from hedgerow.history.tables.table import Floats, Ints, Mask, lasts, number_keys
 from hedgerow.history.tables.times import holds_dates, read_times
 from hedgerow.history.tables.values import MOST_INSPECTED, NOT_A_NUMBER
 
@@ -79,11 +79,7 @@ def outcomes_in(forecasts: Keyed, values: Floats | None, lines: Ints) -> Outcome
 
 def last_values(rows: Keyed, outcomes: Outcomes) -> Floats:
     """Each row's outcome in its last vintage, or NaN."""
-    last = with_series_of(rows, outcomes.take(lasts(outcomes.series, outcomes.times)))
-    row_keys, keys, count = _shared_keys(rows, last)
-    values = np.full(count, np.nan)
-    values[keys] = last.values
-    return values[row_keys]
+    return _join(rows, with_series_of(rows, outcomes))[0]
 
 
 def with_series_of(rows: Keyed, outcomes: Outcomes) -> Outcomes:
@@ -93,13 +89,13 @@ def with_series_of(rows: Keyed, outcomes: Outcomes) -> Outcomes:
     return replace(outcomes, series_names=rows.series_names, series=series).take(series >= 0)
 
 
-def match(forecasts: Forecasts, outcomes: Outcomes, truth: Floats, file: Path | None, delay: int) -> PanelHistory:
-    """Says in the reading what did not match. `truth` holds the forecasts' last values, and `file` the outcomes."""
-    names, known, own = forecasts.series_names, ~np.isnan(truth), with_series_of(forecasts, outcomes)
+def match(forecasts: Forecasts, outcomes: Outcomes, file: Path | None, delay: int) -> tuple[PanelHistory, Floats]:
+    """Says in the reading what did not match, and gives `last_values` too. The outcomes may come from a `file`."""
+    names, own = forecasts.series_names, with_series_of(forecasts, outcomes)
+    truth, is_matched = _join(forecasts, own)
     if file:
         _refuse_mismatch(forecasts, outcomes, truth, file)
-    row_keys, keys, count = _shared_keys(forecasts, own)
-    is_matched, is_last = np.bincount(row_keys, minlength=count)[keys] > 0, lasts(own.series, own.times)
+    known, is_last = ~np.isnan(truth), lasts(own.series, own.times)
     first, last = np.full((2, len(names)), [[np.iinfo(np.int64).max], [np.iinfo(np.int64).min]])
     np.minimum.at(first, forecasts.series[known], forecasts.times[known])
     np.maximum.at(last, forecasts.series[known], forecasts.times[known])
@@ -133,7 +129,7 @@ def match(forecasts: Forecasts, outcomes: Outcomes, truth: Floats, file: Path | 
         "outcomes_file": file.name if file else None,
         "warnings": warnings,
     }
-    return PanelHistory(replace(forecasts, reading=forecasts.reading.model_copy(update=facts)), outcomes)
+    return PanelHistory(replace(forecasts, reading=forecasts.reading.model_copy(update=facts)), outcomes), truth
 
 
 def _refuse_mismatch(forecasts: Forecasts, outcomes: Outcomes, truth: Floats, file: Path) -> None:
@@ -197,10 +193,13 @@ def join_outcomes(grid: Grid, key: str, truth: Grid, options: TableOptions) -> i
     return len(known.keys() - grid.words([column])[1])
 
 
-def _shared_keys(rows: Keyed, outcomes: Outcomes) -> tuple[Ints, Ints, int]:
-    """A number for the series and time of each row and of each outcome, and how many there are."""
+def _join(rows: Keyed, outcomes: Outcomes) -> tuple[Floats, Mask]:
+    """Each row's outcome in its last vintage, and whether each outcome has a row. Both number their series alike."""
     firsts, keys = number_keys(np.append(rows.series, outcomes.series), np.append(rows.times, outcomes.times))
-    return keys[: len(rows)], keys[len(rows) :], len(firsts)
+    row_keys, outcome_keys = keys[: len(rows)], keys[len(rows) :]
+    values = np.full(len(firsts), np.nan)
+    values[outcome_keys] = outcomes.values  # Of several vintages, the last is written last.
+    return values[row_keys], firsts[outcome_keys] < len(rows)
 
 
 def _read_vintages(grid: Grid, column: int, rows: Ints, options: TableOptions, calendar: Calendar) -> Ints:

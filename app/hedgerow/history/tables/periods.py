@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from hedgerow.contract.tables import BLOCK_PATTERN, TableOptions
@@ -132,7 +133,8 @@ def _spell(stamps: NDArray[Any], unit: str, words: list[str] | None, zone: Any) 
 
 
 def _spell_numbers(numbers: NDArray[Any]) -> list[str]:
-    ids = list(map(str, numbers.astype(np.int64).tolist()))
+    # orjson spells a whole array at once, where `str` would need an object for each number.
+    ids = orjson.dumps(numbers.astype(np.int64), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode().split(",")
     for row in np.flatnonzero((numbers < 0) | (numbers != np.floor(numbers))):
         # An id cannot start with a minus sign.
         ids[row] = ("t" if numbers[row] < 0 else "") + str(numbers[row]).removesuffix(".0")

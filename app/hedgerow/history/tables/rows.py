@@ -240,7 +240,8 @@ def combine(
     index = {expert: column for column, expert in enumerate(experts)}
     slots = np.array([level * len(experts) + index[expert] for expert, level in values.slots])
 
-    predictions = np.full((count, width), np.nan)
+    is_complete = values.codes is None and len(slots) == width
+    predictions = np.empty((count, width)) if is_complete else np.full((count, width), np.nan)
     if values.codes is None:
         given, cells, distinct = np.arange(len(rows)), places, count
         for start in range(0, count, 2**12):  # In pieces, so that no third copy of the table is made.

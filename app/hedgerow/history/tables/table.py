@@ -1,4 +1,4 @@
-"""What reading a file gives."""
+"""A series of rounds as a file gives it, and the operations on columns of keys that all readers share."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,15 +65,25 @@ def lasts(*keys: Ints) -> Ints:
 
 def number_keys(*columns: Ints) -> tuple[Ints, Ints]:
     """Number the distinct keys in sorted order. Gives each key's first row, and each row's key."""
-    keys, count = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        distinct = np.unique(column)
-        if count * len(distinct) >= 2**63:
-            seen, keys = np.unique(keys, return_inverse=True)
-            count = len(seen)
-        keys, count = keys * len(distinct) + np.searchsorted(distinct, column), count * len(distinct)
-    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts, numbers
+    keys, count = _codes(columns[0])
+    for codes, size in map(_codes, columns[1:]):
+        if count * size >= 2**63:
+            keys, count = _codes(keys)
+        keys, count = keys * size + codes, count * size
+    if count > 4 * len(keys):
+        return np.unique(keys, return_index=True, return_inverse=True)[1:]
+    # A table of every possible key is faster than sorting. Rows are entered backwards, so that the first one stays.
+    firsts = np.full(count, -1)
+    firsts[keys[::-1]] = np.arange(len(keys))[::-1]
+    return firsts[firsts >= 0], (np.cumsum(firsts >= 0) - 1)[keys]
+
+
+def _codes(column: NDArray[Any]) -> tuple[Ints, int]:
+    """Numbers that sort as the column does, from 0 to below a bound that is at most its length, and that bound."""
+    if column.dtype == np.int64 and len(column) and column.min() >= 0 and (largest := column.max()) < len(column):
+        return column, int(largest) + 1
+    distinct = np.unique(column)
+    return np.searchsorted(distinct, column), len(distinct)
 
 
 def count_within(first: Mask) -> Ints:

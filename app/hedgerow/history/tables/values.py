@@ -45,7 +45,8 @@ class Values:
 
     def filled(self) -> Mask:
         """Whether each of the file's rows has a prediction."""
-        return np.asarray(~np.isnan(self.cells).all(axis=0))
+        filled: Mask = ~np.isnan(self.cells[0])
+        return filled if filled.all() else np.asarray(~np.isnan(self.cells).all(axis=0))
 
     def keep(self, kept: Mask | list[bool]) -> None:
         """Leave out the other names: columns of a wide table, or rows of a long one."""
@@ -64,7 +65,7 @@ class Values:
 
     def drop_empty(self) -> None:
         if self.codes is None:
-            self.keep(np.asarray(~np.isnan(self.cells).all(axis=1)))
+            self.keep([not (np.isnan(cells[0]) and np.isnan(cells).all()) for cells in self.cells])
 
     def place(self, indexes: list[int | None], choices: Sequence[Label], kind: str) -> None:
         """`indexes` holds each name's label or level, as its place among `choices`."""
@@ -82,7 +83,7 @@ class Values:
         """Less those of columns that hold no number."""
         if self.codes is not None:
             return self.names
-        return [name for name, cells in zip(self.names, self.cells, strict=True) if np.isfinite(cells).any()]
+        return [name for name, cells in zip(self.names, self.cells, strict=True) if _has_number(cells)]
 
 
 def read_cells(grid: Grid, roles: Roles, options: TableOptions, known: Collection[str], unit: str = "") -> Values:
@@ -147,8 +148,13 @@ def require_numbers(grid: Grid, values: Values) -> None:
     grid.refuse(np.isinf(values.cells), values.columns, NOT_A_NUMBER)
 
 
-def _without_numbers(cells: Floats) -> Mask:
-    return np.asarray(np.isinf(cells).any(axis=1) & ~np.isfinite(cells).any(axis=1))
+def _has_number(cells: Floats) -> bool:
+    return bool(np.isfinite(cells[0]) or np.isfinite(cells).any())  # The first cell nearly always spares the pass.
+
+
+def _without_numbers(columns: Floats) -> Mask:
+    """Whether each column holds something, but no number."""
+    return np.array([not _has_number(cells) and np.isinf(cells).any() for cells in columns], bool)
 
 
 def _drop_times(grid: Grid, roles: Roles, values: Values) -> None:
