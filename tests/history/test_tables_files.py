@@ -157,6 +157,12 @@ def test_workbook_with_two_tables(path):
             read(path, sheet=sheet)
 
 
+def test_a_stored_nan_is_a_gap_though_the_file_s_statistics_hide_it(path):
+    pl.DataFrame({"a": [1.0, math.nan]}).write_parquet(path)
+    with files.open_grid(path, TableOptions()) as grid:
+        assert grid.words([0])[1] == ["", "1.0"]
+
+
 def test_parquet_keeps_names_that_differ_in_case_and_gaps_among_labels(path):
     pl.DataFrame({"a": [1.0, math.nan], "A": [False, True], "outcome": [1.0, math.nan]}).write_parquet(path)
     table, _ = read(path)

@@ -12,7 +12,7 @@ import pytest
 import hedgerow
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables import Calendar, Layout, read_forecasts, read_history, read_tables
+from hedgerow.history.tables import Answers, Calendar, Layout, answer_bytes, read_forecasts, read_history, read_tables
 
 STEPS = 40
 BUSINESS_DAYS = pd.bdate_range("2026-12-14", periods=STEPS + 3).difference(["2026-12-25", "2027-01-01", "2027-01-18"])
@@ -72,6 +72,47 @@ def test_so_do_those_of_live_calls(calendar, length):
         layout = Layout.model_validate_json(read.layout.model_dump_json())
 
 
+def live_readings(table):
+    layout = None
+    for _, rows in table.groupby("cutoff"):
+        read = read_forecasts(rows.to_csv(index=False).encode(), TableOptions(), "forecast", None, layout, experts="ab")
+        layout = read.layout
+        yield read
+
+
+@pytest.mark.parametrize(
+    ("frequency", "every", "first", "last"), [("h", 24, 13, 36), ("D", 1, 3, 9), ("W", 1, 2, 3), ("ME", 1, 3, 4)]
+)
+def test_a_first_call_that_starts_some_steps_ahead_has_a_backtest_s_horizons(file, frequency, every, first, last):
+    times = pd.date_range("2027-01-04 11:00", periods=150, freq=frequency)
+    table = windows(times, range(1, 4 * every + 1, every), last).query(f"horizon >= {first}")
+    table = table.drop(columns=["fold", "horizon", "outcome"])
+    calls = list(live_readings(table))
+    assert [call.horizons.tolist() for call in calls] == [list(range(first, last + 1))] * 4
+    assert horizons(file(table)) == list(range(first, last + 1)) * 4
+    assert calls[0].reading.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("times", "ahead", "is_in_doubt"),
+    [
+        (BUSINESS_DAYS[4:], [1, 2, 3, 4], True),  # From a Friday.
+        (CALENDARS["bars"][3:], [1, 2, 3, 4], True),  # From the close.
+        (CALENDARS["days"], [1, 7, 14], True),
+        (CALENDARS["days"], [2], True),
+        (CALENDARS["days"], [1], False),
+        (CALENDARS["half months"][1:], [1, 2], False),
+    ],
+)
+def test_a_first_call_says_when_it_takes_skipped_periods_for_holidays(times, ahead, is_in_doubt):
+    table = windows(times, [1, 2], max(ahead)).query(f"horizon in {ahead}").drop(columns=["fold", "horizon"])
+    first, second = live_readings(table)
+    assert first.horizons.tolist() == list(range(1, len(ahead) + 1))
+    answer = json.loads(answer_bytes(first, Answers(actions=first.predictions[:, 0])))
+    assert (["`period`" in text for text in answer.get("warnings", [])]) == [True] * is_in_doubt
+    assert second.reading.warnings == []
+
+
 def test_a_calendar_numbers_its_steps_in_whatever_order_they_came():
     random = np.random.default_rng(0)
     for _ in range(50):
@@ -118,6 +159,30 @@ def test_blocks_copies_and_an_expert_called_window_are_no_windows(file):
         assert len(read_history(file(plain), TableOptions(), None)[1].experts) == 2
 
 
+@pytest.mark.parametrize("form", ["words", "long", "among the outcomes"])
+def test_folds_that_do_not_overlap_are_noticed_under_any_name(file, form):
+    table = windows(CALENDARS["days"], [1, 5, 9, 13], 4, "xy").drop(columns=["cutoff", "horizon"])[:-1]
+    table = table.rename(columns={"fold": "run"})
+    if form == "words":
+        table["run"] = "cv" + table.run.astype(str)
+    elif form == "long":
+        table = table.melt(["series", "run", "time", "outcome"], var_name="expert", value_name="prediction")
+    else:
+        table[["outcome", "a", "b"]] /= 40
+    with pytest.raises(InvalidError, match=r"'run' changes every 4 times.*`window`.*`delay` to 0"):
+        horizons(file(table))
+    assert horizons(file(table), window="run") == ([1, 2, 3, 4] * 8)[:-1]
+    for options, warnings in [({"ignore": "run"}, 1), ({"experts": "a,b"}, 1), ({"delay": 0}, 0)]:
+        assert len(read_tables(file(table), TableOptions(**options))[1].warnings) == warnings
+
+
+def test_columns_that_describe_the_times_or_the_series_are_no_folds(file):
+    table = windows(CALENDARS["days"], [1], 12, "xy").drop(columns=["cutoff", "horizon", "fold"])
+    columns = {"fiscal week": "aaaabbbbcccc", "shift": "aabbaabbaabb", "regime": "aaaaaaabbbcc", "note": "abcdefghijkl"}
+    table = table.assign(**{name: list(marks * 2) for name, marks in columns.items()}, region=table.series)
+    assert read_tables(file(table), TableOptions())[1].warnings == []
+
+
 def test_windows_that_cannot_be_told_apart_are_refused(file):
     table = windows(CALENDARS["days"], range(1, 9), 3).sort_values("time", kind="stable")
     with pytest.raises(InvalidError, match="`window`") as caught:
@@ -158,8 +223,7 @@ def check_no_look_ahead(tmp_path, seed, layout, long):
     calendars = [name for name in CALENDARS if name != "bars" or (column in ("cutoff", "fold") and not given)]
     times, length = CALENDARS[random.choice(calendars)], random.integers(2, 6)
     # Only overlap shows the windows where no column names them.
-    is_unnamed = column is None or (column == "run" and long)
-    firsts = np.cumsum(random.integers(1, length if is_unnamed else length + 2, 5))
+    firsts = np.cumsum(random.integers(1, length if column is None else length + 2, 5))
     table = windows(times, firsts, length, "xy"[: random.integers(1, 3)], seed).assign(run=lambda rows: rows.fold)
     step = random.integers(firsts[0], firsts[-2] + length)
     changed = table.assign(outcome=table.outcome + 9 * (table.time == times[step]))

@@ -213,13 +213,19 @@ def test_pandas_own_zoned_times_are_read(data):
     assert read.horizons.reshape(-1, 12).tolist() == [list(range(1, 13))] * 1465
 
 
+def as_csv(records):
+    rows = [records[0], *(record.values() for record in records)]
+    return "".join(",".join("" if cell is None else str(cell) for cell in row) + "\r\n" for row in rows)
+
+
 CELLS = st.sampled_from([1, 2.5, -0.0, 1e-7, 3, 4, 5, None, None, True, "7", 1e60])
-NAMES = st.sampled_from(["oslo", "oslo", "bergen", "a/b", "NA", "Total", "Oslo", " oslo", "", 7])
+NAMES = st.sampled_from(["oslo", "oslo", "bergen", "a/b", "NA", "Total", "Oslo", " oslo", "", 7, "04", '"oslo"'])
 
 
+@pytest.mark.parametrize("spell", [json.dumps, as_csv])
 @settings(max_examples=25)
 @given(st.lists(st.tuples(NAMES, st.integers(0, 3), CELLS, CELLS), min_size=1, max_size=2), st.sampled_from([0, 1, 2]))
-def test_the_shortcut_for_a_few_records_reads_as_the_general_reader_does(tmp_path_factory, rows, kind):
+def test_the_shortcut_for_a_few_records_reads_as_the_general_reader_does(tmp_path_factory, spell, rows, kind):
     times = [range(4), [f"2027-01-0{day}" for day in "1234"], [f"2027-01-01T0{hour}:00:00+01:00" for hour in "1234"]][
         kind
     ]
@@ -234,17 +240,18 @@ def test_the_shortcut_for_a_few_records_reads_as_the_general_reader_does(tmp_pat
     records = [
         {"series": name, "cutoff": times[0], "time": times[time], "ets": a, "gbm": b} for name, time, a, b in rows
     ]
-    path.write_text(json.dumps(records))
+    path.write_text(spell(records))
     if (short := short_forecasts(path.read_bytes(), options, None, layout, ["gbm", "ets"])) is not None:
         general = read_forecasts(path, options, "forecast", None, layout)
         np.testing.assert_equal(vars(short) | {"reading": None}, vars(general) | {"reading": None})
-    path.write_text(json.dumps([{"series": name, "time": times[time], "outcome": a} for name, time, a, _ in rows]))
+    path.write_text(spell([{"series": name, "time": times[time], "outcome": a} for name, time, a, _ in rows]))
     if (short := short_outcomes(path.read_bytes(), options, layout)) is not None:
         np.testing.assert_equal(vars(short), vars(read_outcomes(path, TableOptions(outcome="outcome"), layout)))
 
 
-def test_plain_quantiles_take_the_shortcut(file, forecasts):
-    table = [{"cutoff": 1, "time": 2, "b:0.1": 1, "b:0.9": 2, "a:0.1": 3, "a:0.9": 4}]
+@pytest.mark.parametrize("spell", [json.dumps, as_csv])
+def test_plain_quantiles_take_the_shortcut(file, forecasts, spell):
+    table = spell([{"cutoff": 1, "time": 2, "b:0.1": 1, "b:0.9": 2, "a:0.1": 3, "a:0.9": 4}])
     general = forecasts(table)
     short = short_forecasts(file(table).read_bytes(), TableOptions(), [0.1, 0.9], general.layout, ["a", "b", "c"])
     assert short.predictions.tolist() == general.predictions.tolist() == [[[3, 1], [4, 2]]]

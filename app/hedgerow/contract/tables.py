@@ -144,7 +144,9 @@ class Reading(Answer):
     outcomes_file: str | None = Field(None, description="The name of the file of outcomes, if they came apart.")
     unmatched_outcomes: int = Field(0, description="Outcomes for which there is no forecast.")
     unscored_series: list[str] = Field([], description="The first 100 series of which no forecast has an outcome.")
-    warnings: list[str] = Field([], description="What did not match, in sentences to show beside any result.")
+    warnings: list[str] = Field(
+        [], description="What did not match or is in doubt, in sentences to show beside any result."
+    )
     missing_outcomes: int = Field(0, description="Rows with no outcome that come before a row that has one.")
     passed_over: dict[str, str] = Field({}, description="By row number, the rows of units, totals or notes.")
     delisted: dict[str, str] = Field(

@@ -27,8 +27,8 @@ from hedgerow.history.tables.outcomes import (
     outcomes_of,
     with_series_of,
 )
+from hedgerow.history.tables.plain_records import MOST_BYTES, short_forecasts, short_outcomes
 from hedgerow.history.tables.reader import Source, TaskReader, reader_for
-from hedgerow.history.tables.short import MOST_BYTES, short_forecasts, short_outcomes
 from hedgerow.history.tables.table import Table
 from hedgerow.history.tables.writer import Answers, answer_bytes, answer_rows, check_format, write_answer, write_stacked
 

@@ -209,10 +209,10 @@ def _load_parquet(db: "DuckDBPyConnection", path: Path) -> Grid:
     ).fetchall()
     check_shape(rows, len(relation.columns))
     check_bytes(size or 0)
-    db.execute(
-        f"""CREATE TEMP VIEW cells AS SELECT row_number() OVER () AS line, *
-        FROM read_parquet({literal(str(path))}, hive_partitioning = false) AS _({numbered(len(relation.columns))})"""
-    )
+    # A file's statistics leave NaN out, so DuckDB would otherwise conclude that a column has none.
+    file = f"read_parquet({literal(str(path))}, hive_partitioning = false, can_have_nan = true)"
+    columns = numbered(len(relation.columns))
+    db.execute(f"CREATE TEMP VIEW cells AS SELECT row_number() OVER () AS line, * FROM {file} AS _({columns})")
 
     # DuckDB renames columns whose names repeat or differ only in case. A flat file's schema has the truth.
     names = schema[1:] if len(schema[1:]) == len(relation.columns) else relation.columns

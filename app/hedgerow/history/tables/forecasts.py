@@ -15,7 +15,7 @@ from hedgerow.history.tables.keyed import Forecasts, Keys, Layout, check_keys, o
 from hedgerow.history.tables.reader import Source, TaskReader, describe_file
 from hedgerow.history.tables.rows import advice_on_repeat, combine
 from hedgerow.history.tables.table import Ints, Mask, number_keys
-from hedgerow.history.tables.times import read_times
+from hedgerow.history.tables.times import DAY, HOUR, read_times
 
 YEAR_FIRST = range(190_001, 210_000)
 """Whole numbers such as 202112 are months or weeks, and leap at the turn of a year."""
@@ -97,6 +97,7 @@ def forecasts_of(source: Source, reader: TaskReader, layout: Layout | None, hist
             f"the limit is {limits.PANEL_HORIZON:,}. Correct the row, or set a longer `period`."
         )
     skipped = {"no expert has a value": len(grid.lines) - len(source.keys.rows) + int((~awake[places]).sum())}
+    counts_first_times = roles.horizon is None and not (layout and layout.calendar.period)
     made = [grid.names[column] for column in (roles.cutoff, roles.window) if column is not None]
     reading = describe_file(
         source,
@@ -108,6 +109,7 @@ def forecasts_of(source: Source, reader: TaskReader, layout: Layout | None, hist
         period=keys.calendar.period,
         cutoff=made[0] if made else keys.hub.round_column if keys.hub else None,
         horizons=list(map(keys.layout.horizon_number, np.unique(horizons[awake]).tolist())),
+        warnings=_warnings_of_skips(keys.calendar, distinct.cutoffs, distinct.times) if counts_first_times else [],
     )
     forecasts = Forecasts(
         **vars(distinct),
@@ -215,24 +217,59 @@ def _given_horizons(source: Source) -> Ints | None:
 
 
 def _with_times(calendar: Calendar, own: SeriesTimes, cutoffs: Ints | None) -> Calendar:
-    """The calendar whose steps include this table's times."""
+    """The calendar whose steps include this table's times. A panel's first table also shows the steps before them."""
     steps = np.unique(own.times)
-    if calendar.period is None:
-        made = steps[:0] if cutoffs is None else np.unique(cutoffs)
-        # Where cutoffs fall on steps, those before the first time are steps too.
-        if (made >= steps[0]).any() and np.isin(made[made >= steps[0]], steps).all():
-            steps = np.union1d(made, steps)
-        spans = (
-            own.steps if own.steps.size or cutoffs is None else np.array([cutoffs, own.times])[:, own.times > cutoffs]
-        )
-        if calendar.kind == "number":
-            period = str(np.gcd.reduce(np.diff(np.union1d(made, steps))) if own.steps.size > 2 else 1)
-        elif spans.size:
-            period = calendar.shortest_period(*spans)
-        else:
-            raise InvalidError(f"The times do not show how long a step is. {SET_PERIOD}")
-        calendar = calendar.model_copy(update={"period": period})
-    return calendar.with_steps(steps.tolist())
+    if calendar.period is not None:
+        return calendar.with_steps(steps.tolist())
+    made = steps[:0] if cutoffs is None else np.unique(cutoffs)
+    # Where cutoffs fall on steps, those before the first time are steps too.
+    if (made >= steps[0]).any() and np.isin(made[made >= steps[0]], steps).all():
+        steps = np.union1d(made, steps)
+    spans = own.steps if own.steps.size or cutoffs is None else np.array([cutoffs, own.times])[:, own.times > cutoffs]
+    if calendar.kind == "number":
+        period = str(np.gcd.reduce(np.diff(np.union1d(made, steps))) if own.steps.size > 2 else 1)
+    elif spans.size:
+        period = calendar.shortest_period(*spans)
+    else:
+        raise InvalidError(f"The times do not show how long a step is. {SET_PERIOD}")
+    calendar = calendar.model_copy(update={"period": period})
+    earlier = _steps_leading_to(steps, made[:1], calendar.with_period(period))
+    return calendar.with_steps([*earlier, *steps.tolist()])
+
+
+def _steps_leading_to(steps: Ints, cutoff: Ints, regular: Calendar) -> list[int]:
+    """The periods between the first cutoff and the first time, where the times show that every period is a step.
+
+    They show it by running on without a break for as long as it takes nights or weekends to come round. So the first
+    call for a day's hours, made the morning before, has the horizons that later calls and a backtest give it.
+    """
+    if not len(cutoff) or len(steps) < 2 or regular.kind == "number":
+        return []
+    (counts, whole), ([lead], [is_on_step]) = regular.count(steps[:-1], steps[1:]), regular.count(cutoff, steps[:1])
+    if not (whole & (counts == 1)).all() or not 1 < lead <= limits.PANEL_HORIZON:
+        return []
+    spacing = steps[1] - steps[0]
+    cycle = DAY if spacing < DAY - HOUR else 7 * DAY  # A day of 23 hours is still a day.
+    # Periods of weeks may be of uneven lengths, as half months are, which a cutoff between two of them shows.
+    is_unbroken = is_on_step if spacing >= cycle - HOUR else len(steps) * spacing >= cycle - HOUR
+    return regular.shift(steps[:1], -np.arange(1, lead)).tolist() if is_unbroken else []
+
+
+def _warnings_of_skips(calendar: Calendar, cutoffs: Ints, times: Ints) -> list[str]:
+    """With just one cutoff, a panel's first table cannot show whether the periods that it skips are steps."""
+    if not calendar.runs or calendar.kind == "number" or np.ptp(cutoffs) > 0 or times.min() <= cutoffs[0]:
+        return []
+    marks = np.union1d(cutoffs[:1], times)
+    starts, ends = marks[:-1], marks[1:]
+    regular = calendar.with_period(calendar.shortest_period(starts, ends))
+    periods, whole = regular.count(starts, ends)
+    is_lone_leap = len(ends) == 1 and regular.step[0] > 1  # Two days ahead may be one step or two.
+    if not (is_lone_leap or (whole & (periods > calendar.count(starts, ends)[0])).any()):
+        return []
+    return [
+        "Horizons count this panel's own times, so the periods that this table skips are taken for holidays or nights. "
+        "If later calls will forecast those periods, set `period`."
+    ]
 
 
 def _regular_if_simpler(calendar: Calendar, own: SeriesTimes, cutoffs: Ints, ahead: Ints) -> tuple[Calendar, Ints]:

@@ -103,7 +103,7 @@ def match(forecasts: Forecasts, outcomes: Outcomes, file: Path | None, delay: in
     matched, between = int(is_matched[is_last].sum()), int((lies_within & ~is_matched)[is_last].sum())
     unscored = [names[code] for code in np.flatnonzero(first > last)] if known.any() else []
 
-    warnings = []
+    warnings = list(forecasts.reading.warnings)
     if between and (per_step := round(between / (matched - len(names) + len(unscored)))):
         warnings.append(
             f"{per_step} of {per_step + 1} outcomes lie between the forecasts' times. If each forecast is of a sum "

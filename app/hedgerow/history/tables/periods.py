@@ -18,10 +18,11 @@ from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.rows import RowKeys, Rows
 from hedgerow.history.tables.table import Floats, Ints, changes, count_within, is_whole, number_keys
 from hedgerow.history.tables.times import ANY_CLOCK, DAY, HOUR, SECOND, Times, holds_dates, read_times
-from hedgerow.history.tables.values import MOST_INSPECTED
+from hedgerow.history.tables.values import MOST_INSPECTED, Values
 
 FIRST_MONDAY = 4 * DAY
 SHORT_HORIZON = re.compile(r"h|fh|lead|steps?", re.IGNORECASE)
+CALENDAR_NAME = re.compile(r"year|season|quarter|month|week|day", re.IGNORECASE)
 OTHERWISE = " If the column means something else, remove it from the file."
 
 
@@ -53,6 +54,66 @@ def periods_of(grid: Grid, roles: Roles, keys: RowKeys, rows: Rows, options: Tab
         if delay > (options.delay or 0):
             raise InvalidError(f"{evidence.message} set `delay` to {delay}.{evidence.ending}")
     return starts, ids
+
+
+def warnings_of_folds(grid: Grid, roles: Roles, values: Values, rows: Rows, options: TableOptions) -> list[str]:
+    """Refuses a column that may number folds under a name that we do not know, or warns if an option left it out.
+
+    Rows of one fold that are learned one by one look ahead. `block` or `delay` says that they do not.
+    """
+    is_settled = options.block is not None or options.delay is not None
+    if is_settled or None in (roles.time, roles.outcome) or values.labels or rows.times.kind == "text":
+        return []
+    ignored, warnings = listed(options.ignore, grid.names, "ignore"), []
+    for column, marks in _marks(grid, roles, values, rows):
+        if (length := _fold_length(marks, rows)) > 1 and not holds_dates(grid, column):
+            name = grid.names[column]
+            message = (
+                f"The column {quoted([name])} changes every {length:,} times, as folds do. If each fold's rows were "
+                "forecast together, name it as `window`. If each row was forecast with the last one's outcome in hand, "
+                "set `delay` to 0."
+            )
+            if column not in ignored and not options.experts:
+                raise InvalidError(message, column=name)
+            warnings.append(message)
+    return warnings
+
+
+def _marks(grid: Grid, roles: Roles, values: Values, rows: Rows) -> Iterator[tuple[int, Floats]]:
+    """The columns that could number folds, each with a number for its cell in every one of `rows`.
+
+    They are those that were not read, unless they are named like `year`, and the experts' that count from 0 or 1.
+    """
+    sources = np.flatnonzero(rows.places >= 0)
+    for column in _spare_columns(grid, roles, rows)[:MOST_INSPECTED]:
+        if column not in roles.series and not CALENDAR_NAME.search(grid.names[column]):
+            marks = np.empty(len(rows.lines))
+            marks[rows.places[sources]] = grid.select([column], "hash(raw) >> 11")[0, sources]  # A float has 53 bits.
+            yield column, marks
+    for place in np.flatnonzero(values.judged(rows.experts)):
+        name, cells = rows.experts[place], rows.predictions[:, 0, place]
+        if cells[0] % 1 == 0 and name in grid.names and is_whole(cells):
+            counts = np.unique(cells)
+            if len(counts) > 2 and counts[0] in (0, 1) and (np.diff(counts) == 1).all():
+                yield grid.names.index(name), cells
+
+
+def _fold_length(marks: Floats, rows: Rows) -> int:
+    """How many times most stretches of equal marks last, if no mark comes back within its series. Otherwise 0."""
+    opens, is_new_time = changes(rows.series, marks), changes(rows.series, rows.times.order)
+    starts = np.flatnonzero(opens)
+    if not is_new_time[starts].all() or len(number_keys(rows.series[starts], marks[starts])[0]) < len(starts):
+        return 0
+    # A mark that never changes describes its series.
+    is_cut = np.bincount(rows.series[starts])[rows.series[starts]] > 1
+    stretches = np.bincount(np.add.reduceat(is_new_time, starts)[is_cut], minlength=1)
+    return int(stretches.argmax()) if 2 * stretches.max() > stretches.sum() else 0
+
+
+def _spare_columns(grid: Grid, roles: Roles, rows: Rows) -> list[int]:
+    """Those that gave the rounds neither values nor times. A session's own record has none that needs a look."""
+    taken = {*rows.columns, *roles.named()} - {*roles.series, roles.horizon}
+    return [column for column in range(len(grid.names)) if column not in taken and not grid.recorded]
 
 
 def split_periods(times: Times, series: Ints, options: TableOptions) -> tuple[Ints, list[str]]:
@@ -173,8 +234,7 @@ def _evidence(
     if windows.max() >= 0:
         yield _windows(rows, sources, windows, "Some rows")
     ignored = set(listed(options.ignore, grid.names, "ignore"))
-    taken = {*rows.columns, *roles.named()} - {*roles.series, roles.horizon}
-    spare = [column for column in range(len(grid.names)) if column not in taken and not grid.recorded]
+    spare = _spare_columns(grid, roles, rows)
     inspected = set([column for column in spare if column not in ignored][:MOST_INSPECTED])
     for column in spare:
         name = grid.names[column]

@@ -16,7 +16,7 @@ from hedgerow.history.tables.columns import Roles, assign_roles, column_named, f
 from hedgerow.history.tables.grid import Grid, quoted
 from hedgerow.history.tables.hubs import is_hub, stage_hub
 from hedgerow.history.tables.keyed import Hub, Layout, check_keys
-from hedgerow.history.tables.periods import periods_of
+from hedgerow.history.tables.periods import periods_of, warnings_of_folds
 from hedgerow.history.tables.rows import RowKeys, Rows, arrange, read_keys
 from hedgerow.history.tables.table import Floats, Ints, Table, changes
 from hedgerow.history.tables.times import DAY, spellings_of
@@ -144,7 +144,8 @@ class TaskReader:
         rows = self.finish(source, rows)
         self.check_experts(source, rows.experts, rows.predictions, rows.outcomes[:, 0])
         tables = self._tables(source, rows, *periods_of(grid, roles, keys, rows, options))
-        return tables, describe(source, rows, tables)
+        warnings = warnings_of_folds(grid, roles, values, rows, options) if keys.windows is None else []
+        return tables, describe(source, rows, tables, warnings)
 
     def values(self, source: Source) -> Values:
         if (values := source.values).slots:
@@ -267,7 +268,7 @@ def describe_file(source: Source, skipped: dict[str, int], **facts: Any) -> Read
     )
 
 
-def describe(source: Source, rows: Rows, tables: list[Table]) -> Reading:
+def describe(source: Source, rows: Rows, tables: list[Table], warnings: Sequence[str] = ()) -> Reading:
     periods = sum(len(table.ids) for table in tables)
     return describe_file(
         source,
@@ -279,6 +280,7 @@ def describe(source: Source, rows: Rows, tables: list[Table]) -> Reading:
         open_periods=periods - sum(table.known for table in tables),
         unscored_series=[table.series for table in tables if table.series and not table.known][:100],
         resorted=rows.resorted,
+        warnings=warnings,
         missing_outcomes=sum(map(_missing_outcomes, tables)),
     )
 

@@ -63,7 +63,7 @@ def lasts(*keys: Ints) -> Ints:
     return np.flatnonzero(np.roll(changes(*keys), -1)) if len(keys[0]) else keys[0]
 
 
-def number_keys(*columns: Ints) -> tuple[Ints, Ints]:
+def number_keys(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     """Number the distinct keys in sorted order. Gives each key's first row, and each row's key."""
     keys, count = _codes(columns[0])
     for codes, size in map(_codes, columns[1:]):
