@@ -1,14 +1,18 @@
 """Each stated limit is tried at its edge and far above it, on a server whose memory is capped."""
 
 import gzip
+import io
 import resource
 import socket
+import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from hedgerow import limits
-from tests.servers import Server, fresh_database
+from hedgerow.api.routes import is_small
+from tests.servers import Server, fresh_database, until
 
 MEMORY = 3 * 2**30
 JSON = {"Content-Type": "application/json"}
@@ -129,6 +133,59 @@ def test_a_compressed_upload_is_measured_unpacked(http):
     member = gzip.compress(b"1,1,1\n" * 2**21, 1)
     bomb = gzip.compress(b"a,b,outcome\n") + member * (4 * limits.UPLOAD_BYTES // (6 * 2**21))
     assert http.post("/v1/backtests", content=bomb).status_code == 413
+
+
+def test_no_packed_table_passes_for_a_small_one():
+    frame, parquet = pl.DataFrame({"a": [1.5], "outcome": [2.5]}), io.BytesIO()
+    frame.write_parquet(parquet)
+    text = frame.write_csv().encode()
+    assert [is_small(table) for table in (text, gzip.compress(text), parquet.getvalue())] == [True, False, False]
+
+
+def test_a_body_that_the_temporary_folder_cannot_hold_is_a_503_that_names_the_folder(new_server):
+    server = new_server()
+    _, most = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (2**20, most))
+    problem = server.http.post("/v1/backtests", content=b"a,outcome\n" + b"1.5,2\n" * 2**18).json()
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (most, most))
+    assert (problem["status"], problem["type"]) == (503, "urn:hedgerow:problem:temporary-folder")
+    assert str(server.folder) in problem["detail"]
+
+
+ENDLESS_RANKINGS = """
+import pathlib, time
+from hedgerow.cli import main
+from hedgerow.history import backtest
+from hedgerow.sessions import what_if
+
+def endless(*arguments):
+    check, running = arguments[-1], pathlib.Path("running")
+    running.touch()
+    try:
+        while True:
+            check()
+            time.sleep(0.01)
+    finally:
+        running.unlink()
+
+backtest.backtest = what_if.what_if = endless
+main(["serve"])
+"""
+
+
+def test_what_ifs_and_the_dashboards_rankings_stop_when_their_callers_go(tmp_path):
+    with Server(tmp_path, [sys.executable, "-c", ENDLESS_RANKINGS]) as server:
+        server.http.post("/v1/sessions", json={"id": "s", "task": "vote", "experts": ["ann"]}).raise_for_status()
+        for request in (
+            "POST /v1/sessions/s/backtests",
+            "GET /dashboard/sessions/s/what-if",
+            "POST /dashboard/backtests",
+        ):
+            with socket.create_connection(("127.0.0.1", server.port)) as caller:
+                caller.sendall(f"{request} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n".encode())
+                until((tmp_path / "running").exists)
+                server.http.post("/v1/sessions/s/rounds", json={"predictions": {"ann": 1}}).raise_for_status()
+            until(lambda: not (tmp_path / "running").exists())
 
 
 def test_every_limit_is_documented_with_its_value():

@@ -28,7 +28,7 @@ def page_after(http, create):
 def test_the_sentence_compares_in_the_users_unit(page_after):
     """The first action is the prior's mix, 1.5. The mean is 2, and the best expert says 1."""
     page = page_after("forecast", "a,b,outcome\n1,3,0\n", algorithm="adahedge", prior={"a": 3, "b": 1})
-    assert "25.0% less error than the plain mean, 50.0% more than the best expert." in page
+    assert "25.0% less error than the plain mean, 50.0% more than the best expert. The lead may be luck." in page
 
 
 def test_a_bad_expert_does_not_pass_for_the_best_by_sleeping(page_after):

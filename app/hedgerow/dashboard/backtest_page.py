@@ -77,14 +77,10 @@ def _margin(answer: Json, own: Json, other: Json) -> Margin:
 
 
 def _verdict(answer: Json) -> Verdict:
-    winner, best = answer["results"][0], _benchmark(answer, "best_expert", "best_asset")
-    first = _margin(answer, winner, _benchmark(answer, answer["rival"]))
-    ending = f", with {winner['algorithm']}."
-    if first.tone == "good" and winner["versus_rivals"]["verdict"] != "better":
-        ending += " The lead may be luck."
-    display = display_of(answer)
-    second = _margin(answer, winner, best), display.best_name
-    return compare(display.measure(answer), (first, rival_name(answer["rival"])), second, ending)
+    winner, display = answer["results"][0], display_of(answer)
+    rival = _margin(answer, winner, _benchmark(answer, answer["rival"])), rival_name(answer["rival"])
+    best = _margin(answer, winner, _benchmark(answer, "best_expert", "best_asset")), display.best_name
+    return compare(display.measure(answer), rival, best, winner["versus_rivals"], by=winner["algorithm"])
 
 
 def backtest_page(run: "BacktestRun | PanelRun", file_name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hedgerow.dashboard.figures import Figure, experts, results
 from hedgerow.dashboard.history import Estimate, History, Json, Lead, best_expert
-from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, ending_for, margin, strongest_rival
+from hedgerow.dashboard.verdict import Margin, Verdict, baseline_name, compare, margin, strongest_rival
 from hedgerow.dashboard.wording import capital, count, digits_for, number, percent, short_names, shorten
 from hedgerow.tasks import TASKS, part_of
 
@@ -116,8 +116,8 @@ class Display(ABC):
 
     def judged(self, report: Json, first: Margin) -> Verdict:
         """`first` is the margin over the strongest rival."""
-        rival, ending = strongest_rival(report)[0], ending_for(report["versus_rivals"])
-        return compare(self.measure(report), (first, rival), self.against_best(report), ending)
+        rival = first, strongest_rival(report)[0]
+        return compare(self.measure(report), rival, self.against_best(report), report["versus_rivals"])
 
     def tiles(self, report: Json) -> Iterator[Tile]:
         best, estimated = best_expert(report), ", estimated" if report["estimated"] else ""

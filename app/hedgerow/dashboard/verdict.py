@@ -45,7 +45,7 @@ def margin(own: float, other: float, higher_is_better: bool = False) -> Margin:
 
 
 def baseline_name(answer: Json) -> str:
-    """That of a report, a backtest or a session's summary."""
+    """The name of the baseline of a report, a backtest or a session's summary."""
     return rival_name(answer["baseline"].replace(" ", "_"))
 
 
@@ -61,13 +61,15 @@ def strongest_rival(scores: Json) -> tuple[str, float | None]:
     return rival_name(found["rival"]), found["rival_score"]
 
 
-def ending_for(found: Json | None) -> str:
-    """A lead that the test does not bear out is said to be doubtful."""
-    return ". The lead may be luck." if found and found["lead"] > 0 and found["verdict"] == "noise" else "."
+def compare(
+    noun: str, rival: tuple[Margin, str], best: tuple[Margin, str], tested: Json | None, by: str = ""
+) -> Verdict:
+    """Sets the learner against its strongest rival and against the best expert, each given as a margin and a name.
 
-
-def compare(noun: str, rival: tuple[Margin, str], best: tuple[Margin, str], ending: str = ".") -> Verdict:
-    """Sets the learner against its strongest rival and against the best expert, each given as a margin and a name."""
+    `tested` is the verdict against the simple rivals, and `by` names the algorithm where there were several.
+    """
     (first, rival_text), (second, best_text) = rival, best
-    rest = second.than(best_text, noun if first.tone == "even" else "")
-    return Verdict(first.tone, capital(first.than(rival_text, noun)), f", {rest}{ending}")
+    rest = ", " + second.than(best_text, noun if first.tone == "even" else "") + (f", with {by}." if by else ".")
+    if first.tone == "good" and tested and tested["verdict"] not in ("better", None):
+        rest += " The lead may be luck."
+    return Verdict(first.tone, capital(first.than(rival_text, noun)), rest)

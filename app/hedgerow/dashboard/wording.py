@@ -94,7 +94,7 @@ def settings_text(values: Mapping[str, Any]) -> str:
         if isinstance(value, Mapping):
             return f"({settings_text(value)})"
         if isinstance(value, list):
-            return some_of(list(map(str, value))) or "none"
+            return some_of(list(map(written, value))) or "none"
         return "none" if value is None else str(value)
 
     return some_of([f"{name} {written(value)}" for name, value in values.items()]) or "none"
