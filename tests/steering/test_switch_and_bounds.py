@@ -274,3 +274,21 @@ def test_expiry_and_newcomers_can_be_patched():
     learner.steer(expire_after=1, new_experts="add")
     first, _ = learner.open(), learner.open(awake=["c"])
     assert (learner.round(first.id).expired, learner.describe().experts) == (True, ["a", "b", "c"])
+
+
+def test_a_patched_expiry_voids_the_rounds_that_are_already_too_old(http, create):
+    patched, always = (create("portfolio", "ab", fee=0.01, **own) for own in ({}, {"expire_after": 3}))
+    for path in (patched, always):
+        for name in "pqrstu":
+            http.post(f"{path}/rounds", json={"id": name}).raise_for_status()
+            if name in "qs":
+                http.post(f"{path}/rounds/{name}/outcome", json={"outcome": {"a": 1.1, "b": 1}}).raise_for_status()
+    assert http.patch(patched, json={"expire_after": 3}).json()["rounds_open"] == 2
+    copy = http.post("/v1/sessions/import?id=expiry-copy", content=http.get(f"{patched}/export").content).json()["id"]
+    for path in (always, patched, f"/v1/sessions/{copy}"):
+        rounds = http.get(f"{path}/rounds").json()["rounds"]
+        assert [round["id"] for round in rounds if round["expired"]] == ["p", "r"]
+        # The books were waiting for `p`, and have now had both of the settled rounds.
+        assert [round["id"] for round in rounds if round.get("wealth")] == ["q", "s"]
+    wealth = [http.get(f"{path}/report").json()["metrics"]["wealth"] for path in (patched, f"/v1/sessions/{copy}")]
+    assert wealth[0] == wealth[1] > 1

@@ -166,7 +166,7 @@ class Steer(Command):
         return steering.steer(session, self.request)
 
     def is_long(self, session: Session) -> bool:
-        return steering.is_switch(session, self.request)
+        return steering.is_long(session, self.request)
 
 
 @dataclass(slots=True)

@@ -182,11 +182,11 @@ def _recorded(session: Session, booked: Sequence[int], hindsight: bool | None) -
                 yield engine.gather(rounds)
 
     waiting_for = session.record.at(engine.booked).id if engine.keeps_books and session.pending else None
-    open_rounds = partial(_open_rounds, session)
-    return Recorded(len(booked), start, pages, hindsight, waiting_for, engine, session.pending, open_rounds)
+    waiting = partial(open_rounds, session)
+    return Recorded(len(booked), start, pages, hindsight, waiting_for, engine, session.pending, waiting)
 
 
-def _open_rounds(session: Session) -> Iterator[Round]:
+def open_rounds(session: Session) -> Iterator[Round]:
     """Open rounds are usually recent, so the search starts from the end of the log."""
     pages = (session.record.headings(max(stop - _PAGE, 0), stop) for stop in range(session.opened, 0, -_PAGE))
     numbers = (number for page in pages for number, *_, status in page if status == OPEN)

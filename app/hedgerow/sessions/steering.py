@@ -10,7 +10,9 @@ from hedgerow.learning.engine import RangeError
 from hedgerow.sessions import views
 from hedgerow.sessions.changes import Change, fingerprint, is_retry
 from hedgerow.sessions.replay import rebuild
+from hedgerow.sessions.reporting import open_rounds
 from hedgerow.sessions.session import Reply, Session, Spec
+from hedgerow.sessions.settlements import void_open
 from hedgerow.tasks import Task
 from hedgerow.tasks.setup import Ranges, check_bounds
 
@@ -42,18 +44,32 @@ def steer(session: Session, request: Steering) -> Reply:
     changes = [(kind, before, after) for kind, (before, after) in wanted.items() if before != after]
     for kind, before, after in changes:
         session.change(Change(session.position, kind, [], None, None, request.reason, before, after, request_key))
-    if session.is_panel and "expire_after" in changed:
-        from hedgerow.sessions.panels.reports import count_open
-
-        count_open(session)
+    if "expire_after" in changed:
+        _expire(session)
     if request_key and not changes:  # Otherwise its late retry would undo a later change.
         session.note(Change(session.position, "unchanged", [], request=request_key))
     return Reply(views.session_view(session))
 
 
-def is_switch(session: Session, request: Steering) -> bool:
-    """Whether the log must be learned again."""
-    return not is_retry(session.changes, _fingerprint(request)) and _relearns(session, _spec_after(session, request))
+def is_long(session: Session, request: Steering) -> bool:
+    """Whether the log must be learned again, or searched for rounds that now expire."""
+    if is_retry(session.changes, _fingerprint(request)):
+        return False
+    spec = _spec_after(session, request)
+    return _relearns(session, spec) or bool(session.pending and spec.expire_after != session.spec.expire_after)
+
+
+def _expire(session: Session) -> None:
+    """An opening expires only the round that has just become too old, so those that already are must go now."""
+    if session.is_panel:
+        from hedgerow.sessions.panels.reports import count_open
+
+        count_open(session)
+    elif after := session.spec.expire_after:
+        overdue = [round for round in open_rounds(session) if round.number + after < session.opened]
+        for round in sorted(overdue, key=lambda round: round.number):
+            round.expired = True
+            void_open(session, round)
 
 
 def _relearns(session: Session, spec: Spec) -> bool:
