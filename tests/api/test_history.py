@@ -126,6 +126,13 @@ def test_a_session_of_gains_does_not_take_a_table_for_losses(http, create):
     assert upload(http, path, table, gains=True).json()["weights"]["a"] > 0.5
 
 
+def test_a_table_that_settles_known_rounds_with_gains_is_one_change(http, create):
+    path = create("choice", "ab")
+    http.post(f"{path}/rounds", json={"id": "1"}).raise_for_status()
+    assert upload(http, path, "time,a,b\n1,0.9,0.1\n2,0.8,0.3\n", gains=True).json()["rounds_settled"] == 2
+    assert [change["kind"] for change in http.get(f"{path}/changes").json()["changes"]] == ["gains"]
+
+
 def test_rounds_expire_in_an_upload_as_they_do_live(http, create):
     path = create("forecast", "ab", algorithm="mlpol", expire_after=2)
     table = "time,a,b,outcome\n1,1,3,\n2,1,3,1\n3,1,3,1\n4,1,3,1\n"

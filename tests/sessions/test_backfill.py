@@ -128,3 +128,15 @@ def test_a_stored_session_is_backfilled_and_its_export_and_record_keep_the_predi
         for t in (1, LIVE + 1):
             cells = [rows[t][f"{kind}:e0"] for kind in ("backfilled", "prediction")]
             assert (float(cells[t > LIVE]), cells[t < LIVE]) == (stream.predictions[t, 0, 0], "")
+
+
+def test_a_round_that_was_amended_before_the_cut_still_names_the_rule_that_served_it():
+    learner = Learner("forecast", ["a", "b"])
+    learner.open({"a": 1, "b": 2}, id="1")
+    learner.amend("1", {"a": 1, "b": 3})
+    learner.steer(algorithm="mlpol")
+    for name in "23":
+        learner.settle(learner.open({"a": 1, "b": 2}, id=name).id, 1.5)
+    assert learner.prune("3").rounds_pruned == 1
+    assert learner.upload({"time": [3], "c": [1.4]}, backfill=True).backfilled == {"c": 1}
+    assert learner.round("1").algorithm == "auto"

@@ -2,8 +2,11 @@
 
 import datetime
 import json
+import re
 import secrets
 import struct
+import subprocess
+import sys
 from base64 import b64decode, b64encode
 
 import pytest
@@ -167,6 +170,25 @@ def test_a_stored_session_is_pruned_exported_imported_and_corrected(server, http
         assert client.correct(each, day(LEFT_OPEN), 11.0).weights == whole.weights
         assert http.post(f"/v1/sessions/{each}/rounds", json={"id": day(3), **stream.opening(3)}).status_code == 409
         assert client.open(each, id=day(ROUNDS), **stream.opening(ROUNDS)).weights
+
+
+@pytest.mark.slow
+def test_the_compact_command_leaves_a_pruned_session_small_and_whole(new_server):
+    server, path = new_server(), "/v1/sessions/long"
+    table = "time,a,b,outcome\n" + "".join(f"{day(t)},{t % 5}.5,2.5,1.5\n" for t in range(20_000))
+    server.http.post("/v1/sessions/from-table?id=long&task=forecast", content=table).raise_for_status()
+
+    def compacted_megabytes():
+        command = [sys.executable, "-m", "hedgerow", "compact"]
+        done = subprocess.run(command, env=server.env, capture_output=True, text=True, check=True)
+        return float(re.search(r"now takes ([\d.]+) MB", done.stdout + done.stderr)[1])
+
+    whole = compacted_megabytes()
+    server.http.delete(f"{path}/history", params={"before": day(19_990)}).raise_for_status()
+    export = server.http.get(f"{path}/export").content
+    assert compacted_megabytes() < whole - 2  # Each round took over 100 bytes.
+    assert server.http.get(f"{path}/export").content == export
+    server.http.put(f"{path}/rounds/{day(19_995)}/outcome", json={"outcome": 2}).raise_for_status()
 
 
 @pytest.fixture(scope="module")
