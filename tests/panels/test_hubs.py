@@ -204,3 +204,11 @@ def test_the_advice_on_a_published_horizon_works_in_a_running_panel(tmp_path):
     assert "set `first_horizon` to 0" in first.advice_on_known(0)
     later = read(hub, first.layout, first_horizon=0)
     assert (later.reading.horizons, later.horizons.tolist()) == ([0, 1], [2, 3] * 2)
+
+
+def test_a_mistyped_output_type_is_refused_and_not_skipped():
+    header = "model_id,reference_date,horizon,target_end_date,output_type,output_type_id,value\n"
+    kinds = {0.1: "quantile", 0.5: "Quantile", 0.9: "quantile"}
+    rows = "".join(f"a,2027-01-02,1,2027-01-09,{kind},{level},5\n" for level, kind in kinds.items())
+    with pytest.raises(InvalidError, match=r"Row 3, column 'output_type': 'Quantile' is spelled 'quantile'"):
+        read_forecasts((header + rows).encode(), TableOptions())

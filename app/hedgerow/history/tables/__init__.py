@@ -66,7 +66,7 @@ def read_tables(
 def read_history(
     path: Path, options: TableOptions, task: TaskName | None, outcomes: Path | None = None, prices: Path | None = None
 ) -> tuple[list[Table], Reading] | PanelHistory:
-    """Where no session says whether it is a panel, the table does."""
+    """Rounds or a panel, whichever the table shows. This is for a caller that has no session to say which."""
     with open_grid(path, options) as grid:
         source = Source(grid, _own_options(grid, options, outcomes), prices=prices, needs_outcomes=not outcomes)
         reader = reader_for(source, task)

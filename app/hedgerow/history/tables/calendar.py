@@ -60,7 +60,7 @@ class Calendar(BaseModel):
         return regular
 
     def with_steps(self, times: list[int]) -> Self:
-        """The calendar that has these steps too. Only its runs from the first of them on are taken apart."""
+        """The calendar that has these steps too. Runs that end before the earliest of them stay as they are."""
         runs, steps, earliest = list(self.runs), set(times), min(times)
         while runs and runs[-1][0] + runs[-1][1] * (runs[-1][2] - 1) >= earliest:
             first, spacing, count = runs.pop()
@@ -127,7 +127,7 @@ class Calendar(BaseModel):
         return on_clock(times, zone_named(self.zone)) if self.zone and len(times) else times
 
     def from_clock(self, clocks: Ints, late: bool = False) -> Ints:
-        """Within a clock change, this uses the offset from before it, or with `late` the one from after it."""
+        """The instants of wall clock times. Within a clock change it takes the earlier offset, unless `late`."""
         if not self.zone:
             return clocks
         before, after = (self.clock(clocks + shift) - clocks - shift for shift in (-DAY, DAY))

@@ -94,7 +94,7 @@ def plain_name(name: str) -> str:
 
 
 def each_name(given: Sequence[str]) -> set[str]:
-    """Those that an option lists, in several entries or between commas."""
+    """The names that an option lists, in several entries or between commas."""
     return {name for entry in given for name in entry.split(",")}
 
 
@@ -147,7 +147,7 @@ def find_roles(grid: Grid, options: TableOptions) -> tuple[dict[str, list[int]],
     found: dict[str, list[int]] = {}
     # Named columns first, so that a default never takes one of them.
     for role in sorted([*USUAL_NAMES, "quantile"], key=lambda role: not _given(options, role)):
-        if columns := _find(grid, role, options, free):
+        if columns := _columns_for_role(grid, role, options, free):
             found[role], free = columns, [column for column in free if column not in columns]
     is_nixtla = "cutoff" in found or {"unique_id", "ds"} <= set(map(plain_name, grid.names))
     if is_nixtla and "outcome" not in found and (columns := find_column(grid, ["y"], free)):
@@ -157,7 +157,7 @@ def find_roles(grid: Grid, options: TableOptions) -> tuple[dict[str, list[int]],
 
 
 def assign_roles(grid: Grid, options: TableOptions, known: Collection[str] = ()) -> Roles:
-    """`known` are a session's experts."""
+    """Gives every column its role, from the options, its name or its cells. `known` are a session's experts."""
     found, free = find_roles(grid, options)
     experts = {*known, *each_name(options.experts)}
     if "window" in found and not options.window and not counts_windows(grid, found["window"][0], experts):
@@ -228,7 +228,7 @@ def _given(options: TableOptions, role: str) -> list[str]:
     return [names] if isinstance(names, str) else names or []
 
 
-def _find(grid: Grid, role: str, options: TableOptions, free: list[int]) -> list[int]:
+def _columns_for_role(grid: Grid, role: str, options: TableOptions, free: list[int]) -> list[int]:
     if not (given := _given(options, role)):
         return find_column(grid, USUAL_NAMES.get(role, ()), free)
     columns = listed(given, grid.names, role)
@@ -250,7 +250,7 @@ def _is_index(grid: Grid, column: int) -> bool:
 
 
 def _find_levels(grid: Grid, free: list[int], options: TableOptions) -> list[int]:
-    """A column called `level` may also place a series in a hierarchy, so its values must agree."""
+    """A column called `level` may also place a series in a hierarchy, so it must hold numbers between 0 and 1."""
     for name in LEVEL_NAMES:
         for column in find_column(grid, [name], free):
             numbers = grid.numbers([column], options.decimal)

@@ -103,7 +103,9 @@ def connect(parent: Path | None = None) -> Iterator[tuple["DuckDBPyConnection", 
         database = _idle_or_new_database()
         with tempfile.TemporaryDirectory(dir=parent) as folder, database.cursor() as db:
             yield db, Path(folder).absolute()
-        IDLE_DATABASES.append(database)
+            was_small = sum(file.stat().st_size for file in Path(folder).iterdir()) < CHUNK
+        if was_small:  # Only closing a database gives back the memory that a large table took.
+            IDLE_DATABASES.append(database)
     except duckdb.OutOfMemoryException as error:
         raise TooLargeError("The table needs too much memory. Split it into several files.") from error
     except (OSError, duckdb.IOException) as error:

@@ -148,12 +148,7 @@ def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
         calendar = _with_times(calendar, own, cutoffs)
 
     kept = None if is_first else layout.horizon_number(1)
-    if ahead is not None:
-        first = _first_horizon(options, kept, ahead)
-        if cutoffs is None:  # A running panel may stop taking its first horizons, and keeps the others' numbers.
-            unknown_from = first if options.first_horizon is None else options.first_horizon
-            cutoffs = _counted_back(source, calendar, own, ahead - unknown_from + 1, rounds)
-    else:
+    if ahead is None:  # Horizons follow from cutoffs, and those may follow from windows.
         if cutoffs is None:
             starts = _window_starts(own, given.windows)
             cutoffs, counted_from = own.before(calendar, starts, 1), times[starts] - 1
@@ -162,7 +157,10 @@ def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
         ahead = own.horizons(calendar, counted_from)
         if is_first and calendar.runs:
             calendar, ahead = _regular_if_simpler(calendar, own, counted_from, ahead)
-        first = _first_horizon(options, kept, ahead)
+    first = _first_horizon(options, kept, ahead)
+    if cutoffs is None:  # A running panel may stop taking its first horizons, and keeps the others' numbers.
+        unknown_from = first if options.first_horizon is None else options.first_horizon
+        cutoffs = _counted_back(source, calendar, own, ahead - unknown_from + 1, rounds)
     layout = layout.model_copy(update={"calendar": calendar, "first_horizon": first if hub or first != 1 else None})
     keys = Keys(
         layout=layout,
@@ -178,6 +176,7 @@ def _read_keys(source: Source, layout: Layout | None) -> tuple[Keys, Ints]:
 
 
 def _first_horizon(options: TableOptions, kept: int | None, ahead: Ints) -> int:
+    """The number of the first horizon: the one that the panel has `kept`, or the option, or the table's own."""
     if kept is not None and options.first_horizon is not None and options.first_horizon < kept:
         raise ConflictError(f"`first_horizon` is {options.first_horizon}, but this panel's is {kept}. Leave it out.")
     return next(first for first in (kept, options.first_horizon, min(int(ahead.min()), 1)) if first is not None)
@@ -273,7 +272,7 @@ def _warnings_of_skips(calendar: Calendar, cutoffs: Ints, times: Ints) -> list[s
 
 
 def _regular_if_simpler(calendar: Calendar, own: SeriesTimes, cutoffs: Ints, ahead: Ints) -> tuple[Calendar, Ints]:
-    """Days that are missing are no holidays if counting them too gives fewer horizons. Numbers count themselves."""
+    """Counts whole periods, missing ones too, if that gives fewer distinct horizons. For numbers, as few is enough."""
     assert calendar.period is not None
     regular = calendar.with_period(calendar.period)
     by_period = regular.count(cutoffs, own.times)[0]

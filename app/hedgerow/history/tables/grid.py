@@ -83,6 +83,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def gist(name: str) -> str:
+    """What `gam`, `GAM` and `gam.` share. They are far more likely to be one name mistyped than three names."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")
+
+
 def unnamed(column: int) -> str:
     """The name of a column that has none."""
     return f"column {column + 1}"
@@ -128,7 +133,7 @@ class Grid:
             vars(self).pop(cached, None)
 
     def columns(self) -> list[tuple[str, str]]:
-        """As `redefine` takes them."""
+        """Each column's name and SQL, as `redefine` takes them."""
         return [(name, f"c{column}") for column, name in enumerate(self.names)]
 
     def stack_columns(self, stacked: list[int], name: str, value: str) -> None:
@@ -230,12 +235,11 @@ class Grid:
         return np.array([index[word] for word in found])[codes], list(index)
 
     def refuse_respellings(self, columns: Sequence[int], codes: Ints, words: list[str]) -> None:
-        """`gam`, `GAM` and `gam.` are far more likely to be one name mistyped than three names."""
+        """Of the names that have one `gist`, the rarer spellings are refused."""
         counts = np.bincount(codes.ravel(), minlength=len(words))
         usual: dict[str, int] = {}
         for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
-            gist = unicodedata.normalize("NFKC", words[code]).casefold().rstrip(".\0")
-            first = usual.setdefault(gist, code)
+            first = usual.setdefault(gist(words[code]), code)
             if words[first] != words[code]:
                 problem = f"is spelled {quoted([words[first]])} elsewhere. Use one spelling, or rename one."
                 self.refuse(codes == code, columns, problem)
@@ -286,7 +290,7 @@ class Grid:
 
 
 def literal(text: str) -> str:
-    """As SQL, for the statements that take no parameters."""
+    """The text as an SQL literal, for the statements that take no parameters."""
     return f"decode(unhex('{text.encode().hex()}'))"
 
 

@@ -18,7 +18,7 @@ from hedgerow.contract.frames import CONFIG, MODEL_FILE, files_among, files_in
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
 from hedgerow.history.tables.columns import column_named, each_name
-from hedgerow.history.tables.grid import SIMPLE_TYPES, Grid, check_bytes, literal, quoted, tidy, unnamed
+from hedgerow.history.tables.grid import SIMPLE_TYPES, Grid, check_bytes, gist, literal, quoted, tidy, unnamed
 from hedgerow.history.tables.keyed import Hub
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ def is_folder(path: Path) -> bool:
 
 
 def advice_on_model(message: str) -> str:
-    """For a fault that lies in one team's file."""
-    if not (file := re.search(MODEL_FILE.pattern, message)):
+    """How to leave out the model whose file the message names, if it names one."""
+    if not (file := MODEL_FILE.search(message)):
         return ""
     return f" To leave out {quoted([file[0]])} and that model's other files, list {quoted([file[2]])} in `ignore`."
 
@@ -104,7 +104,7 @@ def _chosen(models: set[str], options: TableOptions) -> set[str]:
 
 
 def _files(path: Path, scratch: Path, round_id: str | None) -> dict[str, Path]:
-    """By the names that the user knows. Each is unpacked under its bare name, so that none can lead outside."""
+    """The files, by their names in the hub. A zip's are unpacked without their folders, so none can land outside."""
     if path.is_dir():
         files = {name: path / name for name in files_in(path, round_id)}
         check_bytes(sum(file.stat().st_size for file in files.values()))
@@ -203,10 +203,13 @@ def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) 
     dated = " AND ".join(f"lower({text[column]}) NOT IN ({gaps})" for column in (time, horizon) if column is not None)
     tally = f"{text[kind]}, {text[model]}, {dated}, count(*)"
     counts = grid.db.execute(f"SELECT {tally} FROM {grid.relation} GROUP BY ALL").fetchall()
+    kinds = {kind for kind, *_ in counts}
+    if len(set(map(gist, kinds))) < len(kinds):  # A mistyped row would be skipped as one of another output type.
+        grid.refuse_respellings([kind], *grid.words([kind]))
     output_type, models = _choose(counts, grid.models, each_name(options.ignore) - {*ignored}, options, output_types)
 
-    # Where a hub does not say, only quantiles have numbers for their ids.
-    has_numbers = {kind for kind, *_ in counts} - {"mean", "median"} == {"quantile"}
+    # A column has the type that the hub declares, or else the usual one. Only quantiles have numbers for their ids.
+    has_numbers = kinds - {"mean", "median"} == {"quantile"}
     usual = {rounds: "DATE", time: "DATE", horizon: "INTEGER", value: "DOUBLE", level: has_numbers and "DOUBLE"}
     written = {rounds, time, horizon, *(column_named(grid, name) for name in each_name(series))}
     types = {

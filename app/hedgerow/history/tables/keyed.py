@@ -55,7 +55,7 @@ class Layout(BaseModel):
         return options.model_copy(update={"series": options.series or kept, **numbers})
 
     def naming(self, columns: list[str], series: Ints, names: list[str], first: bool) -> tuple[Ints, list[str], Self]:
-        """Unless these are the panel's `first` series, their names are put together as the earlier ones were."""
+        """The rows' series, their names and the new layout. After the `first` table, names follow the earlier ones."""
         if len(names) > limits.PANEL_SERIES:
             raise TooLargeError(f"The table has {len(names):,} series; the limit is {limits.PANEL_SERIES:,}.")
         given = self.model_copy(update={"series_columns": tuple(map(str.casefold, columns))})
@@ -163,7 +163,7 @@ class Keys(Keyed):
     hub_horizons: Ints | None = None
 
     def advice_on_known(self, row: int) -> str:
-        """For a row whose outcome is known already. Some hubs collect a horizon that has been published."""
+        """The advice for a row whose outcome is known. Some hubs collect a horizon that is already published."""
         if self.hub_horizons is None:
             return ""
         horizon = self.hub_horizons[row]

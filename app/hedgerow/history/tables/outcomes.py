@@ -155,7 +155,10 @@ def _refuse_mismatch(forecasts: Forecasts, outcomes: Outcomes, truth: Floats, fi
 
 
 def after_nowcasts(forecasts: Forecasts, outcomes: Outcomes, is_meant: bool) -> Outcomes:
-    """A time that is not after its cutoff may be forecast until it is published. Without vintages, that is after."""
+    """Refuses a nowcast, whose time is not after its cutoff, if its outcome was published by that cutoff.
+
+    Where nowcasts are meant and outcomes have no vintages, each counts as published just after its last nowcast.
+    """
     nowcasts = forecasts.take(forecasts.times <= forecasts.cutoffs)
     if not len(nowcasts):
         return outcomes

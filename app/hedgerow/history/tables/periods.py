@@ -28,12 +28,12 @@ OTHERWISE = " If the column means something else, remove it from the file."
 
 @dataclass(frozen=True)
 class Evidence:
-    """When some of the arranged rows were forecast, and when their outcomes came, on any one scale."""
+    """What a column shows of when some rows were forecast and when their outcomes came, both on one scale."""
 
     rows: Ints
     made: Floats | Ints
     observed: Floats | Ints
-    message: str  # It ends where the safe delay is put.
+    message: str  # The advice to set `delay` is put between this and `ending`.
     ending: str = ""
 
 

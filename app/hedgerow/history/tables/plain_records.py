@@ -16,7 +16,7 @@ from hedgerow import limits
 from hedgerow.contract.tables import Reading, TableFormat, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.forecasts import SeriesTimes
-from hedgerow.history.tables.grid import PLAIN_NUMBER
+from hedgerow.history.tables.grid import PLAIN_NUMBER, gist
 from hedgerow.history.tables.keyed import Forecasts, Layout, Outcomes
 from hedgerow.history.tables.table import Floats, Ints
 
@@ -138,7 +138,7 @@ class _Records:
         given = [record[self.layout.series_columns[0]] for record in self.records]
         _require(all(isinstance(name, str) and PLAIN_NAME.fullmatch(name) for name in given))
         places = {name: place for place, name in enumerate(sorted(set(given)))}
-        _require(len({name.lower().rstrip(".") for name in places}) == len(places))  # No name has two spellings.
+        _require(len(set(map(gist, places))) == len(places))  # No name has two spellings.
         return list(places), [places[name] for name in given]
 
     def times(self, column: str) -> list[int]:

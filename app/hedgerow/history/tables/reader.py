@@ -65,7 +65,7 @@ class Source:
         return [] if self.roles.outcome is None else [self.roles.outcome]
 
     def shows_panel(self, reader: "TaskReader") -> bool:
-        """Windows do, and so do horizons, unless an option says how the rows make rounds."""
+        """Whether the table is a panel. Windows or horizons make it one, unless an option says how to make rounds."""
         if self.is_panel or not TASKS[reader.name].takes_panels or self.roles.time is None or self.options.block:
             return self.is_panel
         self.check_roles(reader.name)
@@ -79,7 +79,7 @@ class Source:
         return bool(self.options.delay is None and counts_steps and overlaps and times.kind != "text")
 
     def check_roles(self, task: TaskName | None, has_outcome: bool = True) -> None:
-        """For a table of rounds."""
+        """Refuses a table that cannot be read as rounds of this task."""
         grid, roles = self.grid, self.roles
         if self.is_panel:
             raise InvalidError(f"A column of cutoffs makes the table a panel. {_only_panels()}")
@@ -115,10 +115,10 @@ class TaskReader:
     takes_prices: ClassVar[bool] = False
     """Whether the option `values` applies."""
     needs_prices: ClassVar[bool] = False
-    """Whether a second table holds them."""
+    """Whether it reads a second table, of prices."""
     keeps_empty_rows: ClassVar[bool] = False
     output_types: ClassVar[tuple[str, ...]] = ()
-    """Those of a hub that it can use, the first choice first."""
+    """The output types of a hub that it can use, in order of preference."""
     precedence: ClassVar[int] = 0
     """Of the readers that claim a table whose task is not named, the highest gets it."""
 
@@ -127,7 +127,7 @@ class TaskReader:
         return False
 
     def claims(self, source: Source) -> bool:
-        """Whether the cells do. Only a panel's task is asked about a table with no outcomes."""
+        """Whether the cells show this task. Only a panel's task is asked about a table with no outcomes."""
         return False
 
     def options_for(self, source: Source) -> TableOptions:

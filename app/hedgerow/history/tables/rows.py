@@ -79,7 +79,7 @@ class Rows:
 
 
 def read_keys(grid: Grid, roles: Roles, values: Values, options: TableOptions, every_row: bool) -> RowKeys:
-    """Unless `every_row` is wanted, those with neither a prediction nor an outcome may have any keys."""
+    """Rows with neither a prediction nor an outcome are left out unchecked, unless `every_row` is wanted."""
     if not (used := values.filled()).any():
         raise InvalidError("No expert has a value in any row.")
     if values.outcomes is not None:
@@ -159,27 +159,32 @@ def _comes_twice(clock: int, zone: str) -> bool:
 
 
 def _stacked_windows(times: Times, streams: list[Ints], values: Values, rows: Ints, has_block: bool) -> Ints | None:
-    """Where times step back and come again with the same outcomes, a window starts. Each is known by its first time."""
+    """Each row's window, if times come again with the same outcomes. Windows that start at one time are the same."""
     in_file = np.lexsort(streams)
-    is_first, steps = changes(*(key[in_file] for key in streams)), np.diff(times.order[in_file], prepend=0)
-    starts, steps_back = is_first | (steps <= 0), (steps < 0)[~is_first].any()
-    if times.kind == "text" or np.array_equal(starts, is_first):
+    opens_stream, steps = changes(*(key[in_file] for key in streams)), np.diff(times.order[in_file], prepend=0)
+    opens_window = opens_stream | (steps <= 0)
+    if times.kind == "text" or np.array_equal(opens_window, opens_stream):
         return None
+
+    # Compare each row with the one before it in time order.
     by_time = np.lexsort((times.order, *streams))
-    again, earlier, later = ~(changes(times.order[by_time]) | is_first)[1:], rows[by_time[:-1]], rows[by_time[1:]]
-    gaps = np.full(len(again), np.nan) if values.outcomes is None else values.outcomes[earlier] - values.outcomes[later]
-    repeats, others = (gaps[pairs & ~np.isnan(gaps)] == 0 for pairs in (again, ~again))
-    chance = others.mean() if len(others) else 0.0
+    earlier, later = rows[by_time[:-1]], rows[by_time[1:]]
+    same_time = ~(changes(times.order[by_time]) | opens_stream)[1:]
+    outcomes = values.outcomes
+    differences = np.full(len(later), np.nan) if outcomes is None else outcomes[earlier] - outcomes[later]
+    agree, others_agree = (differences[pairs & ~np.isnan(differences)] == 0 for pairs in (same_time, ~same_time))
+    chance = others_agree.mean() if len(others_agree) else 0.0
+
     # Rows that share a time but seldom an outcome are a block, and a few rows that come twice are only copies.
-    is_block = 4 * np.sum(~repeats) > (1 - chance) * len(repeats)
-    cells = values.cells[:, earlier[again]], values.cells[:, later[again]]
-    are_copies = 10 * again.sum() < len(again) and np.array_equal(*cells, equal_nan=True)
+    is_block = 4 * np.sum(~agree) > (1 - chance) * len(agree)
+    cells = values.cells[:, earlier[same_time]], values.cells[:, later[same_time]]
+    are_copies = 10 * same_time.sum() < len(same_time) and np.array_equal(*cells, equal_nan=True)
     # Windows of two times never step back, so there the outcomes must agree by more than chance.
-    is_shown = steps_back or (not has_block and chance ** repeats.sum() < 0.01)
-    if is_block or are_copies or not (is_shown and again.any()):
+    is_shown = (steps < 0)[~opens_stream].any() or (not has_block and chance ** agree.sum() < 0.01)
+    if is_block or are_copies or not (is_shown and same_time.any()):
         return None
     windows = np.empty(len(rows), np.int64)
-    windows[in_file] = number_keys(times.order[in_file][starts])[1][np.cumsum(starts) - 1]
+    windows[in_file] = number_keys(times.order[in_file][opens_window])[1][np.cumsum(opens_window) - 1]
     return windows
 
 
@@ -191,7 +196,7 @@ def arrange(
     keys: RowKeys | None = None,
     keeps_empty: bool = False,
 ) -> Rows:
-    """As rounds take them. In the wide form, rows may share a time."""
+    """Sorts the rows by series and time, and pivots the long form. In the wide form, rows may share a time."""
     keys = keys or read_keys(grid, roles, values, options, keeps_empty)
     order = np.lexsort((keys.times.order, keys.series))
     opens = changes(keys.series[order], keys.times.order[order]) | (values.codes is None)
@@ -269,7 +274,7 @@ def combine(
 
 
 def advice_on_repeat(grid: Grid, roles: Roles, keys: RowKeys, first: int, second: int) -> str:
-    """It follows from the column in which the rows differ, since `series` would misread some of those."""
+    """The advice depends on the column in which the two rows differ, since naming it as `series` may look ahead."""
     spare = [column for column in range(len(grid.names)) if column not in {*roles.named(), *roles.values}]
     telling = ""
     for column in reversed([*spare[:MOST_INSPECTED], *filter(None, [roles.horizon, roles.window])]):

@@ -22,7 +22,10 @@ BEHIND = 1.5
 
 
 def no_forecast(names: Sequence[str], reason: str, cells: Floats | None = None) -> InvalidError:
-    """`cells` are those of the first column. Folds or horizons must not just be left out, which looks ahead."""
+    """The refusal of these columns. If the first one's `cells` look like folds or horizons, the advice says so.
+
+    Just leaving such a column out would look ahead.
+    """
     advice = "List"
     if cells is not None and is_whole(cells) and len(np.unique(cells)) < len(cells):
         if 1 < changes(cells).sum() <= len(cells) / 2:
@@ -65,7 +68,7 @@ def refuse_strays(predictions: Floats, outcomes: Floats | None, names: Sequence[
 
 
 def _lie_far(cells: Floats, outcomes: Floats) -> Mask:
-    """In three rows of four, so that an expert that goes wild now and then passes."""
+    """Whether each column lies far off in three rows of four. An expert that goes wild now and then passes."""
     errors = cells - outcomes[:, None]
     low, high = np.nanquantile(errors, [0.25, 0.75], axis=0)
     size = np.minimum(np.nanmedian(np.abs(cells), axis=0), np.abs(outcomes).mean())

@@ -151,7 +151,7 @@ def _offset(text: str) -> int:
 
 
 def spellings_of(text: str) -> list[str]:
-    """Those that fit `text`: just one, unless its numbers could stand in several orders."""
+    """The spellings that fit `text`: just one, unless its numbers could stand in several orders."""
     is_candidate = len(text) <= 100 and any(map(str.isdigit, text)) and not NUMBER.fullmatch(text)
     return [name for name in SPELLINGS if is_candidate and parse_time(text, name)[0] != NO_TIME]
 

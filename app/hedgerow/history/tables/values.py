@@ -80,7 +80,7 @@ class Values:
         self.slots = list(taken)
 
     def numeric_names(self) -> list[str]:
-        """Less those of columns that hold no number."""
+        """The names, without those of columns that hold no number."""
         if self.codes is not None:
             return self.names
         return [name for name, cells in zip(self.names, self.cells, strict=True) if _has_number(cells)]

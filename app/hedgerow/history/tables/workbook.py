@@ -65,7 +65,7 @@ def _check_size(archive: zipfile.ZipFile) -> None:
 
 
 def _unsaved_formulas(archive: zipfile.ZipFile, sheet: str) -> dict[int, set[int]]:
-    """Their columns, by row. calamine reads them as empty cells, which would pass for sleeping experts."""
+    """By row, the columns of formulas with no saved value. calamine reads them as empty, like sleeping experts."""
     book, links = (ElementTree.fromstring(archive.read(f"xl/{part}")) for part in BOOK_PARTS)
     [entry, *_] = (entry for entry in book.iterfind(".//{*}sheet") if entry.get("name") == sheet)
     targets = {link.get("Id"): link.get("Target", "") for link in links}
@@ -81,7 +81,7 @@ def _unsaved_formulas(archive: zipfile.ZipFile, sheet: str) -> dict[int, set[int
 
 
 def _pieces(archive: zipfile.ZipFile, member: zipfile.ZipInfo | str) -> Iterator[bytes]:
-    """They overlap by more than the longest formula, so that each cell is whole in one of them."""
+    """The member's bytes, in pieces that overlap by more than the longest formula, so that no cell is cut in all."""
     tail = b""
     with archive.open(member) as xml:
         while chunk := xml.read(2**20):

@@ -21,7 +21,7 @@ from hedgerow.tasks.base import Coded, Columns, by_name
 
 BATCH_CELLS = 1_000_000
 JSON_CELLS = 50_000
-"""So many are written at a time, which bounds the memory and the time that the GIL is held."""
+"""The cells that are written at a time. This bounds the memory and the time that the GIL is held."""
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 USUAL_TYPES = {"O": "VARCHAR", "U": "VARCHAR", "M": "TIMESTAMPTZ"}
 
