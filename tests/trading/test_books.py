@@ -194,9 +194,9 @@ def test_a_what_if_trades_each_rules_own_actions_whatever_was_really_held():
     assert (found.served.score, found.results[0].score) == pytest.approx((1, 1.1))
 
 
-def write_tables(folder, task, prices, books):
-    """Gives the table, and the further arguments of an upload."""
-    days = days_of(prices)
+def write_tables(folder, task, prices, books, first=0):
+    """Gives the table from the day `first` on, and the further arguments of an upload."""
+    days, prices, books = days_of(prices)[first:], prices[first:], books[first:]
     pd.DataFrame(prices, pd.Index(days, name="time"), ASSETS).to_csv(folder / "prices.csv")
     if task == "portfolio":
         return folder / "prices.csv", {}
@@ -228,6 +228,50 @@ def test_daily_uploads_match_the_broker_and_end_as_one_upload_does(task, seed, c
     copy = client.import_(client.export(daily, tmp_path / "export.json"), id=f"{daily}-copy").id
     for session in (daily, once, copy):
         assert_same_books(client.report(session).metrics, client.rounds(session).rounds, broker)
+
+
+@TASKS
+@pytest.mark.parametrize("window", [2, 4])
+def test_a_sliding_file_is_refused_just_when_it_lacks_the_last_price_of_a_halted_holding(
+    task, window, client, tmp_path
+):
+    rng, halts = np.random.default_rng(0), {"ASH": range(3, 4), "ELM": range(5, 9), "FIR": range(4, 11)}
+    prices = [{asset: rng.uniform(90, 110) for asset in ASSETS if day not in halts.get(asset, ())} for day in range(13)]
+    books = [{name: {asset: round(rng.random(), 3) for asset in ASSETS} for name in STRATEGIES} for _ in prices[1:]]
+    name = client.create(task, ASSETS if task == "portfolio" else STRATEGIES, delist_after=DELIST_AFTER).id
+    broker = new_broker(task, prices, None)
+
+    def upload(first, last):
+        table, apart = write_tables(tmp_path, task, prices[: last + 1], books, max(first, 0))
+        client.upload(name, table, values="prices", **apart)
+
+    for day, round_id in enumerate(days_of(prices)[1:], 1):
+        first = day + 1 - window
+        for halt in halts.values():
+            reopens = day == halt.stop and len(halt) < DELIST_AFTER
+            is_blank = task == "positions" and day in halt  # It is then as if the prices lacked its column.
+            if first >= halt.start and (reopens or is_blank):
+                with pytest.raises(InvalidError, match="at or before its last price"):
+                    upload(first, day)
+                first = halt.start - 1
+        upload(first, day)
+        broker.run(broker.feasible(client.round(name, round_id).action, task == "portfolio"), 0, prices[day])
+    assert_same_books(client.report(name).metrics, client.rounds(name).rounds, broker)
+
+
+@TASKS
+def test_a_price_that_comes_late_in_a_files_first_row_is_not_lost(task, client, tmp_path):
+    prices = [dict.fromkeys(ASSETS, close) for close in (10, 11, 12)]
+    books = [{name: dict.fromkeys(ASSETS, 0.25) for name in STRATEGIES}] * 2
+    name = client.create(task, ASSETS if task == "portfolio" else STRATEGIES).id
+    table, apart = write_tables(tmp_path, task, [prices[0], prices[1] | {"ELM": None}], books)
+    client.upload(name, table, values="prices", **apart)
+    write_tables(tmp_path, task, prices, books, first=1)
+    with pytest.raises(InvalidError, match="during a halt of 'ELM'"):
+        client.upload(name, table, values="prices", **apart)
+    write_tables(tmp_path, task, prices, books)
+    client.upload(name, table, values="prices", correct=True, **apart)
+    assert client.report(name).metrics["wealth"] == pytest.approx(1.2)
 
 
 @TASKS

@@ -42,14 +42,22 @@ def test_it_leaves_little_in_a_steady_loser():
     assert learner.weights["gainer"] > 0.8
 
 
+@pytest.mark.parametrize("algorithm", ["auto", "exponentiated_gradient", "online_newton_step"])
 @pytest.mark.parametrize(("delist_after", "is_newcomer"), [(3, True), (10, False)])
-def test_an_asset_that_returns_after_its_delisting_is_weighed_as_a_newcomer(delist_after, is_newcomer):
-    learner = Learner("portfolio", ["a", "b", "star"], delist_after=delist_after)
+def test_an_asset_that_returns_after_its_delisting_is_weighed_as_a_newcomer(algorithm, delist_after, is_newcomer):
+    learner = Learner("portfolio", ["a", "b", "star"], algorithm=algorithm, delist_after=delist_after)
     for day in range(45):
         opened = learner.open(halted=["star"] * (day >= 40))
         learner.settle(opened.id, {"a": 1, "b": 1} | ({"star": 1.03} if day < 40 else {}))
     weights = learner.add_expert("new").weights
     assert (weights["star"] == pytest.approx(weights["new"], rel=0.01)) == is_newcomer
+
+
+def test_a_halted_asset_that_is_sent_prices_keeps_its_record():
+    learner = Learner("portfolio", ["a", "b", "star"], delist_after=3)
+    for day in range(45):
+        learner.settle(learner.open(halted=["star"] * (day >= 40)).id, {"a": 1, "b": 1, "star": 1.03})
+    assert learner.weights["star"] > 2 * learner.weights["a"]
 
 
 def test_it_trades_on_reversal_only_where_that_survives_the_fee_and_the_delay():

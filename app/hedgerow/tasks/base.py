@@ -246,6 +246,9 @@ class Task(ABC):
         """Where, in a round's stored outcome, the numbers start that a table tells too."""
         return 0
 
+    def check_first_prices(self, engine: Engine, names: Sequence[str], rows: Mapping[str, int]) -> None:  # noqa: B027
+        """Refuses a table whose prices start too late. Its `rows` count from the first that is still to be settled."""
+
     def at_stake(self, round: Played) -> Array:
         """`[row, :]`: 1 for each of those numbers that matters even if the round was settled without it."""
         return np.zeros((len(round.predictions), 1))

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,14 +12,14 @@ import numpy as np
 from hedgerow.contract.base import time_of
 from hedgerow.contract.requests import LearnerSpec, Settlement
 from hedgerow.contract.steering import Settings
-from hedgerow.errors import parse
+from hedgerow.errors import InvalidError, parse
 from hedgerow.learning.algorithms import auto_portfolio
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.oracles import Best, best_traded
-from hedgerow.learning.results import Rounds, pad
+from hedgerow.learning.results import Rounds, Served, pad
 from hedgerow.learning.tasks import ledger
-from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, EVEN, LEARNER, SPECK
+from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, EVEN, LEARNER, SOLD, SPECK
 from hedgerow.tasks.base import Columns, Recorded, RowError, Task, by_name
 from hedgerow.tasks.picking import present
 
@@ -28,10 +29,11 @@ HINDSIGHT_CELLS = 250_000
 USUAL_MOVES = 0.02, 5.0
 """One relative outside this range is more likely a return, a price or a change of unit than a period's move."""
 TOTAL_LOSS, LARGEST_RETURN, USUAL_BEST = 1e-6, 0.1, 0.5
-"""A round looks like returns if its best relative is below the last, or below the second but for cash at 1."""
+"""A round looks like returns if its best relative is below `USUAL_BEST`, or if, apart from cash at 1, it lies between
+`TOTAL_LOSS` and `LARGEST_RETURN`."""
 YEAR = timedelta(days=365.25)
 SHORTEST_SPAN = timedelta(weeks=4)
-"""Less does not show how many periods nights, weekends and holidays take out of a year."""
+"""A shorter run of dates does not show how many periods a year has, after nights, weekends and holidays."""
 NEEDS_PRICE = "so it needs a value. Send its price relative, or 1 if it has not traded"
 _ADVICE = "Send price relatives, such as 1.01 for a gain of 1%"
 
@@ -70,10 +72,18 @@ class Wealth(Task):
 
     @abstractmethod
     def asset_names(self, names: Sequence[str]) -> Sequence[str]:
-        """Those of the numbers in an outcome, from those of the experts."""
+        """The name of each price relative in an outcome, given the experts' names."""
+
+    @abstractmethod
+    def shares_in(self, actions: Array) -> Array:
+        """A view of the actions as `[row, asset]`."""
+
+    @abstractmethod
+    def halted_in(self, predictions: Array) -> Array:
+        """`[row, asset]`: whether it could not be traded."""
 
     def take_holdings(self, engine: Engine, shares: Mapping[int, float]) -> None:
-        """Every account starts from them, so they count only until a period is booked."""
+        """Starts every account from these shares, unless a period has been booked already."""
         books = engine.task_state
         if not books.sums.periods:
             books.has_begun, books.shares[:, list(shares)] = 1.0, list(shares.values())
@@ -86,7 +96,7 @@ class Wealth(Task):
         return {"period": f"Hold these shares from now on, and settle {round_id!r} with the price changes that follow."}
 
     def given(self, request: Settlement) -> tuple[Any, int]:
-        """`read_outcome` gets the whole request."""
+        """Gives the whole request, since `read_outcome` needs its `held` and `confirm` too."""
         super().given(request if request.held is None else request.model_copy(update={"held": None}))
         return request, 0
 
@@ -101,6 +111,20 @@ class Wealth(Task):
 
     def for_other_actions(self, outcomes: Array) -> Array:
         return split(outcomes)[0]
+
+    def check_first_prices(self, engine: Engine, names: Sequence[str], rows: Mapping[str, int]) -> None:
+        """A session keeps no prices, so only the table can tell how far a holding has moved since its last one."""
+        books = engine.task_state
+        is_booked = books.shares.any(axis=0)
+        holdings = zip(self.asset_names(names), is_booked | (books.latest != 0), books.gaps * is_booked, strict=True)
+        for asset, is_held, gap in holdings:
+            # Below 0, the table has that last price. From `delist_after` on, the asset is sold before it reopens.
+            if is_held and asset in rows and 0 <= gap + rows[asset] < self.fields["delist_after"]:
+                raise InvalidError(
+                    f"The table starts during a halt of {asset!r}, which the session or a baseline holds, so its move "
+                    "at reopening would be lost. Start the table at or before its last price before the halt, or "
+                    "settle the round in which it reopens yourself, with the whole move."
+                )
 
     def outcome_columns(self, outcomes: Array, names: Sequence[str]) -> Columns:
         assets = self.asset_names(names)
@@ -143,7 +167,8 @@ class Wealth(Task):
         metrics = metrics | {"waiting_for": recorded.waiting_for, "best_rebalanced": None}
         is_small = recorded.rounds * len(names) * self.width <= HINDSIGHT_CELLS
         if (is_small if recorded.hindsight is None else recorded.hindsight) and (start := recorded.start()):
-            best = self.best(start, recorded.pages, names)
+            # The search goes through the rounds twice, so a record that is small enough to keep is read only once.
+            best = self.best(start, cache(lambda: list(recorded.pages())) if is_small else recorded.pages, names)
             metrics["best_asset"] = {"name": names[best.expert], "wealth": ledger.wealth(best.alone.log_wealth)}
             weights = dict(zip(names, best.weights.tolist(), strict=True))
             metrics["best_rebalanced"] = {"wealth": ledger.wealth(best.rebalanced.log_wealth), "weights": weights}
@@ -163,6 +188,10 @@ class Wealth(Task):
     def accounts(self, engine: Engine) -> dict[str, ledger.Account]:
         return {ACCOUNTS[place]: engine.task_state.sums.accounts[place] for place in (LEARNER, EVEN, BOUGHT)}
 
+    def faced(self, outcomes: Array, served: Served) -> Array:
+        shares = self.shares_in(served.actions)
+        return np.asarray(1 + np.nansum(shares * (pad(split(outcomes)[0], shares.shape[1]) - 1), axis=1))
+
     def notices(self, engine: Engine, names: Sequence[str]) -> dict[str, dict[str, Any]]:
         books = engine.task_state
         if not books.halted_holdings:
@@ -180,8 +209,7 @@ class Wealth(Task):
 
     def own_guarantee(self, engine: Engine) -> dict[str, Any] | None:
         """`auto`'s, which compares its wealth with that of its own parts."""
-        algorithm = engine.design.algorithm
-        if algorithm is not auto_portfolio.ALGORITHM or self.no_guarantee:
+        if engine.design.algorithm is not auto_portfolio.ALGORITHM or self.no_guarantee:
             return None
         state, books = engine.rule_state(0), engine.task_state
         log_wealth = books.sums.accounts[LEARNER].log_wealth
@@ -192,17 +220,17 @@ class Wealth(Task):
             "a settlement said that other shares were held": books.has_strayed,
             "the session started from holdings": self.fields["holdings"] is not None,
         }
-        answer = {"applies": False, "bound": None, "holds": None, "statement": algorithm.guarantee}
         if cause := next((cause for cause, applies in causes.items() if applies), None):
-            return answer | {"reason": f"The holdings have differed from those of the parts: {cause}."}
+            return not_claimed(engine, f"The holdings have differed from those of the parts: {cause}.")
         floors = _log_floors(state)
         part, floor = int(floors.argmax()), float(floors.max())
         if log_wealth == -math.inf and floor < math.log(TOTAL_LOSS):
-            return answer | {"reason": "All wealth was lost, and so was that of every part."}
+            return not_claimed(engine, "All wealth was lost, and so was that of every part.")
         loss, holds = min(0 - log_wealth, ledger.LARGEST_LOG), log_wealth >= floor - 1e-9
         name, allowance = auto_portfolio.NAMES[part], -math.log(auto_portfolio.FIRST_SHARES[part])
         failure = f"Wealth is {ledger.wealth(log_wealth):.4g}, below the {ledger.wealth(floor):.4g} of the part {name}."
-        return answer | {
+        return {
+            "statement": auto_portfolio.ALGORITHM.guarantee,
             "applies": True,
             "holds": holds,
             "reason": None if holds else failure,
@@ -218,8 +246,13 @@ class Wealth(Task):
         return "mean log loss before fees"
 
 
+def not_claimed(engine: Engine, reason: str) -> dict[str, Any]:
+    statement = engine.design.algorithm.guarantee
+    return {"applies": False, "bound": None, "holds": None, "reason": reason, "statement": statement}
+
+
 def as_outcome(relatives: list[float | None], held: list[float] | None) -> Array:
-    """In the form that `ledger` describes."""
+    """One row of outcomes, laid out as `ledger` describes."""
     if (relatives[0] or 0) < 0:  # It would be taken for the start of what was held.
         check_relatives(np.array([relatives], np.float64), confirmed=False)
     if held is None:
@@ -243,9 +276,9 @@ def without_specks(shares: Array) -> Array:
 
 def delisted_in(shares: Sequence[float], assets: Sequence[str]) -> dict[str, list[str]]:
     """What the answer to an opening says of the assets that its action sells at their last price."""
-    if -SPECK not in shares:
+    if SOLD not in shares:
         return {}
-    return {"delisted": sorted(asset for asset, share in zip(assets, shares, strict=False) if share == -SPECK)}
+    return {"delisted": sorted(asset for asset, share in zip(assets, shares, strict=False) if share == SOLD)}
 
 
 def are_usual(relatives: Array) -> bool:
@@ -308,7 +341,7 @@ def _log_floors(state: auto_portfolio.State) -> Array:
 
 
 def _parts(engine: Engine) -> dict[str, dict[str, float]] | None:
-    """What each of `auto`'s parts would have made alone, and its share of the whole. A recount has not run them."""
+    """What each of `auto`'s parts would have made alone, and its share of the whole. A window's report has none."""
     if engine.design.algorithm is not auto_portfolio.ALGORITHM or not (state := engine.rule_state(0)).rounds:
         return None
     floors = _log_floors(state)

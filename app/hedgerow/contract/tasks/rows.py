@@ -59,7 +59,7 @@ class PortfolioShape(LossShape, tasks=["portfolio"]):
 
 
 class PositionsShape(LossShape, tasks=["positions"]):
-    """Its entries are assets, and not experts."""
+    """Books and outcomes are keyed by asset, and not by expert."""
 
     def predictions(self, value: Any, session: Layout) -> dict[str, Any]:
         """A frame has a column for each strategy, and the assets as its index."""

@@ -41,6 +41,7 @@ class Table:
     delay: int
     lines: Ints  # Each row's number in the user's file.
     assets: list[str] = field(default_factory=list)  # Those that a table of positions names.
+    first_prices: dict[str, int] = field(default_factory=dict)  # The row that ends with each asset's first price.
 
 
 def is_whole(numbers: Floats) -> bool:

@@ -53,7 +53,7 @@ class State(Fields):
     odds_worse: Array = array(EXPERTS)
     answered: Array = array(EXPERTS)
     unanswered: Array = array(EXPERTS)
-    """Its draws that were settled, and those that are open or void. A change of the arms resets neither."""
+    """Each arm's draws that were settled, and those that are open or void. Starting afresh resets neither."""
     rounds: float = number()
 
 

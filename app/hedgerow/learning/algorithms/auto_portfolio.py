@@ -23,6 +23,7 @@ from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number, part
 from hedgerow.learning.numerics import FLOOR, ROUNDING, TINY, awake, copy, fill, largest, mean, mix, normalise, softmax
 from hedgerow.learning.rule import Algorithm, Row, Rule
+from hedgerow.learning.tasks.ledger import is_delisted
 
 NAMES = "even_rebalancing", "trend", "reversal", "leader"
 EVEN, TREND, REVERSAL, LEADER = range(len(NAMES))
@@ -50,7 +51,6 @@ class Trend(Fields):
     """Each asset's log growth less that of the average asset."""
     variance: float = number()
     """The variance of the assets' log growth in a round, summed."""
-    absences: Array = array(EXPERTS)
 
 
 class Reversal(Fields):
@@ -89,7 +89,7 @@ class Memo(Fields):
     proposals: Array = array(len(NAMES), EXPERTS)
     dips: Array = array(EXPERTS)
     rounds: float = number()
-    """How many had been learned."""
+    """How many rounds had been learned when this one was served."""
 
 
 @inline
@@ -187,9 +187,11 @@ def update(rule: Rule[State], row: Row) -> None:
     average = mean(excess)
     for i in range(len(excess)):
         excess[i] = excess[i] - average if awake(excess[i]) else 0.0
-    longest_absence = row.settings.delist_after if row.settings.experts_are_assets else math.inf
-    _learn_trend(state.trends, excess, row.losses, longest_absence)
+    _learn_trend(state.trends, excess, row.losses)
     _learn_dips(state.reversals, excess, rule.memo.dips)
+    for i in range(len(excess)):
+        if is_delisted(row, i):
+            state.trends.leads[i] = state.reversals.dips[i] = 0.0
 
     even = 0.0
     for k in range(len(NAMES)):
@@ -205,12 +207,10 @@ def update(rule: Rule[State], row: Row) -> None:
 
 
 @inline
-def _learn_trend(state: Trend, excess: Array, presence: Array, longest_absence: float) -> None:
-    """An asset that is delisted loses its lead, so that it returns as a newcomer."""
+def _learn_trend(state: Trend, excess: Array, presence: Array) -> None:
     squares = count = 0.0
     for i in range(len(excess)):
-        state.absences[i] = 0.0 if awake(presence[i]) else state.absences[i] + 1
-        state.leads[i] = state.leads[i] + excess[i] if state.absences[i] < longest_absence else 0.0
+        state.leads[i] += excess[i]
         squares += excess[i] ** 2
         count += awake(presence[i])
     state.variance += squares / count

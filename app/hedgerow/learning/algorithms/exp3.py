@@ -25,11 +25,9 @@ from pydantic import Field
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number
 from hedgerow.learning.hedging import log_experts
-from hedgerow.learning.numerics import (
-    awake,
-    softmax,
-)
+from hedgerow.learning.numerics import awake, softmax
 from hedgerow.learning.rule import Algorithm, Params, Row, Rule
+from hedgerow.learning.tasks.bandit import scaled_loss
 
 
 class Parameters(Params):
@@ -50,8 +48,7 @@ def weigh(rule: Rule[State], row: Row) -> None:
 
 @inline
 def update(rule: Rule[State], row: Row) -> None:
-    regrets, chosen = rule.state.regrets, int(row.action[0])
-    loss = (row.outcome[chosen] - row.settings.low) / (row.settings.high - row.settings.low)
+    regrets, chosen, loss = rule.state.regrets, int(row.action[0]), scaled_loss(row)
     # Crediting all who were awake with the learner's loss keeps a sleeper from gaining by its sleep.
     for i in range(len(regrets)):
         regrets[i] += loss if awake(row.predictions[0, i]) else 0.0

@@ -15,15 +15,14 @@ Relatives of 1.5 and 0.5 leave an even portfolio at 1, so the odds become exp(η
 2.718
 """
 
-import math
-
 from pydantic import Field
 
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array
-from hedgerow.learning.numerics import copy, mix, softmax
+from hedgerow.learning.numerics import copy, softmax
 from hedgerow.learning.rule import Algorithm, Params, Row, Rule
-from hedgerow.learning.tasks.portfolio import log_regrets
+from hedgerow.learning.tasks.ledger import is_delisted
+from hedgerow.learning.tasks.portfolio import growth_regrets
 
 
 class Parameters(Params):
@@ -46,12 +45,10 @@ def weigh(rule: Rule[State], row: Row) -> None:
 
 @inline
 def update(rule: Rule[State], row: Row) -> None:
-    regrets, relatives = rule.state.regrets, row.work[0]
-    for i in range(len(relatives)):
-        relatives[i] = math.exp(-row.losses[i])  # An expert may be a strategy, so the outcome is not its relative.
-    log_regrets(mix(rule.memo.weights, relatives), relatives, row.regrets)
+    growth_regrets(row, rule.memo.weights)
+    regrets = rule.state.regrets
     for i in range(len(regrets)):
-        regrets[i] += row.regrets[i]
+        regrets[i] = 0.0 if is_delisted(row, i) else regrets[i] + row.regrets[i]
 
 
 ALGORITHM = Algorithm(

@@ -24,12 +24,9 @@ from pydantic import Field
 
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array
-from hedgerow.learning.numerics import (
-    awake,
-    copy,
-    normalise,
-)
+from hedgerow.learning.numerics import awake, copy, normalise
 from hedgerow.learning.rule import Algorithm, Params, Row, Rule
+from hedgerow.learning.tasks.ledger import is_delisted
 from hedgerow.learning.tasks.portfolio import growth_regrets
 
 _TOLERANCE = 1e-11
@@ -102,6 +99,10 @@ def update(rule: Rule[State], row: Row) -> None:
     for i in range(len(regrets)):
         regrets[i] = min(row.regrets[i], _LARGEST_REGRET)
         rule.state.regrets[i] += regrets[i]
+        if is_delisted(row, i):
+            rule.state.regrets[i] = 0.0
+            for j in range(len(regrets)):
+                products[i, j] = products[j, i] = 0.0
     for i in range(len(regrets)):
         for j in range(len(regrets)):
             products[i, j] += regrets[i] * regrets[j]

@@ -17,11 +17,7 @@ import math
 
 from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import EXPERTS, Array, Fields, array, number
-from hedgerow.learning.numerics import (
-    awake,
-    largest,
-    normalise,
-)
+from hedgerow.learning.numerics import awake, largest, normalise
 from hedgerow.learning.rule import Algorithm, Row, Rule
 
 

@@ -6,6 +6,7 @@ nobody holds yet changes no digit.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hedgerow.learning import game
@@ -22,8 +23,10 @@ LEARNER, AS_SERVED, EVEN, BOUGHT, CALM = range(len(ACCOUNTS))
 TRADED, HALTED, GIVEN_UP = 0.0, 1.0, 2.0
 """An asset's status in a period. One that is given up has no price, and is sold at its last one."""
 SPECK = TINY
-"""An action records each status. A halted asset has its share there, or `SPECK` if none of it is held. One that is
-given up has 0, or minus `SPECK` in the round that sells it. Answers show a speck as 0."""
+SOLD, GONE = -SPECK, -SPECK / 2
+"""An action records why an asset is not held, in a share too small to matter, which answers show as 0. It is `SPECK`
+for one that is halted. One that is given up has `SOLD` in the round that sells it, and otherwise `GONE`. A plain 0 for
+an asset without a price means that it is retired."""
 
 VOLATILITY_MEMORY = 0.98
 _FEWEST_MOVES = 9.0
@@ -94,6 +97,7 @@ def ledger_of(assets: str, starts_in_cash: bool) -> type[Any]:
         latest = array(assets)  # The best knowledge of what is held: the latest round's, drifted if it is settled.
         unpriced = array(assets)  # For how many openings in a row each has had no price.
         halted_holdings = number()  # How many of those the latest action holds.
+        gaps = array(assets)  # How many periods have been booked since each one's last price.
 
     return Ledger
 
@@ -164,16 +168,22 @@ def write_status(status: Array, held: Array, action: Array) -> None:
     for i in range(len(status)):
         if status[i] == HALTED and held[i] == 0:
             action[i] = SPECK
-        elif status[i] == GIVEN_UP and held[i] != 0:
-            action[i] = -SPECK
+        elif status[i] == GIVEN_UP:
+            action[i] = GONE if held[i] == 0 else SOLD
 
 
 @inline
 def read_status(action: Array, status: Array) -> None:
     """`status` comes with `HALTED` for all that have no price."""
     for i in range(len(status)):
-        if status[i] == HALTED and (action[i] == 0 or action[i] == -SPECK):
+        if status[i] == HALTED and SOLD <= action[i] <= 0:
             status[i] = GIVEN_UP
+
+
+@inline
+def is_delisted(row: Row, expert: int) -> bool:
+    """Whether the round's action gave up this expert. A rule then forgets it, so that it returns as a newcomer."""
+    return bool(row.settings.experts_are_assets > 0 and SOLD <= row.action[expert] < 0)
 
 
 @inline
@@ -260,17 +270,35 @@ def put_calm_weights(books: Books, presence: Array, weights: Array) -> None:
 # Booking
 
 
+def accounting(book: Callable[[Row, Books], None]) -> Callable[[Row, Books], tuple[float, float]]:
+    """A game's `account`, from its way to book a round that has an outcome."""
+
+    @inline
+    def account(row: Row, books: Books) -> tuple[float, float]:
+        """Gives the losses of the learner and of even rebalancing. A voided round leaves no trace."""
+        ledger, is_settled = books.state, False
+        for i in range(len(row.outcome)):
+            is_settled |= awake(row.outcome[i])
+        if row.outcome[0] < 0 and not ledger.has_strayed:
+            copy(ledger.shares[LEARNER], ledger.shares[AS_SERVED])
+            ledger.has_strayed = 1.0
+        if is_settled:
+            ledger.sums.periods += 1
+            book(row, books)
+        if row.number == ledger.latest_round:  # All is booked, so the holdings are known.
+            copy(ledger.shares[LEARNER], ledger.latest)
+        return (books.memo.losses[LEARNER], books.memo.losses[EVEN]) if is_settled else (0.0, 0.0)
+
+    return account
+
+
 @inline
-def begin_period(outcome: Array, books: Books) -> bool:
-    """Says whether the round has an outcome. A voided one leaves no trace."""
-    ledger, is_settled = books.state, False
-    for i in range(len(outcome)):
-        is_settled |= awake(outcome[i])
-    ledger.sums.periods += is_settled
-    if outcome[0] < 0 and not ledger.has_strayed:
-        copy(ledger.shares[LEARNER], ledger.shares[AS_SERVED])
-        ledger.has_strayed = 1.0
-    return is_settled
+def count_gaps(outcome: Array, status: Array, gaps: Array) -> None:
+    """An asset that was traded had a price when the period began."""
+    told = outcome[first_relative(outcome) :]
+    for i in range(len(gaps)):
+        is_priced = i < len(told) and awake(told[i])
+        gaps[i] = 0.0 if is_priced else 1.0 if status[i] == TRADED else gaps[i] + 1
 
 
 @inline
@@ -322,14 +350,6 @@ def enter_experts(presence: Array, books: Books) -> None:
             squared_moves[i] = VOLATILITY_MEMORY * squared_moves[i] + (growths[i] - 1) ** 2
             moves[i] = VOLATILITY_MEMORY * moves[i] + 1
     ledger.has_begun = 1.0
-
-
-@inline
-def end_period(row: Row, is_settled: bool, books: Books) -> tuple[float, float]:
-    """Gives the losses of the learner and of even rebalancing. Once all is booked, the holdings are known."""
-    if row.number == books.state.latest_round:
-        copy(books.state.shares[LEARNER], books.state.latest)
-    return (books.memo.losses[LEARNER], books.memo.losses[EVEN]) if is_settled else (0.0, 0.0)
 
 
 @inline

@@ -72,7 +72,8 @@ def _trade(period: Period, held: Array, settings: Settings) -> None:
 
 @exact
 def _fill_up(period: Period, held: Array) -> float:
-    """Scales `period.shares` to what the halted holdings leave, and gives that. Without any, it is shared evenly."""
+    """Scales `period.shares` to the wealth that halted holdings leave free, and gives that wealth. Shares that are
+    all 0 become even."""
     status, shares = period.status, period.shares
     frozen = wanted = count = 0.0
     for i in range(len(shares)):
@@ -131,14 +132,6 @@ def hold(row: Row, books: Books) -> None:
 
 
 @inline
-def _put_relatives(row: Row, relatives: Array) -> None:
-    """They are NaN for a sleeper."""
-    ledger.put_relatives(row.outcome, relatives)
-    for i in range(len(relatives)):
-        relatives[i] += row.predictions[0, i]
-
-
-@inline
 def score_experts(row: Row, books: Books) -> None:
     ledger.put_relatives(row.outcome, row.losses)
     for i in range(len(row.losses)):
@@ -154,8 +147,11 @@ def score_action(row: Row, is_drawn: bool) -> tuple[float, float]:
 
 @inline
 def score_even_rebalancing(row: Row, books: Books, intervals: Array) -> float:
-    _put_relatives(row, row.work[0])
-    return -math.log(max(mean(row.work[0]), FLOOR))
+    relatives = row.work[0]
+    ledger.put_relatives(row.outcome, relatives)
+    for i in range(len(relatives)):
+        relatives[i] += row.predictions[0, i]  # NaN for a sleeper
+    return -math.log(max(mean(relatives), FLOOR))
 
 
 @inline
@@ -165,18 +161,15 @@ def linearise(row: Row) -> None:
 
 @inline
 def growth_regrets(row: Row, weights: Array) -> None:
-    """Fills `row.regrets` with the gradient of log-wealth at `weights`, less 1."""
-    relatives = row.work[0]
-    _put_relatives(row, relatives)
-    log_regrets(mix(weights, relatives), relatives, row.regrets)
+    """Fills `row.regrets` with the gradient of log-wealth at `weights`, less 1.
 
-
-@inline
-def log_regrets(mixed: float, values: Array, regrets: Array) -> None:
-    """The regrets of the loss −ln(mixed), where `mixed` is a weighted mean of `values`."""
-    for i in range(len(regrets)):
-        ratio = max(values[i], FLOOR) / max(mixed, FLOOR)
-        regrets[i] = significant(ratio - 1, 1.0) if awake(values[i]) else 0.0
+    It goes by the losses, since an expert may be a strategy, whose growth is not in the outcome."""
+    growths = row.work[0]
+    for i in range(len(growths)):
+        growths[i] = math.exp(-row.losses[i])
+    mixed = max(mix(weights, growths), FLOOR)
+    for i in range(len(growths)):
+        row.regrets[i] = significant(growths[i] / mixed - 1, 1.0)  # 0 for a sleeper
 
 
 @inline
@@ -190,17 +183,10 @@ def observe(row: Row, books: Books) -> None:
 
 
 @inline
-def account(row: Row, books: Books) -> tuple[float, float]:
-    is_settled = ledger.begin_period(row.outcome, books)
-    if is_settled:
-        _book(row, books)
-    return ledger.end_period(row, is_settled, books)
-
-
-@inline
 def _book(row: Row, books: Books) -> None:
     state, period, growths = books.state, _period(row), books.memo.growths
     ledger.read_status(row.action, period.status)
+    ledger.count_gaps(row.outcome, period.status, state.gaps)
     ledger.put_relatives(row.outcome, period.relatives)
     for i in range(len(growths)):  # Even rebalancing holds a halted asset only if it could be bought before the halt.
         is_held = period.status[i] == TRADED or (period.status[i] == HALTED and state.shares[EVEN, i] > 0)
@@ -247,7 +233,7 @@ GAME = Game(
     finish=finish,
     hold=hold,
     observe=observe,
-    account=account,
+    account=ledger.accounting(_book),
     settings=Settings,
     state=ledger.ledger_of(EXPERTS, starts_in_cash=False),
     memo=ledger.Entry,

@@ -9,11 +9,11 @@ import math
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import EXPERTS, WIDTH, Array, Fields, array, number, part
 from hedgerow.learning.game import Books, Game
-from hedgerow.learning.numerics import FLOOR, awake, copy, mix, normalise
+from hedgerow.learning.numerics import FLOOR, awake, copy, normalise
 from hedgerow.learning.rule import Row
 from hedgerow.learning.tasks import ledger
 from hedgerow.learning.tasks.ledger import BOUGHT, CALM, EVEN, GIVEN_UP, HALTED, LEARNER, TRADED, Period
-from hedgerow.learning.tasks.portfolio import log_regrets
+from hedgerow.learning.tasks.portfolio import linearise
 
 CASH = 0
 SHARE, TRADE, NUMBERS = range(3)
@@ -39,10 +39,10 @@ class Alone(Fields):
 class State(ledger.ledger_of(WIDTH, starts_in_cash=True)):  # type: ignore[misc]
     booked: Alone = part(Alone)
     learned: Alone = part(Alone)
-    """The books go by the order of opening, and the rule by that of settlement."""
+    """There are two, since rounds are booked in the order of opening and learned in that of settlement."""
     has_halted: float = number()
     unnamed: float = number()
-    """The size of those first holdings that the first round did not name, and so sold."""
+    """The size of the starting holdings in assets that the first round does not name. That round sells them."""
     work: Array = array(len(Period._fields), WIDTH)
 
 
@@ -250,14 +250,6 @@ def _trade_alone(row: Row, period: Period, alone: Alone, growths: Array) -> None
 
 
 @inline
-def linearise(row: Row) -> None:
-    relatives = row.work[0]
-    for i in range(len(relatives)):
-        relatives[i] = math.exp(-row.losses[i])
-    log_regrets(mix(row.weights, relatives), relatives, row.regrets)
-
-
-@inline
 def observe(row: Row, books: Books) -> None:
     ledger.note_outcome(row, _priced_period(row, books.state.work), books)
 
@@ -266,17 +258,10 @@ def observe(row: Row, books: Books) -> None:
 
 
 @inline
-def account(row: Row, books: Books) -> tuple[float, float]:
-    is_settled = ledger.begin_period(row.outcome, books)
-    if is_settled:
-        _book(row, books)
-    return ledger.end_period(row, is_settled, books)
-
-
-@inline
 def _book(row: Row, books: Books) -> None:
     state, period = books.state, _priced_period(row, books.state.work)
     ledger.read_status(row.action[SHARE::NUMBERS], period.status)
+    ledger.count_gaps(row.outcome, period.status, state.gaps)
     for account in range(len(ledger.ACCOUNTS)):
         if ledger.is_booked_apart(account, books):
             held = state.shares[account]
@@ -304,7 +289,7 @@ GAME = Game(
     hold=hold,
     charge=charge_fees,
     observe=observe,
-    account=account,
+    account=ledger.accounting(_book),
     settings=Settings,
     state=State,
     memo=ledger.Entry,

@@ -75,6 +75,9 @@ class Upload:
         (table,), self.reading = reader_of(task.name).fit([self.past.table], self.reading, task.fields, task.assets)
         self.past = replace(self.past, table=table)
         growth, retired = self._growth(session), session.roster.retired
+        if (closed := min(growth.waiting, default=growth.known) if growth else 0) < len(self.past):
+            rows = {asset: row - closed for asset, row in table.first_prices.items()}
+            task.check_first_prices(session.engine, session.roster.names, rows)
         counts = growth.learn(self.corrects) if growth else self._learn_new(session)
         if self.form & GAINS and not session.task.of_gains:
             session.change(Change(session.position, "gains", []))

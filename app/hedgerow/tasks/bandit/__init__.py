@@ -41,7 +41,9 @@ class Bandit(Drawing):
                     "gain_range."
                 )
             loss = min(max(self.opposite(given), self.loss_range[0]), self.loss_range[1])  # Rounding may leave it.
-        return self.revealed(np.full((1, len(roster.names)), loss, np.float64), served)
+        outcomes = np.full((1, len(roster.names)), np.nan)
+        outcomes[0, int(served.actions.item())] = loss
+        return outcomes
 
     def check_outcomes(self, outcomes: Array, confirmed: bool) -> None:
         low, high = self.loss_range

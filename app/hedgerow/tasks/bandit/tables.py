@@ -1,6 +1,6 @@
-"""A table of every arm's result in each round. A bandit's own log is refused.
+"""Reads a table of every arm's result in each round, and judges backtests on it. A bandit's own log is refused.
 
-A bandit's rivals, which are scored on the losses that it never saw.
+The judge scores a bandit and its rivals on all the table's losses, those that they never saw included.
 """
 
 import re

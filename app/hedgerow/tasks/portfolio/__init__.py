@@ -10,7 +10,7 @@ from hedgerow.errors import InvalidError
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.numerics import ROUNDING
-from hedgerow.learning.results import Played, Served, pad
+from hedgerow.learning.results import Played, Served
 from hedgerow.learning.tasks import portfolio
 from hedgerow.learning.tasks.ledger import SPECK
 from hedgerow.tasks.base import Columns, RowError, by_name
@@ -53,6 +53,12 @@ class Portfolio(Wealth, Picking):
     def asset_names(self, names: Sequence[str]) -> Sequence[str]:
         return names
 
+    def shares_in(self, actions: Array) -> Array:
+        return actions[:, 0]
+
+    def halted_in(self, predictions: Array) -> Array:
+        return np.isnan(predictions[:, 0])
+
     def most_share(self, name: str | None) -> float:
         return 1.0 if name is not None and name == self.cash else float(self.fields["max_share"])
 
@@ -69,7 +75,7 @@ class Portfolio(Wealth, Picking):
             )
 
     def read_predictions(self, request: Predictions, roster: Roster) -> tuple[Array, int]:
-        if request.halted is not None:
+        if request.halted is not None:  # To be halted is to be asleep.
             roster.align(halted := dict.fromkeys(request.halted))  # Refuses an unknown name.
             awake = [name for name in (roster.active if request.awake is None else request.awake) if name not in halted]
             request = request.model_copy(update={"halted": None, "awake": awake if halted else request.awake})
@@ -136,7 +142,3 @@ class Portfolio(Wealth, Picking):
 
     def shares(self, served: Served) -> Array:
         return without_specks(served.actions)
-
-    def faced(self, outcomes: Array, served: Served) -> Array:
-        relatives = np.nan_to_num(pad(split(outcomes)[0], served.actions.shape[2]), nan=1.0)
-        return np.asarray((served.actions[:, 0] * relatives).sum(axis=1))

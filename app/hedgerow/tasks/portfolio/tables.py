@@ -1,6 +1,6 @@
-"""Each asset's price, return or price relative, and checks that a table holds what it is said to.
+"""Reads a table of assets' prices, returns or price relatives, and judges backtests of money by their wealth.
 
-The rivals of a portfolio or a netted book, which all pay the same fees. Each is scored by its wealth.
+The reader checks that the table holds what it is said to. The judge serves `positions` too.
 """
 
 import math
@@ -39,7 +39,7 @@ OTHER_QUOTES = "open", "high", "low", "volume", "dividends", "stock_splits", "ca
 USUAL_RELATIVES = 1 / 3, 3.0
 FEWEST_ROWS = 5
 MANY_ROWS = 30
-MOST_ROWS = 5_000  # More would change no verdict.
+MOST_ROWS = 5_000  # The checks read only so many, since more would not change what they find.
 ADVICE = (
     "Set `values` to what the table holds: `prices`, `returns` (0.01 for a gain of 1%), `percent` (1), "
     "`log` returns (0.00995) or `relatives` (1.01)."
@@ -55,6 +55,11 @@ class PortfolioReader(TaskReader):
     def claims_columns(self, source: Source) -> bool:
         return source.options.values is not None
 
+    def read(self, source: Source) -> tuple[list[Table], Reading]:
+        self._first_prices: dict[str, int] = {}  # `finish` finds them, while the rows still show every price.
+        tables, reading = super().read(source)
+        return [replace(tables[0], first_prices=self._first_prices)] if len(tables) == 1 else tables, reading
+
     def read_cells(self, source: Source, values: Values) -> None:
         super().read_cells(source, values)
         if closes := _closes(values.names):
@@ -66,7 +71,12 @@ class PortfolioReader(TaskReader):
         rows = _with_relatives(source, rows)
         if (is_unmoved := np.asarray(np.isnan(rows.outcomes).all(axis=1))).all():
             raise InvalidError("No asset has two prices, so the table holds no period to trade in.")
-        # A period is traded at the prices of the row before it. Only a first row of returns must vouch for itself.
+        if source.options.values == "prices":
+            self._first_prices = first_prices(
+                rows.experts, ~np.isnan(rows.predictions[:, 0]), np.cumsum(~is_unmoved) - 1
+            )
+        # A period is traded at the prices of the row before it. A first row of returns has none, so an asset with a
+        # return there is taken to have had a price.
         rows = replace(rows, predictions=rows.predictions[np.arange(len(is_unmoved)) - ~changes(rows.series)])
         return rows.without(is_unmoved, "there are only first prices") if is_unmoved.any() else rows
 
@@ -82,7 +92,7 @@ class PortfolioReader(TaskReader):
 
 
 def closing_prices(source: Source) -> list[Table]:
-    """A table's every row, for prices that go with positions."""
+    """The prices that go with a table of positions. No row is dropped or shifted."""
 
     class Reader(PortfolioReader):
         keeps_empty_rows = True
@@ -91,6 +101,12 @@ def closing_prices(source: Source) -> list[Table]:
             return _with_relatives(source, rows)
 
     return Reader().read(source)[0]
+
+
+def first_prices(assets: Sequence[str], is_priced: Mask, periods: Ints) -> dict[str, int]:
+    """The period that ends with each asset's first price. `is_priced` is `[row, asset]`, and each row ends a period."""
+    columns = zip(assets, is_priced.T, strict=True)
+    return {asset: int(periods[column.argmax()]) for asset, column in columns if column.any()}
 
 
 def _with_relatives(source: Source, rows: Rows) -> Rows:
@@ -131,7 +147,8 @@ def _with_cash(table: Table, cash: str | None) -> Table:
     )
     place = names.index(cash)
     predictions[:, :, place], outcomes[:, place] = 0.0, np.nan_to_num(outcomes[:, place], nan=1.0)
-    return replace(table, experts=names, predictions=predictions, outcomes=outcomes)
+    others = {asset: row for asset, row in table.first_prices.items() if asset != cash}
+    return replace(table, experts=names, predictions=predictions, outcomes=outcomes, first_prices=others)
 
 
 def _closes(names: list[str]) -> dict[str, str]:
@@ -246,7 +263,7 @@ RIVALS = EVEN, BOUGHT
 LEAST_FEE = 0.001
 """Nobody trades for free, so a gain must also be shown at this fee where a lower one is given."""
 _FEES = np.geomspace(1e-7, 0.5, 40)
-"""The fee at which a gain is gone is looked for between two of these."""
+"""The search for the break-even fee first finds two of these that it lies between."""
 
 
 class PortfolioJudge(Judge):
@@ -289,7 +306,7 @@ class PortfolioJudge(Judge):
         """Each period's loss after fees, had it held the action of the period before, as far as halts allowed."""
         engine, rounds = trial.setup.start(), trial.rounds
         actions, engine.task_state.is_trial = rounds.served.actions.copy(), 1.0
-        shares, is_halted = self.shares_and_halts(actions, rounds.predictions)
+        shares, is_halted = self.task.shares_in(actions), self.task.halted_in(rounds.predictions)
         first = engine.task_state.latest if engine.task_state.has_begun else shares[0]
         shares[:] = np.where(is_halted, shares, np.vstack([first, shares[:-1]]))
         late = rounds._replace(
@@ -306,10 +323,6 @@ class PortfolioJudge(Judge):
         again.run(plan.events)
         losses = again.engine.task_memos(again.rounds).losses
         return gains_over(_better_rival(losses), losses[:, LEARNER])
-
-    def shares_and_halts(self, actions: Array, predictions: Array) -> tuple[Array, Array]:
-        """Both are `[period, asset]`, and the first is a view of the actions."""
-        return actions[:, 0], np.isnan(predictions[:, 0])
 
     def hindsight(
         self, names: Sequence[str], predictions: Array, outcomes: Array, firsts: Indexes, switches: int | None

@@ -11,7 +11,7 @@ from hedgerow.contract.requests import LearnerSpec, Predictions, Settlement
 from hedgerow.errors import InvalidError
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
-from hedgerow.learning.results import Played, Served, pad
+from hedgerow.learning.results import Played, Served
 from hedgerow.learning.tasks import positions
 from hedgerow.learning.tasks.ledger import SPECK
 from hedgerow.learning.tasks.positions import CASH, HALT, LARGEST_GROSS, NUMBERS, SHARE, TRADE
@@ -25,6 +25,7 @@ from hedgerow.tasks.wealth import (
     as_outcome,
     check_relatives,
     delisted_in,
+    not_claimed,
     split,
     without_specks,
 )
@@ -39,7 +40,7 @@ _TOO_LARGE = (
     "percentages or amounts"
 )
 _DECIMALS = 12
-"""A share keeps so many beside `HALT`."""
+"""A share that is added to `HALT` keeps so many decimals."""
 
 
 class Positions(Wealth):
@@ -60,7 +61,13 @@ class Positions(Wealth):
         return 1 + len(self.assets)
 
     def asset_names(self, names: Sequence[str]) -> Sequence[str]:
-        return ["", *self.assets]
+        return ["", *self.assets]  # The first is cash.
+
+    def shares_in(self, actions: Array) -> Array:
+        return actions[:, 0, SHARE::NUMBERS]
+
+    def halted_in(self, predictions: Array) -> Any:
+        return halted_in(predictions)
 
     def prepare(self, engine: Engine, new_assets: Sequence[str]) -> None:
         books, holdings = engine.task_state, self.fields["holdings"]
@@ -112,7 +119,7 @@ class Positions(Wealth):
             held = [0.0, *(given.held.get(asset, 0.0) for asset in assets)]
         if None in relatives and not given.confirm:
             sizes = np.fmax.reduce(np.abs(predictions[0]), axis=1, initial=0.0)
-            is_held = np.maximum(sizes, np.abs(held or served.actions[0, 0, SHARE::NUMBERS])) > SPECK
+            is_held = np.maximum(sizes, np.abs(held or self.shares_in(served.actions)[0])) > SPECK
             for place in np.flatnonzero(is_held & (sizes <= LARGEST_GROSS)).tolist():
                 if relatives[place] is None:
                     asset = assets[place - ASSETS.start]
@@ -150,7 +157,7 @@ class Positions(Wealth):
 
     def at_stake(self, round: Played) -> Array:
         is_wanted = (np.abs(round.predictions) > 0).any(axis=2) & ~halted_in(round.predictions)
-        return np.array(is_wanted | (np.abs(round.served.actions[:, 0, SHARE::NUMBERS]) > SPECK), np.float64)
+        return np.array(is_wanted | (np.abs(self.shares_in(round.served.actions)) > SPECK), np.float64)
 
     def prediction_columns(self, predictions: Array, names: Sequence[str]) -> Columns:
         pairs = [f"{name}:{asset}" for asset in self.assets for name in names]
@@ -168,13 +175,7 @@ class Positions(Wealth):
     def own_guarantee(self, engine: Engine) -> dict[str, Any] | None:
         if self.no_guarantee or not engine.task_state.has_halted:
             return super().own_guarantee(engine)
-        reason = "An asset was halted, so the book was no mix of the strategies' own."
-        statement = engine.design.algorithm.guarantee
-        return {"applies": False, "bound": None, "holds": None, "reason": reason, "statement": statement}
-
-    def faced(self, outcomes: Array, served: Served) -> Array:
-        shares = served.actions[:, 0, SHARE::NUMBERS]
-        return np.asarray(1 + np.nansum(shares * (pad(split(outcomes)[0], shares.shape[1]) - 1), axis=1))
+        return not_claimed(engine, "An asset was halted, so the book was no mix of the strategies' own.")
 
 
 def mark_halted(predictions: Array, halted: Any) -> None:

@@ -1,7 +1,4 @@
-"""Strategies' signed shares, a row for each time, strategy and asset. Their prices come in a second table.
-
-The rivals of a netted book: a portfolio's, with strategies for assets.
-"""
+"""Reads strategies' signed shares, a row for each time, strategy and asset, and their prices from a second table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,11 +17,10 @@ from hedgerow.history.tables.periods import split_periods
 from hedgerow.history.tables.reader import Source, TaskReader, describe
 from hedgerow.history.tables.rows import arrange
 from hedgerow.history.tables.table import Floats, Mask, Table, changes
-from hedgerow.learning.fields import Array
 from hedgerow.learning.results import pad
-from hedgerow.learning.tasks.positions import CASH, NUMBERS, SHARE
+from hedgerow.learning.tasks.positions import CASH
 from hedgerow.tasks.base import RowError
-from hedgerow.tasks.portfolio.tables import PortfolioJudge, closing_prices, delistings
+from hedgerow.tasks.portfolio.tables import PortfolioJudge, closing_prices, delistings, first_prices
 from hedgerow.tasks.positions import as_sent, check_gross, halted_in, mark_halted
 
 USUAL_NAMES = {
@@ -44,6 +40,8 @@ class Prices(NamedTuple):
     """They end with the last period that has its prices."""
     halted: Mask
     """Whether it had no price when the period began."""
+    firsts: dict[str, int]
+    """The period that ends with each asset's first price. There are none in a table of returns."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,6 +92,7 @@ class PositionsReader(TaskReader):
             series=None, task=self.name, experts=rows.experts, labels=None, levels=None, ids=ids, timed=True,
             starts=np.arange(len(ids) + 1), predictions=books, outcomes=prices.relatives, known=len(prices.relatives),
             delay=given.delay or 0, lines=rows.lines[firsts], assets=assets, prices=prices,
+            first_prices=prices.firsts,
         )  # fmt: skip
         table = _priced(table, assets, 0)
         facts = {"rows": len(ids), "options": given.model_dump(exclude_defaults=True)}
@@ -141,7 +140,9 @@ def _read_prices(path: Path, given: TableOptions, ids: list[str]) -> Prices:
     rows = np.flatnonzero(~is_empty | (np.isin(table.ids, ids) & np.logical_or.accumulate(~is_empty[::-1])[::-1]))
     first = _first_row(ids, [table.ids[row] for row in rows], options.values == "prices")
     before = rows[np.clip(np.arange(len(ids)) + first - 1, 0, len(rows) - 1)]
-    return Prices(table.experts, table.outcomes[rows[first : first + len(ids)]], is_unpriced[before])
+    periods = np.arange(len(rows)) - first
+    firsts = first_prices(table.experts, ~is_unpriced[rows], periods) if options.values == "prices" else {}
+    return Prices(table.experts, table.outcomes[rows[first : first + len(ids)]], is_unpriced[before], firsts)
 
 
 def _first_row(ids: list[str], priced: list[str], needs_base: bool) -> int:
@@ -170,7 +171,10 @@ def _priced(table: Positioned, assets: list[str], known: int) -> Positioned:
     relatives[: len(prices.relatives), CASH] = 1.0
     is_priced = np.isin(slots, prices.assets)
     for period, place in np.argwhere(~is_priced & (np.abs(books) > 0).any(axis=2))[:1]:
-        raise InvalidError(f"{quoted([slots[place]])} is held at {table.ids[period]}, and the prices lack it.")
+        raise InvalidError(
+            f"{quoted([slots[place]])} is held at {table.ids[period]}, and the prices lack it. If it is halted, start "
+            "them at or before its last price."
+        )
     # A live session would know nothing of an asset until a book had named it.
     is_named = np.logical_or.accumulate(~np.isnan(books).all(axis=2)) | (np.arange(len(slots)) <= known)
     mark_halted(books, (columns_for(prices.halted.astype(np.float64), prices.assets, slots) == 1) & is_named)
@@ -178,5 +182,4 @@ def _priced(table: Positioned, assets: list[str], known: int) -> Positioned:
 
 
 class PositionsJudge(PortfolioJudge):
-    def shares_and_halts(self, actions: Array, predictions: Array) -> tuple[Array, Array]:
-        return actions[:, 0, SHARE::NUMBERS], halted_in(predictions)
+    """It judges strategies as that one does assets."""
