@@ -1,5 +1,6 @@
 """A delete erases its session's data, and nothing else."""
 
+import random
 import secrets
 import sqlite3
 from contextlib import closing
@@ -29,25 +30,29 @@ def test_a_retried_delete_spares_a_session_that_was_created_again(http, create):
 
 @pytest.mark.skipif(bool(POSTGRES), reason="PostgreSQL keeps deleted rows until it vacuums them.")
 @pytest.mark.parametrize("is_being_read", [False, True])
-def test_a_deleted_session_cannot_be_read_in_the_files(server, http, create, is_being_read):
-    secret = secrets.token_hex(8)
+def test_a_deleted_session_cannot_be_read_in_the_files(new_server, is_being_read):
+    """Whether SQLite leaves a fragment depends on how its pages happen to lie, so the file and the ids are fixed."""
+    server, dice, secret = new_server(), random.Random(0), "the-secret-merger"
+    http, names = server.http, ["before", secret, "without"]
 
     def traces():
         return sum(file.read_bytes().count(secret.encode()) for file in server.file.parent.glob("hedgerow.db*"))
 
     # The rounds of three sessions share pages, which split and merge as they are written.
-    paths = [create(), create(id=secret, experts=["ann", f"expert-{secret}"]), create()]
+    for name in names:
+        spec = {"id": name, "task": "vote", "algorithm": "weighted_majority", "experts": ["ann", f"expert-{name}"]}
+        http.post("/v1/sessions", json=spec).raise_for_status()
     for _ in range(10):
         operations = [
-            {"op": "open", "session": name, "round": secrets.token_hex(4) + name, "predictions": {"ann": 1}}
-            for name in [path.split("/")[-1] for path in paths] * 100
+            {"op": "open", "session": name, "round": dice.randbytes(4).hex() + name, "predictions": {"ann": 1}}
+            for name in names * 100
         ]
         assert http.post("/v1/batch", json={"operations": operations}).json()["failed"] == 0
     assert traces() > 1_000
     with closing(sqlite3.connect(f"{server.file.as_uri()}?mode=ro", uri=True)) as reader:
         if is_being_read:
             reader.executescript("BEGIN; SELECT count(*) FROM rounds")
-        http.delete(paths[1]).raise_for_status()
+        http.delete(f"/v1/sessions/{secret}").raise_for_status()
     if is_being_read:
         until(lambda: http.get("/health").is_success and not traces(), 5)
     assert traces() == 0

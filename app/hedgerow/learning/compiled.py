@@ -1,4 +1,4 @@
-"""IndexChanges the functions that the engine compiles with numba.
+"""Marks the functions that the engine compiles with numba.
 
 They allocate nothing and check no index, so whatever reaches them must have been checked before.
 """

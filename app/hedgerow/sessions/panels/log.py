@@ -29,6 +29,7 @@ from hedgerow.sessions.panels.rows import (
     Rows,
     Run,
     Told,
+    distinct,
     groups_of,
     row_type,
     spans,
@@ -265,7 +266,7 @@ class Log:
 
     def told(self, series: Ints, times: Ints) -> Told:
         """Every value of these series at these times that has not been retracted, in the order told."""
-        told = self.told_in(self.pieces.at_times(Kind.OUTCOMES, groups_of(series), set(np.unique(times).tolist())))
+        told = self.told_in(self.pieces.at_times(Kind.OUTCOMES, groups_of(series), distinct(times)))
         if not len(told.series):
             return told
         return told.take((told.roles != RETRACTED) & np.isin(told.series, series, kind="table"))

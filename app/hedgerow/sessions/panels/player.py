@@ -1,7 +1,9 @@
 """Plays a panel's rows on its engine, which holds only the series in play."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -25,6 +27,7 @@ from hedgerow.sessions.panels.rows import (
     Rows,
     Run,
     Told,
+    distinct,
     groups_of,
     look_up,
     row_type,
@@ -151,23 +154,22 @@ class Player:
         head, is_matched = self.log.head, np.zeros(len(ranks), bool)
         if head.progress.taught >= max(head.series // 2, _FEWEST_BETWEEN_CHECKPOINTS):
             self.take_checkpoint(position)
-        for some in self._by_time(told):
-            key = told.series[some], told.times[some]
-            groups, times = groups_of(key[0]), set(key[1].tolist())
-            pieces = [
-                piece
-                for piece in self.log.pieces.at_times(Kind.FORECASTS, groups, times, head.span)
-                if piece.position < position
-            ]
-            rows = self.log.rows_in(pieces, self.engine.sizes)
-            matches = look_up((rows.series, rows.times), key)
-            if not (is_due := (matches >= 0) & ~rows.marked(VOID | REPLACED)).all():
-                rows, matches = rows.take(is_due), matches[is_due]
-            if len(matches):
+        parts, learning = self._by_time(told), None
+        with ThreadPoolExecutor(1) if len(parts) > 1 else nullcontext() as kernel_thread:
+            for some in parts:
+                rows, matches = self._due_rows(told.series[some], told.times[some], position)
+                if not len(matches):
+                    continue
                 is_matched[taught := some[matches]] = True
-                memos, runs = self._take_memos(rows, groups, times), rows.runs()
-                self._learn_rows(rows, runs, memos, told.values[taught], ranks[taught])
+                runs, rounds = rows.runs(), self._rounds_of(rows, told.values[taught])
+                order = learning_order(rows.times, rows.cutoffs, ranks[taught])
+                if learning:  # The kernel has been learning the previous part while this one was read.
+                    learning.result()
+                learn_rows = partial(self._learn_rows, rows, order, rounds._replace(keys=self.keys(rows.series, runs)))
+                learning = kernel_thread.submit(learn_rows) if kernel_thread else learn_rows()
                 head.progress.learn(runs, int(np.count_nonzero(is_matched[some])))
+        if learning:
+            learning.result()
         rows_kept = self.engine.totals["rounds"].sum() - head.pruned
         budget = rows_kept * row_type(self.engine.sizes).itemsize // _ROWS_A_CHECKPOINT_BYTE
         self.checkpoints.thin(budget, position, head.cut)
@@ -215,13 +217,23 @@ class Player:
         keys["series"] += series % GROUP
         return keys
 
-    def _learn_rows(self, rows: Rows, runs: list[Run], memos: Array, values: Array, ranks: Ints) -> None:
-        keys, starts = self.keys(rows.series, runs), np.arange(len(values) + 1)
+    def _due_rows(self, series: Ints, times: Ints, position: int) -> tuple[Rows, Ints]:
+        """The rows that some outcomes score, and the place of each one's outcome."""
+        found = self.log.pieces.at_times(Kind.FORECASTS, groups_of(series), distinct(times), self.log.head.span)
+        rows = self.log.rows_in([piece for piece in found if piece.position < position], self.engine.sizes)
+        matches = look_up((rows.series, rows.times), (series, times))
+        is_due = (matches >= 0) & ~rows.marked(VOID | REPLACED)
+        return (rows, matches) if is_due.all() else (rows.take(is_due), matches[is_due])
+
+    def _rounds_of(self, rows: Rows, outcomes: Array) -> Rounds:
+        """They have no keys yet, since those depend on which series the engine holds."""
+        starts, memos, nothing = np.arange(len(outcomes) + 1), self._take_memos(rows), self.engine.totals[:0]
         flags, predictions = rows.records["flags"].astype(np.int64), rows.records["predictions"].copy()
-        scores = self.engine.totals[:0]
-        rounds = Rounds(starts, starts[:-1], flags, predictions, values[:, None], rows.served, memos, keys, scores)
+        return Rounds(starts, starts[:-1], flags, predictions, outcomes[:, None], rows.served, memos, nothing, nothing)
+
+    def _learn_rows(self, rows: Rows, order: Ints, rounds: Rounds) -> None:
         try:
-            self._settle(learning_order(rows.times, rows.cutoffs, ranks), rounds)
+            self._settle(order, rounds)
         except RangeError as error:
             raise OutOfRangeError(error, int(rows.series[error.row]), int(rows.times[error.row])) from None
         self._has_learned = True
@@ -229,16 +241,15 @@ class Player:
     def _settle(self, order: Ints, rounds: Rounds) -> None:
         self.engine.play_fitting(each(LEARN, order), rounds)
 
-    def _by_time(self, told: Told) -> Iterator[Ints]:
+    def _by_time(self, told: Told) -> list[Ints]:
         head, count = self.log.head, len(told.times)
         series = min(len(groups_of(told.series)) * GROUP, head.series)
         rows_a_time = max(series * len(head.progress.horizons) * self.engine.sizes.levels, 1)
         if count * rows_a_time <= _ROWS_AT_ONCE:
-            yield from [np.arange(count)][:count]
-            return
+            return [np.arange(count)] if count else []
         batches = np.unique(told.times, return_inverse=True)[1] // max(_ROWS_AT_ONCE // rows_a_time, 1)
         order = np.argsort(batches, kind="stable")
-        yield from np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
+        return np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
 
     # The memos
 
@@ -256,9 +267,9 @@ class Player:
         records = np.frombuffer(data, self.memo_type((sizes.levels, self.engine.design.layout.memo.length(sizes))))
         return records, self.engine.fit_memos(records["memo"].copy(), experts)
 
-    def _take_memos(self, rows: Rows, groups: list[int], times: set[int]) -> Array:
+    def _take_memos(self, rows: Rows) -> Array:
         """Gives those of the rows, and leaves only those of other outcomes."""
-        found = self._caches.at_times(Kind.MEMOS, groups, times, self.log.head.span)
+        found = self._caches.at_times(Kind.MEMOS, groups_of(rows.series), distinct(rows.times), self.log.head.span)
         # An earlier version of a piece may still be there for a checkpoint.
         pieces = list({(piece.group, piece.time, piece.cutoff, piece.position): piece for piece in found}.values())
         data, parts, counts = iter(self._caches.load(pieces)), [], list[int]()

@@ -83,6 +83,11 @@ def groups_of(series: Ints) -> list[int]:
     return np.flatnonzero(np.bincount(series // GROUP)).tolist()
 
 
+def distinct(column: Ints) -> set[int]:
+    """Equal values mostly come in runs, so this is quicker than sorting."""
+    return set((column if len(column) <= _FEW else column[changes(column)]).tolist())
+
+
 def look_up(wanted: tuple[Ints, ...], among: tuple[Ints, ...]) -> Ints:
     """For each wanted key, the last row of `among` that has it, or -1. A key has one entry in each array."""
     count, others = len(wanted[0]), len(among[0])
