@@ -145,6 +145,24 @@ def test_order_and_parts_change_nothing_and_a_revision_is_as_if_told_at_first(ht
     ]
 
 
+def test_many_outcomes_at_once_teach_what_they_do_a_time_at_a_time():
+    """So many are learned in parts, each while the next is read."""
+    series, times = np.divmod(np.arange(3_000 * 20), 20)
+    keys = pl.DataFrame({"series": series.astype(str), "time": times + 1})
+    rows = keys.with_columns(
+        cutoff=0, ets=truth(series, times) + np.cos(series), gbm=truth(series, times) + 2 * np.cos(times)
+    )
+    told, reports = keys.with_columns(outcome=truth(series, times)), []
+    for parts in [told], told.partition_by("time"):
+        learner = Learner("forecast", EXPERTS, panel=True)
+        learner.forecast(rows)
+        for part in parts:
+            learner.observe(part)
+        reports.append(learner.report().model_dump(exclude={"id"}))
+    assert reports[0]["rounds"] == len(told)
+    assert reports[0] == reports[1]
+
+
 def test_weights_by_series_and_horizon_are_those_of_a_session_each(http):
     served = Panel(http, learn_by="both").play(2, range(8))
     learner = Learner("forecast", EXPERTS, algorithm="mlpol")

@@ -120,7 +120,7 @@ class Fields:
 
     @classmethod
     def length(cls, sizes: Sizes) -> int:
-        return max((stop for _, stop, _ in places_in(cast(Any, cls), sizes).values()), default=0)
+        return next(reversed(places_in(cast(Any, cls), sizes).values()))[1] if cls.declared else 0
 
     @classmethod
     def new(cls, sizes: Sizes, *stack: int) -> Self:

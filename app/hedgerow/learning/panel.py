@@ -2,7 +2,6 @@
 
 from hedgerow.learning.compiled import exact, inline
 from hedgerow.learning.fields import COVERAGES, Array, Fields, array, number
-from hedgerow.learning.losses import loss_of
 from hedgerow.learning.numerics import awake, mean, median
 from hedgerow.learning.rule import Row
 from hedgerow.learning.running import NEGLIGIBLE, Mean, absorb, error_of
@@ -46,13 +45,19 @@ def unit_of(usual_error: Mean, row: Row) -> float:
 
 
 @exact
-def count(row: Row, intervals: Array, usual_error: Mean, series: Errors, horizon: Errors, experts: Errors) -> None:
-    """Adds a settled row to the errors of its series, of its horizon and of each expert awake."""
-    forecasts, outcome = row.predictions[0], row.outcome[0]
-    middle = median(forecasts, row.work[0])
-    mean_loss, median_loss = loss_of(row, mean(forecasts), outcome), loss_of(row, middle, outcome)
-    absorb(usual_error, error_of(middle, outcome), _UNIT_MEMORY)
-    loss = loss_of(row, row.action[0], outcome)
+def learn_unit(usual_error: Mean, row: Row) -> None:
+    absorb(usual_error, error_of(median(row.predictions[0], row.work[0]), row.outcome[0]), _UNIT_MEMORY)
+
+
+@exact
+def count(
+    row: Row, intervals: Array, losses: tuple[float, float, float], series: Errors, horizon: Errors, experts: Errors
+) -> None:
+    """Adds a settled row to the errors of its series, of its horizon and of each expert awake.
+
+    `losses` are those of the action, the mean and the median.
+    """
+    forecasts, outcome, (loss, mean_loss, median_loss) = row.predictions[0], row.outcome[0], losses
     for errors in (series, horizon):
         _add(errors, row, row.action[0], loss, mean_loss, median_loss)
         for coverage in range(len(intervals)):

@@ -126,7 +126,7 @@ class Scoreboard(Fields):
 
 
 @cache
-def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., None]]:
+def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., float]]:
     """What a kernel calls for each level of a row: one as it is served, and one as it is settled."""
     score, has_leader = own.score, own.has_leader
 
@@ -152,8 +152,8 @@ def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., None]]
     def compare_row(
         board: Scoreboard, row: Row, level: int, loss: float, baseline: float, leader: Array, intervals: Array,
         sizes: Sizes, of_round: Array,
-    ) -> None:  # fmt: skip
-        """`loss` is the learner's. The rivals' are added to those `of_round`."""
+    ) -> float:  # fmt: skip
+        """`loss` is the learner's. The rivals' are added to those `of_round`, and the consensus's is given."""
         # A panel's late rows join the current period, since the others of their time were counted long ago.
         if row.period > board.period or (row.period < board.period and not sizes.panel):
             if board.period_rows:
@@ -179,6 +179,7 @@ def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., None]]
             board.ranks[level].up_to.current += difference <= 0
         if sizes.panel:
             rivals.credit(board.spare[0], row.losses, consensus + (STRAY - 1) * abs(consensus))
+        return consensus
 
     return note_opening, compare_row
 

@@ -50,7 +50,7 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
         states, by_series = view(state_type, state_data, sizes), view(series_type, series_data, sizes)
         by_horizon, horizons = view(horizon_type, horizon_data, sizes), len(horizon_data)
         series_slots, horizon_slots = state_data.shape[:2] if is_panel else (1, 1)
-        prior, bounds, scales = session.prior, session.bounds, is_panel and fixed.scales > 0
+        prior, bounds, board, scales = session.prior, session.bounds, session.scoreboard, is_panel and fixed.scales > 0
         has_retired, is_bounded = _has_zero(prior), bounds.are_set > 0
         hides_retired = weighs_again and has_retired
 
@@ -128,7 +128,7 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                             _add_share(scratch.standing, row.weights, stop * levels)
 
                     if opens:
-                        note_opening(session.scoreboard, served, prior, memo.leader)
+                        note_opening(board, served, prior, memo.leader)
                     if opens and level == levels - 1:
                         given = actions[r] if kind == SERVE else scratch.recalled_actions
                         ends = intervals[r] if kind == SERVE else scratch.recalled_intervals
@@ -155,21 +155,15 @@ def specialise(game: Game, algorithm: Algorithm, is_panel: bool) -> Callable[...
                         continue
                     baseline = measure(served, books, intervals[r])
                     baseline_sum += baseline
-                    compare_row(
-                        session.scoreboard,
-                        served,
-                        level,
-                        expected,
-                        baseline,
-                        memo.leader,
-                        intervals[r],
-                        sizes,
-                        of_rivals,
+                    consensus = compare_row(
+                        board, served, level, expected, baseline, memo.leader, intervals[r], sizes, of_rivals
                     )
                     steps.tally(session.tallies, served.losses, expected)
                     if is_panel:
                         errors = of_series.errors, of_horizon.errors, session.panel.levels[level].experts
-                        panel.count(served, intervals[r], of_series.usual_error, *errors)
+                        panel.count(served, intervals[r], (loss, baseline, consensus), *errors)
+                    if is_panel and scales:
+                        panel.learn_unit(of_series.usual_error, served)
                     if kind == COUNT:
                         continue
 
