@@ -100,8 +100,10 @@ class _MemoryService:
     async def view(self, _: str, work: Callable[[Session], T]) -> T:
         return work(self._session)
 
-    apply_long = apply
     view_log = view_long = view
+
+    async def rework(self, _: str, work: Callable[[Session], T], frees_space: bool = False) -> T:
+        return work(self._session)
 
     async def view_until_cancelled(self, _: str, work: Callable[[Session, Callable[[], None]], T]) -> T:
         return work(self._session, lambda: None)

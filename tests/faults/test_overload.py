@@ -13,7 +13,7 @@ import pytest
 from hedgerow.contract.requests import NewSession, Opening
 from hedgerow.errors import UnavailableError
 from hedgerow.learning.engine import compiler
-from hedgerow.sessions import commands
+from hedgerow.sessions import commands, corrections
 from hedgerow.sessions.reporting import session_report
 from hedgerow.sessions.runtime import service
 from hedgerow.sessions.views import session_view
@@ -54,7 +54,7 @@ def opening(session, name=None):
 
 async def use_other_session(running):
     name = (await running.apply(opening("other"))).answer["id"]
-    await running.apply(commands.Void("other", name))
+    await running.apply(commands.Call("other", name, lambda session: corrections.void(session, name)))
     await running.view("other", session_view)
     await running.rework("other", lambda session: None)
 

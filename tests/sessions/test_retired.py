@@ -7,7 +7,7 @@ import pytest
 from hedgerow import Learner
 from hedgerow.contract.requests import NewSession
 from hedgerow.errors import ConflictError, InvalidError
-from hedgerow.sessions.commands import AddExpert, RetireExpert
+from hedgerow.sessions.openings import add_expert, retire_expert
 from hedgerow.sessions.record import MemoryRecord
 from hedgerow.sessions.session import Session
 from tests.streams import Stream, fields
@@ -40,16 +40,15 @@ def test_a_round_of_only_the_retired_is_refused():
 
 def test_late_retries_of_retiring_and_adding_change_nothing():
     session = Session.create("s", NewSession(task="vote", experts=["ann", "bob"]), MemoryRecord())
-    retire, retire_again = (RetireExpert("s", None, "ann", None, name) for name in ("first", "no change"))
-    add = AddExpert("s", None, "ann", None, "back")
-    for command in (retire, retire_again, add, retire, retire_again):
-        command.apply(session)
+    retire, retire_again, add = (retire_expert, "first"), (retire_expert, "no change"), (add_expert, "back")
+    for change, request_id in (retire, retire_again, add, retire, retire_again):
+        change(session, "ann", None, request_id)
     assert session.roster.active == ["ann", "bob"]
-    for command in (RetireExpert("s", None, "ann", None, "for good"), add):
-        command.apply(session)
+    for change, request_id in ((retire_expert, "for good"), add):
+        change(session, "ann", None, request_id)
     assert session.roster.active == ["bob"]
     with pytest.raises(ConflictError, match="another change"):
-        AddExpert("s", None, "cy", None, "first").apply(session)
+        add_expert(session, "cy", None, "first")
 
 
 def test_the_record_says_why_an_expert_had_no_weight(http, create):

@@ -14,7 +14,7 @@ from hedgerow.contract.backtests import Backtest, BacktestOptions, NewFromTable
 from hedgerow.contract.export import ExportQuery, ImportQuery, PruneQuery
 from hedgerow.contract.steering import UploadOptions
 from hedgerow.sessions.bulk.exports import write_export
-from hedgerow.sessions.commands import Prune
+from hedgerow.sessions.corrections import prune
 from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply, Session
 
@@ -30,7 +30,7 @@ async def upload_history(
 @route("DELETE", "/v1/sessions/{session}/history", answers.Pruned)
 async def prune_history(service: Service, session: str, query: PruneQuery) -> Reply:
     """Erases what was settled before a time. The report's totals and the present weights stay."""
-    return await service.apply_long(Prune(session, None, query))  # type: ignore[no-any-return]
+    return await service.rework(session, lambda found: prune(found, query), frees_space=True)
 
 
 @route("POST", "/v1/sessions/from-table", answers.Uploaded, creates=True)

@@ -3,13 +3,13 @@
 Each imports the panels' code when it is called, so a server without panels never loads the readers of tables.
 """
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hedgerow.api.routes import File, Scratch, route
 from hedgerow.contract import panels
 from hedgerow.contract.panels import ForecastsQuery, OutcomesQuery, RecordQuery, Selection, WeightsQuery
+from hedgerow.sessions.commands import QuickCall
 from hedgerow.sessions.runtime.service import Service
 
 
@@ -21,13 +21,11 @@ async def combine_forecasts(
     from hedgerow.sessions.panels import forecasts, log
 
     if isinstance(table, bytes) and query.format == "json":
-        short: Any = await service.apply(
-            log.ShortCall(session, None, partial(forecasts.forecast_briefly, table, query))
-        )
+        call = QuickCall(session, None, log.short_call(forecasts.forecast_briefly, table, query))
+        short: Any = await service.apply(call)
         if short:
             return File(short[0], query.format, notes=short[1])
-    work = partial(forecasts.forecast, table, query, scratch.file)
-    answer, notes = await service.apply_long(log.LongCall(session, None, work))
+    answer, notes = await service.rework(session, log.long_call(forecasts.forecast, table, query, scratch.file))
     return File(answer, query.format, notes=notes)
 
 
@@ -37,10 +35,10 @@ async def tell_outcomes(service: Service, session: str, query: OutcomesQuery, ta
     from hedgerow.sessions.panels import log, outcomes
 
     if isinstance(table, bytes):
-        short = log.ShortCall(session, None, partial(outcomes.tell_briefly, table, query))
+        short = QuickCall(session, None, log.short_call(outcomes.tell_briefly, table, query))
         if counts := await service.apply(short):
             return counts
-    return await service.apply_long(log.LongCall(session, None, partial(outcomes.tell, table, query)))
+    return await service.rework(session, log.long_call(outcomes.tell, table, query))
 
 
 @route("GET", "/v1/sessions/{session}/forecasts", panels.ForecastRows, formats=("csv", "parquet"))
@@ -62,7 +60,7 @@ async def void_forecasts(service: Service, session: str, query: Selection) -> An
     """Voids the rows that pass the filters. The weights become those of a panel that was never sent them."""
     from hedgerow.sessions.panels import log, replay
 
-    return await service.apply_long(log.LongCall(session, None, partial(replay.void, query=query)))
+    return await service.rework(session, log.long_call(replay.void, query))
 
 
 @route("DELETE", "/v1/sessions/{session}/outcomes", panels.Retracted)
@@ -70,7 +68,7 @@ async def retract_outcomes(service: Service, session: str, query: Selection) -> 
     """Takes back the outcomes that pass the filters. Their rows are open again, and their keys can be forecast."""
     from hedgerow.sessions.panels import log, replay
 
-    return await service.apply_long(log.LongCall(session, None, partial(replay.retract, query=query)))
+    return await service.rework(session, log.long_call(replay.retract, query))
 
 
 @route("GET", "/v1/sessions/{session}/weights", panels.SeriesWeights)

@@ -9,17 +9,18 @@ from pydantic import TypeAdapter, ValidationError
 from hedgerow.api.routes import File, route
 from hedgerow.contract import answers, requests
 from hedgerow.errors import HedgerowError, InvalidError, explain
-from hedgerow.sessions import books, lists, openings
-from hedgerow.sessions.commands import Amend, Command, Correct, Create, Open, Settle, SettleInPart, Void, apply_all
+from hedgerow.learning.schedule import SETTLED
+from hedgerow.sessions import books, corrections, lists, openings
+from hedgerow.sessions.commands import Call, Command, Correct, Create, Open, Settle, SettleInPart, amend, apply_all
 from hedgerow.sessions.runtime.service import Service
-from hedgerow.sessions.session import Reply
+from hedgerow.sessions.session import Reply, Session
 
 _check_operation = TypeAdapter(requests.Operation).validator.validate_python
 _ON_A_ROUND: dict[str, Callable[..., Command]] = {
     "settle": Settle,
     "correct": Correct,
     "patch": SettleInPart,
-    "amend": Amend,
+    "amend": amend,
 }
 _MANY_OPERATIONS = 1_000
 """A batch of more is read off the event loop."""
@@ -53,7 +54,7 @@ async def correct_outcome(service: Service, session: str, round: str, body: requ
 @route("PUT", "/v1/sessions/{session}/rounds/{round}", answers.Opened)
 async def amend_round(service: Service, session: str, round: str, body: requests.Amendment) -> Reply:
     """Replaces an open round's predictions, and answers with a new action. The first one stays on record."""
-    return await service.apply(Amend(session, round, body))
+    return await service.apply(amend(session, round, body))
 
 
 @route("POST", "/v1/sessions/{session}/predict", answers.Action, only_reads=True)
@@ -75,7 +76,11 @@ async def read_round(service: Service, session: str, round: str) -> dict[str, An
 @route("DELETE", "/v1/sessions/{session}/rounds/{round}", answers.Round)
 async def void_round(service: Service, session: str, round: str) -> Reply:
     """A settled round is unlearned. Either way its id stays taken."""
-    return await service.apply(Void(session, round))
+
+    def is_settled(found: Session) -> bool:
+        return found.round_to_change(round).status == SETTLED
+
+    return await service.apply(Call(session, round, lambda found: corrections.void(found, round), is_settled))
 
 
 @route("POST", "/v1/batch", answers.BatchResults)

@@ -1,12 +1,14 @@
 """Routes that create, read and steer sessions."""
 
+from functools import partial
 from typing import Any
 
 from hedgerow.api.routes import route
 from hedgerow.contract import answers, requests
 from hedgerow.contract.panels import Breakdown
 from hedgerow.contract.steering import Changes, NoticePage, NoticeQuery, Steering, WhatIf, WhatIfOptions
-from hedgerow.sessions import commands, lists, steering
+from hedgerow.sessions import lists, openings, steering
+from hedgerow.sessions.commands import Call, Create
 from hedgerow.sessions.reporting import answer_report, describe
 from hedgerow.sessions.runtime.service import Service
 from hedgerow.sessions.session import Reply
@@ -15,7 +17,7 @@ from hedgerow.sessions.session import Reply
 @route("POST", "/v1/sessions", answers.Session, creates=True)
 async def create_session(service: Service, body: requests.NewSession) -> Reply:
     """Creates a learner. Sending the same again answers 200."""
-    return await service.apply(commands.Create.of(body, body.id))
+    return await service.apply(Create.of(body, body.id))
 
 
 @route("GET", "/v1/sessions", answers.SessionPage)
@@ -38,19 +40,22 @@ async def report(service: Service, session: str, query: requests.ReportQuery) ->
 @route("POST", "/v1/sessions/{session}/experts", answers.Session, creates=True)
 async def add_expert(service: Service, session: str, body: requests.NewExpert) -> Reply:
     """A newcomer starts with the mean weight, or with no regret."""
-    return await service.apply(commands.AddExpert(session, None, body.name, body.reason, body.request_id))
+    add = partial(openings.add_expert, name=body.name, reason=body.reason, request_id=body.request_id)
+    return await service.apply(Call(session, None, add))
 
 
 @route("DELETE", "/v1/sessions/{session}/experts", answers.Session)
 async def retire_expert(service: Service, session: str, query: requests.RetireQuery) -> Reply:
     """The expert keeps its history, and can be added again."""
-    return await service.apply(commands.RetireExpert(session, None, query.name, query.reason, query.request_id))
+    retire = partial(openings.retire_expert, name=query.name, reason=query.reason, request_id=query.request_id)
+    return await service.apply(Call(session, None, retire))
 
 
 @route("PATCH", "/v1/sessions/{session}", answers.Session)
 async def steer_session(service: Service, session: str, body: Steering) -> Reply:
     """Switches the rule, or changes bounds, limits or tags. What was served stays on record."""
-    return await service.apply(commands.Steer(session, None, body))
+    steer, is_long = partial(steering.steer, request=body), partial(steering.is_long, request=body)
+    return await service.apply(Call(session, None, steer, is_long))
 
 
 @route("GET", "/v1/sessions/{session}/changes", Changes)

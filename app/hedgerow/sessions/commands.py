@@ -3,15 +3,13 @@
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from hedgerow import limits
 from hedgerow.contract import requests
-from hedgerow.contract.export import PruneQuery
-from hedgerow.contract.steering import Steering
 from hedgerow.errors import HedgerowError, TooLargeError
-from hedgerow.learning.schedule import SETTLED
-from hedgerow.sessions import corrections, openings, settlements, steering
+from hedgerow.sessions import corrections, openings, settlements
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.storage.writer import GROUP_WEIGHT
 
@@ -41,7 +39,6 @@ class Command:
 
     is_quick: ClassVar[bool] = False
     """Whether it is so short that the event loop may as well wait for it, when it comes alone."""
-    frees_space: ClassVar[bool] = False
     session: str
     round: str | None
     """The round that it is about, which the writer reads ahead."""
@@ -71,18 +68,6 @@ class Open(Command):
 
 
 @dataclass(slots=True)
-class Amend(Command):
-    round: str
-    request: requests.Amendment
-
-    def apply(self, session: Session) -> Reply:
-        return corrections.amend(session, self.round, self.request)
-
-    def is_long(self, session: Session) -> bool:
-        return True
-
-
-@dataclass(slots=True)
 class Settle(Command):
     is_quick = True
     round: str
@@ -102,17 +87,6 @@ class SettleInPart(Command):
 
 
 @dataclass(slots=True)
-class Void(Command):
-    round: str
-
-    def apply(self, session: Session) -> Reply:
-        return corrections.void(session, self.round)
-
-    def is_long(self, session: Session) -> bool:
-        return session.round_to_change(self.round).status == SETTLED
-
-
-@dataclass(slots=True)
 class Correct(Command):
     round: str
     request: requests.Correction
@@ -128,62 +102,29 @@ class Correct(Command):
 
 
 @dataclass(slots=True)
-class CorrectMany(Command):
-    corrections: list[Correct]
+class Call(Command):
+    """Any other work on a session."""
 
-    def apply(self, session: Session) -> list[Reply | HedgerowError]:
-        return corrections.correct_all(session, [(each.round, each.request) for each in self.corrections])
+    work: Callable[[Session], Any]
+    takes_long: Callable[[Session], bool] = lambda session: False
 
-    def is_long(self, session: Session) -> bool:
-        return True
-
-
-@dataclass(slots=True)
-class AddExpert(Command):
-    name: str
-    reason: str | None = None
-    request_id: str | None = None
-
-    def apply(self, session: Session) -> Reply:
-        return openings.add_expert(session, self.name, self.reason, self.request_id)
-
-
-@dataclass(slots=True)
-class RetireExpert(Command):
-    name: str
-    reason: str | None = None
-    request_id: str | None = None
-
-    def apply(self, session: Session) -> Reply:
-        return openings.retire_expert(session, self.name, self.reason, self.request_id)
-
-
-@dataclass(slots=True)
-class Steer(Command):
-    request: Steering
-
-    def apply(self, session: Session) -> Reply:
-        return steering.steer(session, self.request)
+    def apply(self, session: Session) -> Any:
+        return self.work(session)
 
     def is_long(self, session: Session) -> bool:
-        return steering.is_long(session, self.request)
+        return self.takes_long(session)
 
 
-@dataclass(slots=True)
-class Prune(Command):
-    frees_space = True
-    query: PruneQuery
+class QuickCall(Call):
+    is_quick = True
 
-    def apply(self, session: Session) -> Reply:
-        if session.is_panel:
-            from hedgerow.sessions.panels import log, replay  # They bring in the readers of tables.
 
-            with log.all_or_nothing(session) as panel:
-                return Reply(replay.prune(panel, self.query))
-        return corrections.prune(session, self.query)
+def amend(session: str, round_id: str, request: requests.Amendment) -> Call:
+    return Call(session, round_id, lambda found: corrections.amend(found, round_id, request), _always)
 
-    def is_long(self, session: Session) -> bool:
-        return True
+
+def _always(session: Session) -> bool:
+    return True
 
 
 async def apply_all(
@@ -233,15 +174,15 @@ def _gather_corrections(
     them. Gives the commands, and the places in `given` that each stands for."""
     commands: list[Command | Create] = []
     places: list[list[int]] = []
-    gathering: dict[str, tuple[CorrectMany, list[int]]] = {}
+    gathering: dict[str, tuple[list[tuple[str, requests.Correction]], list[int]]] = {}
     for place, entry in enumerate(given):
         if isinstance(entry, Correct):
             if entry.session not in gathering:
-                gathering[entry.session] = CorrectMany(entry.session, None, []), []
-                commands.append(gathering[entry.session][0])
-                places.append(gathering[entry.session][1])
-            many, their_places = gathering[entry.session]
-            many.corrections.append(entry)
+                gathered, their_places = gathering[entry.session] = [], []
+                commands.append(Call(entry.session, None, partial(corrections.correct_all, corrections=gathered), _always))
+                places.append(their_places)
+            gathered, their_places = gathering[entry.session]
+            gathered.append((entry.round, entry.request))
             their_places.append(place)
         elif not isinstance(entry, HedgerowError):
             gathering.pop(entry.session, None)

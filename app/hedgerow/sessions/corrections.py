@@ -189,6 +189,11 @@ def replace_predictions(
 
 def prune(session: Session, query: PruneQuery) -> Reply:
     """The engine's state at the cut takes the place of the rounds before it."""
+    if session.is_panel:
+        from hedgerow.sessions.panels.log import long_call  # These bring in the readers of tables.
+        from hedgerow.sessions.panels.replay import prune as prune_panel
+
+        return Reply(long_call(prune_panel, query)(session))
     request = fingerprint(query.request_id, ["prune", query.before])
     if is_retry(session.changes, request):
         first = next(change for change in session.changes if change.request == request)

@@ -60,11 +60,18 @@ class Window(NamedTuple):
 
 
 def describe(session: Session) -> dict[str, Any]:
-    if session.is_panel:  # It keeps its weights by series, so `session.weights` may be out of date.
+    _refresh_weights(session)
+    return views.session_view(session)
+
+
+def _refresh_weights(session: Session) -> None:
+    """The stored ones leave out a panel's other series, and the draws that a bandit has made since it last learned."""
+    if session.is_panel:
         from hedgerow.sessions.panels.reports import weigh_all_series
 
         weigh_all_series(session)
-    return views.session_view(session)
+    elif session.engine.design.algorithm.hold:
+        session.weights = session.engine.weights()
 
 
 def answer_report(session: Session, query: ReportQuery) -> dict[str, Any]:
@@ -80,6 +87,7 @@ def answer_report(session: Session, query: ReportQuery) -> dict[str, Any]:
 def session_report(
     session: Session, last: int | None = None, hindsight: bool | None = None, window: Window | None = None
 ) -> dict[str, Any]:
+    _refresh_weights(session)
     engine, task, names = session.engine, session.task, session.roster.names
     count = min(last or session.settled, session.settled)
     pages: Pages = partial(_latest_settled, session, count)

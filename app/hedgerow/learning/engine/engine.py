@@ -83,7 +83,8 @@ class Engine:
 
     def require(self, rows: int = 1) -> None:
         """Waits, where the thread may, until a call with so many rows can be played. It changes nothing."""
-        self.kernel.require(rows, self.sizes.levels * self.sizes.width * self.sizes.experts)
+        experts, width, levels, *_ = self.sizes
+        self.kernel.require(rows, levels * max(width, self.sizes.labels) * experts)
 
     def sums(self) -> dict[str, list[float]]:
         """What it has counted that is not its rule's, by name, so that it can outlive the rule and the rounds."""

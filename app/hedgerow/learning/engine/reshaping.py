@@ -73,23 +73,29 @@ def resize(design: Design, memory: Memory, old: Sizes, new: Sizes, series: int =
 def pack(design: Design, sizes: Sizes, memory: Memory) -> bytes:
     header = _HEADER.pack(sizes.experts, sizes.width, len(memory.by_horizon))
     _, session, states, by_series, by_horizon = memory
-    if design.panel is None:
-        return b"".join((header, session, by_horizon, states, by_series))  # type: ignore[arg-type]
-    return b"".join((header, session, by_horizon, *([] if design.panel.series else [states])))  # type: ignore[arg-type]
+    return b"".join((header, *(session, by_horizon, states, by_series)[: _parts_packed(design)]))  # type: ignore[arg-type]
+
+
+def _parts_packed(design: Design) -> int:
+    """A panel's snapshot ends before what it keeps by series."""
+    return 4 if design.panel is None else 2 if design.panel.series else 3
 
 
 def unpack(design: Design, totals: bytes, snapshot: bytes) -> tuple[Sizes, Memory, Array | None]:
-    """Also gives the changes of settings, which follow the memory where there are any."""
-    experts, width, horizons = _HEADER.unpack_from(snapshot)
+    """Also gives the changes of settings, which follow the memory where there are any.
+
+    An export may hold anything, so parts that do not fit raise a `ValueError`.
+    """
+    experts, width, horizons = np.frombuffer(snapshot, "<i8", 3).tolist()
+    if min(experts, width, horizons) < 1 or len(totals) != 2 * TOTALS.itemsize:
+        raise ValueError("This is no engine's state.")
     sizes, values = design.sizes(experts, width), np.frombuffer(bytearray(snapshot), offset=_HEADER.size)
     session, states, by_series, by_horizon = _stacks(design, sizes, 1, horizons)
-    parts, start = [], 0
-    for kind, stack in (session, by_horizon, states, by_series):
+    stacks, parts, start = (session, by_horizon, states, by_series), [], 0
+    for kind, stack in stacks[: _parts_packed(design)]:
         shape = (*stack, kind.length(sizes))
-        stop = start + math.prod(shape)
-        # A panel's snapshot ends before its series.
-        parts.append(values[start:stop].reshape(shape) if stop <= len(values) else kind.new(sizes, *stack).data)
-        start = stop
+        parts.append(values[start : (start := start + math.prod(shape))].reshape(shape))
+    parts += [kind.new(sizes, *stack).data for kind, stack in stacks[len(parts) :]]
     changed = values[start:].reshape(-1, 1 + design.game.settings.length(sizes)) if start < len(values) else None
     return sizes, Memory(np.frombuffer(bytearray(totals), TOTALS), parts[0], parts[2], parts[3], parts[1]), changed
 

@@ -66,7 +66,7 @@ class Sent(NamedTuple):
         return f"Row {self.table.lines[row]} ({self.table.describe(row)})"
 
 
-def forecast(table: bytes | Path, query: ForecastsQuery, new_file: Callable[[], Path], log: Log) -> tuple[Path, Any]:
+def forecast(log: Log, table: bytes | Path, query: ForecastsQuery, new_file: Callable[[], Path]) -> tuple[Path, Any]:
     """Gives the file with the answer, and what is said beside its rows."""
     task, experts = log.session.task, log.session.roster.names
     forecasts = tables.read_forecasts(table, query, task.name, task.fields.get("levels"), log.layout, experts=experts)
@@ -76,7 +76,7 @@ def forecast(table: bytes | Path, query: ForecastsQuery, new_file: Callable[[], 
     return answer, notes
 
 
-def forecast_briefly(body: bytes, query: ForecastsQuery, log: Log) -> tuple[bytes, dict[str, Any]] | None:
+def forecast_briefly(log: Log, body: bytes, query: ForecastsQuery) -> tuple[bytes, dict[str, Any]] | None:
     session = log.session
     forecasts = tables.short_forecasts(body, query, session.task.fields.get("levels"), log.layout, session.roster.names)
     if forecasts is None:

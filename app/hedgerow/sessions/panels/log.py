@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from itertools import groupby, islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
@@ -19,7 +19,6 @@ from hedgerow.errors import ConflictError, InvalidError, TooLargeError
 from hedgerow.history.tables import Calendar, Layout
 from hedgerow.history.tables.table import Ints, Mask
 from hedgerow.learning.fields import Sizes
-from hedgerow.sessions.commands import Command
 from hedgerow.sessions.panels.pieces import FIRST, Kind
 from hedgerow.sessions.panels.rows import (
     GROUP,
@@ -42,6 +41,7 @@ from hedgerow.storage.tables import Piece
 _NAME_HASHES = 256
 _RECENT = 4
 _WAIT_MEMORY = 0.9
+T = TypeVar("T")
 
 
 @dataclass
@@ -337,30 +337,27 @@ def all_or_nothing(session: Session) -> Iterator[Log]:
         raise
 
 
-@dataclass(slots=True)
-class LongCall(Command):
-    """It runs under the session's lease."""
+def long_call(work: Callable[..., T], *arguments: Any) -> Callable[[Session], T]:
+    """`work(log, *arguments)`, to be run under the session's lease."""
 
-    work: Callable[[Log], Any]
-
-    def apply(self, session: Session) -> Any:
+    def call(session: Session) -> T:
         with all_or_nothing(session) as log:
-            return self.work(log)
+            return work(log, *arguments)
+
+    return call
 
 
-@dataclass(slots=True)
-class ShortCall(Command):
-    """It runs on the writer, as a round does. It gives None, and changes nothing, if it turns out not to be short."""
+def short_call(work: Callable[..., T], *arguments: Any) -> Callable[[Session], T | None]:
+    """The same for the writer. It gives None, and changes nothing, if it turns out not to be short."""
 
-    is_quick = True
-    work: Callable[[Log], Any]
-
-    def apply(self, session: Session) -> Any:
+    def call(session: Session) -> T | None:
         try:
             with session.record.pieces.briefly(), all_or_nothing(session) as log:
-                return self.work(log)
+                return work(log, *arguments)
         except LongReadError:
             return None
+
+    return call
 
 
 _STATE = [field.name for field in fields(Session)]

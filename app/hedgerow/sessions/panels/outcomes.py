@@ -25,11 +25,11 @@ from hedgerow.sessions.panels.rows import (
 from hedgerow.tasks.base import RowError
 
 
-def tell(table: bytes | Path, query: OutcomesQuery, log: Log) -> dict[str, int]:
+def tell(log: Log, table: bytes | Path, query: OutcomesQuery) -> dict[str, int]:
     return observe(log, tables.read_outcomes(table, query, log.layout), query)
 
 
-def tell_briefly(body: bytes, query: OutcomesQuery, log: Log) -> dict[str, int] | None:
+def tell_briefly(log: Log, body: bytes, query: OutcomesQuery) -> dict[str, int] | None:
     outcomes = tables.short_outcomes(body, query, log.layout)
     return None if outcomes is None else observe(log, outcomes, query)
 

@@ -80,9 +80,6 @@ class Service:
         reply: Reply = result
         return reply
 
-    async def apply_long(self, command: Command) -> Any:
-        return await self.rework(command.session, command.apply, command.frees_space)
-
     async def apply_some(self, commands: Sequence[Command | Create]) -> list[Any]:
         """Applies the first commands in order, as many as make one job, and gives their results or errors."""
         results: list[Any] = []
@@ -257,7 +254,7 @@ class Service:
             elif isinstance(postponed, IsStale):
                 await self._refresh(command.session)
             elif isinstance(command, Command):
-                return [await self.apply_long(command)]
+                return [await self.rework(command.session, command.apply)]
         except UnavailableError:
             raise
         except HedgerowError as error:
