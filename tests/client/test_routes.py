@@ -206,6 +206,13 @@ def test_a_retired_expert_that_is_left_out_is_not_passed_over_in_silence(client,
     assert caught[0].filename == __file__
 
 
+def test_a_first_call_that_skips_periods_is_a_warning(client, name):
+    client.create("forecast", ["a", "b"], id=name, panel=True)
+    times = ["2027-01-02", "2027-01-03", "2027-01-08"]
+    with pytest.warns(UserWarning, match="set `period`"):
+        client.forecast(name, {"cutoff": ["2027-01-01"] * 3, "time": times, "a": [1.0] * 3, "b": [3.0] * 3})
+
+
 def test_rows_that_were_not_answered_are_a_warning_at_the_callers_line(server, client, name):
     table = {
         "cutoff": [1, 1, 1],

@@ -188,6 +188,18 @@ def test_the_probabilities_of_settled_votes_are_not_kept(run):
         tracemalloc.stop()
 
 
+def test_only_work_that_keeps_every_probability_is_limited_by_rows_times_labels(run, monkeypatch, tmp_path):
+    monkeypatch.setattr("hedgerow.limits.TABLE_CELLS", 1_000_000)
+    table = many_labels(2_000)
+    found, labels = run(table, algorithm=["auto"]), sorted(set(table["outcome"]))
+    with pytest.raises(TooLargeError, match="2,000 rows with a probability for each of 1,000 labels"):
+        found.save(tmp_path / "actions.csv")
+    with pytest.raises(TooLargeError, match="Split the table"):
+        Learner("vote", ["ann", "bob", "cy"], labels=labels).upload(table)
+    classic = Learner("vote", ["ann", "bob", "cy"], labels=labels, algorithm="weighted_majority")
+    assert classic.upload(table).rounds_settled == 2_000
+
+
 def test_a_bandit_learns_nothing_from_the_losses_that_it_did_not_draw(run):
     frame = table_for("bandit", seed=2, size=1).fillna(0.5)
     first = by_name(run(frame, task="bandit", actions=True).answer)

@@ -9,7 +9,7 @@ import pytest
 
 from hedgerow import Client, Learner
 from hedgerow.contract.backtests import BacktestOptions
-from hedgerow.errors import InvalidError
+from hedgerow.errors import ConflictError, InvalidError
 from hedgerow.history.backtest import backtest
 from tests.trading.broker import ASSETS, STRATEGIES, Broker, random_books, random_prices
 
@@ -308,3 +308,16 @@ def test_shares_that_cannot_have_been_held_are_refused(task, held, cause):
     with pytest.raises(InvalidError, match=cause):
         learner.settle(opened.id, held=held, **{"losses" if task == "choice" else "outcome": {"a": 1, "b": 1}})
     assert learner.report().rounds == 0
+
+
+def test_prices_that_start_after_the_latest_round_are_refused():
+    days = ["2027-01-28", "2027-01-29", "2027-02-01", "2027-02-02"]
+    prices, learner = (
+        {"date": days, "ASH": [100, 101, 110, 111], "ELM": [50, 50.5, 55, 55.5]},
+        Learner("portfolio", ["ASH", "ELM"]),
+    )
+    learner.upload({name: column[:2] for name, column in prices.items()}, values="prices")
+    with pytest.raises(ConflictError, match="Start the table at 2027-01-29 or earlier"):
+        learner.upload({name: column[2:] for name, column in prices.items()}, values="prices")
+    learner.upload({name: column[1:] for name, column in prices.items()}, values="prices")
+    assert learner.report().metrics["wealth"] == pytest.approx(1.11)

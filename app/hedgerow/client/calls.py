@@ -472,11 +472,12 @@ def _draft_of(target: Path) -> Iterator[Path]:
 
 
 def omissions(notes: dict[str, Any]) -> Iterator[str]:
-    """A sentence for each part of a table of forecasts that was not used."""
+    """A sentence for each part of a table of forecasts that was not used, or may have been misread."""
     if names := notes.get("left_out"):
         yield f"The predictions of retired experts were left out: {', '.join(names)}."
     for reason, rows in notes.get("skipped", {}).items():
         yield f"{rows:,} of the table's rows were not answered, where {reason}."
+    yield from notes.get("warnings", ())
 
 
 def _creates(operation: dict[str, Any]) -> str | None:

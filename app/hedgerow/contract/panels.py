@@ -93,6 +93,7 @@ class ForecastRows(Answer):
     left_out: list[str] = Field([], description="The retired experts whose predictions were in the table.")
     skipped: dict[str, int] = Field({}, description="How many of the table's rows were not answered, by reason.")
     passed_over: dict[str, str] = Field({}, description="By row number, the rows of units, totals or notes.")
+    warnings: list[str] = Field([], description="Where the table may have been read otherwise than it was meant.")
     next_cursor: str | None = Field(None, description="In the record.")
 
 

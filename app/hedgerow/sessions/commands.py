@@ -179,7 +179,8 @@ def _gather_corrections(
         if isinstance(entry, Correct):
             if entry.session not in gathering:
                 gathered, their_places = gathering[entry.session] = [], []
-                commands.append(Call(entry.session, None, partial(corrections.correct_all, corrections=gathered), _always))
+                work = partial(corrections.correct_all, corrections=gathered)
+                commands.append(Call(entry.session, None, work, _always))
                 places.append(their_places)
             gathered, their_places = gathering[entry.session]
             gathered.append((entry.round, entry.request))

@@ -160,6 +160,9 @@ def _fingerprint(request: Steering) -> str | None:
 
 
 def _change_view(change: Change) -> dict[str, Any]:
+    after = change.after and dict(change.after)
+    if after and change.kind == "prune":
+        after.pop("ids", None)  # They are kept only to know a late retry.
     return {
         "kind": change.kind,
         "at": None if change.at is None else views.moment(change.at),
@@ -167,5 +170,5 @@ def _change_view(change: Change) -> dict[str, Any]:
         "first_round": None if change.opened is None else change.opened + 1,
         "names": change.names,
         "before": change.before,
-        "after": change.after,
+        "after": after,
     }

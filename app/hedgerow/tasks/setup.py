@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from hedgerow import limits
 from hedgerow.contract.requests import LearnerSpec
-from hedgerow.errors import InvalidError, explain
+from hedgerow.errors import InvalidError, TooLargeError, explain
 from hedgerow.learning.algorithms import algorithms_for
 from hedgerow.learning.bounds import SLACK
 from hedgerow.learning.engine import Design, Engine, LearnBy
@@ -94,6 +94,14 @@ class Setup:
         if experts > most:
             why = "" if most == self.algorithm.most_experts else " with this many labels or levels"
             raise InvalidError(f"experts: {self.algorithm.name} takes at most {most:,}{why}, the retired included.")
+
+    def check_actions(self, rows: int) -> None:
+        """For work that keeps every row's action. With many labels, a small file could ask for gigabytes."""
+        if rows * self.design.sizes(1).labels > limits.TABLE_CELLS:
+            raise TooLargeError(
+                f"{rows:,} rows with a probability for each of {self.task.label_count:,} labels are over the limit of "
+                f"{limits.TABLE_CELLS:,} numbers. Split the table."
+            )
 
     def _learn_by(self, spec: LearnerSpec) -> LearnBy | None:
         if spec.panel and not self.task.takes_panels:

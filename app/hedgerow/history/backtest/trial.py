@@ -41,7 +41,8 @@ class Trial:
     @classmethod
     def prepare(cls, past: TableRounds, setup: Setup, keeps_served: bool = True) -> tuple["Trial", Schedule]:
         engine, predictions = setup.start(), past.table.predictions
-        rounds = engine.new_rounds(past.starts, predictions if keeps_served else predictions[:0], past.table.outcomes)
+        setup.check_actions(len(kept := predictions if keeps_served else predictions[:0]))
+        rounds = engine.new_rounds(past.starts, kept, past.table.outcomes)
         trial = cls(past, setup, engine, rounds._replace(predictions=predictions))
         return trial, engine.schedule(past.timeline(), 0, past.positions)
 

@@ -247,7 +247,7 @@ def describe_file(source: Source, skipped: dict[str, int], **facts: Any) -> Read
         **skipped,
         **values.skipped,
         "there are units, totals or notes": len(grid.passed_over),
-        "of another output type, model or round, or with no time": source.hub.other_rows if source.hub else 0,
+        "the output type, model or round is another, or there is no time": source.hub.other_rows if source.hub else 0,
     }
     return Reading(
         format=grid.format,

@@ -42,6 +42,7 @@ class Table:
     lines: Ints  # Each row's number in the user's file.
     assets: list[str] = field(default_factory=list)  # Those that a table of positions names.
     first_prices: dict[str, int] = field(default_factory=dict)  # The row that ends with each asset's first price.
+    priced_from: str = ""  # The time of a table's first prices, which end no period of its own.
 
 
 def is_whole(numbers: Floats) -> bool:

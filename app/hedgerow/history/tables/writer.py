@@ -203,8 +203,6 @@ def _json(keys: Keys, answers: Answers, extra: Mapping[str, Any] | None) -> Iter
     fields = dict(extra or {})
     if isinstance(keys, Forecasts) and keys.reading.skipped:
         fields |= keys.reading.model_dump(include={"skipped", "passed_over"})
-    if isinstance(keys, Forecasts) and keys.reading.warnings:
-        fields["warnings"] = keys.reading.warnings
     yield b"]," + orjson.dumps(fields)[1:] if fields else b"]}"
 
 

@@ -52,7 +52,7 @@ class Engine:
         self._changed = changed
         """Where settings have changed, a row for each change: the number of its first round, and the settings."""
         self.design, self.seed, self._latest = design, seed, np.zeros(1, TOTALS)
-        self.kernel = design.kernel
+        self.kernel, self.keeps_books = design.kernel, design.game.account is not None
         self._adopt(sizes, memory)
 
     @classmethod
@@ -265,7 +265,8 @@ class Engine:
         self._session.switched_at = self._session.latest + 1
 
     def grow(self, sizes: Sizes) -> None:
-        self._adopt(sizes, reshaping.resize(self.design, self._memory, self.sizes, sizes))
+        if sizes != self.sizes:
+            self._adopt(sizes, reshaping.resize(self.design, self._memory, self.sizes, sizes))
 
     def reach(self, series: int, horizons: int) -> None:
         """Makes room for at least so many."""
@@ -318,17 +319,9 @@ class Engine:
         return bool(self._session.bounds.are_set)
 
     @property
-    def keeps_books(self) -> bool:
-        return self.design.game.account is not None
-
-    @property
     def booked(self) -> int:
         """How many rounds the task's books have had, in the order of opening."""
         return int(self._session.booked)
-
-    @property
-    def task_state(self) -> Any:
-        return self._session.task
 
     @property
     def measures(self) -> Any:
@@ -405,7 +398,9 @@ class Engine:
         shared = reshaping.shared_by(self.design, sizes)
         self.sizes, self._memory, self._fixed, self._memo_shape = sizes, memory, shared.fixed, shared.memo_shape
         self._session = self.design.layout.session(memory.session, sizes)
+        self._outcome_length = length_of(self.design.game.outcome, sizes)
         self.prior: Array = self._session.prior
+        self.task_state: Any = self._session.task
         self.scoreboard: Scoreboard = self._session.scoreboard
         self.headline = self.scoreboard.headline.data
         """The numbers of its `Headline`, in their order, for those who read them at every save."""
@@ -440,15 +435,15 @@ class Engine:
 
     def _single(self, round: Played, outcomes: Array | None, memo: bytes | None) -> Rounds:
         predictions, served, rows = round.predictions, round.served, len(round.predictions)
-        width = length_of(self.design.game.outcome, self.sizes)
         if predictions.shape[1:] != (self.sizes.levels * self.sizes.width, self.sizes.experts):
             predictions, served, memos = reshaping.widen(self.design, self.sizes, round, memo)
         elif memo is None:
             memos = np.zeros((rows, *self._memo_shape))
         else:
             memos = np.frombuffer(bytearray(memo)).reshape(rows, *self._memo_shape)
-        if outcomes is None or outcomes.shape[1] != width:
-            outcomes = reshaping.fit_outcomes(outcomes, rows, width)
+        # A task that keeps books takes outcomes of any length.
+        if outcomes is None or not (self.keeps_books or outcomes.shape[1] == self._outcome_length):
+            outcomes = reshaping.fit_outcomes(outcomes, rows, self._outcome_length)
         starts, numbers = _ONE_ROW if rows == 1 else np.array([0, rows]), np.array([round.number])
         return Rounds(
             starts, numbers, _FLAGS[round.flags], predictions, outcomes, served, memos, _NO_KEYS, self._latest

@@ -171,13 +171,20 @@ def _timeline(session: Session, past: TableRounds) -> Timeline:
 
 
 def _check_new(session: Session, past: TableRounds, ids: list[str]) -> None:
-    """Refuses experts that the session does not take, and new rounds, which have these ids, that are too early."""
+    """Refuses experts that the session does not take, and new rounds, with these ids, that do not follow on."""
     if not session.spec.adds_experts:
         session.roster.align(dict.fromkeys(past.table.experts))
-    if ids and session.opened and _is_before(ids[0], last := _latest_id(session)):
+    if not (ids and session.opened):
+        return
+    if _is_before(ids[0], last := _latest_id(session)):
         raise ConflictError(
             f"The table's new rows start at {ids[0]}, before the session's latest round, {last}, so they would be "
             "learned out of order. Upload it to a new session."
+        )
+    if _is_before(last, past.table.priced_from):
+        raise ConflictError(
+            f"The table's prices start at {past.table.priced_from}, after the session's latest round, {last}, so the "
+            f"moves in between would be lost. Start the table at {last} or earlier."
         )
 
 
@@ -243,6 +250,7 @@ def _unserved(session: Session, past: TableRounds, names: list[str]) -> Rounds:
     table, task = past.table, session.task
     if np.diff(past.starts).max() * table.predictions.shape[1] * len(names) > limits.ROUND_CELLS:
         raise TooLargeError(f"A round has at most {limits.ROUND_CELLS:,} numbers. Use a shorter block.")
+    session.spec.setup.check_actions(len(table.lines))
     arrange = partial(columns_for, experts=table.experts, names=names)
     predictions, outcomes = arrange(table.predictions), task.arrange_outcomes(table.outcomes, arrange)
     predictions, _ = without_retired(task, session.roster, predictions)

@@ -115,9 +115,8 @@ def serve(log: Log, table: Forecasts, query: ForecastsQuery, flags: int = 0) -> 
         log.keep_receipt(query.request_id, digest, [start, session.position])
 
     answers = answers_of(session.spec.setup, sent.names, predictions, served, query.weights)
-    notes: dict[str, Any] = {"left_out": left_out} if left_out else {}
-    if table.reading.skipped:
-        notes["skipped"] = table.reading.skipped
+    said = {"left_out": left_out, "skipped": table.reading.skipped, "warnings": table.reading.warnings}
+    notes: dict[str, Any] = {name: note for name, note in said.items() if note}
     if query.on_conflict != "refuse":
         answers = replace(answers, columns={"result": RESULTS[results]})
         notes["counts"] = dict(zip(RESULTS, np.bincount(results, minlength=len(RESULTS)).tolist(), strict=True))

@@ -21,6 +21,7 @@ from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.table_rounds import columns_for
 from hedgerow.history.tables.columns import plain_name
 from hedgerow.history.tables.grid import quoted
+from hedgerow.history.tables.periods import split_periods
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.table import Floats, Ints, Mask, Table, changes
@@ -56,9 +57,9 @@ class PortfolioReader(TaskReader):
         return source.options.values is not None
 
     def read(self, source: Source) -> tuple[list[Table], Reading]:
-        self._first_prices: dict[str, int] = {}  # `finish` finds them, while the rows still show every price.
+        self._start: dict[str, Any] = {}  # `finish` finds where the prices start, while the rows still show them all.
         tables, reading = super().read(source)
-        return [replace(tables[0], first_prices=self._first_prices)] if len(tables) == 1 else tables, reading
+        return [replace(tables[0], **self._start)] if len(tables) == 1 else tables, reading
 
     def read_cells(self, source: Source, values: Values) -> None:
         super().read_cells(source, values)
@@ -72,9 +73,10 @@ class PortfolioReader(TaskReader):
         if (is_unmoved := np.asarray(np.isnan(rows.outcomes).all(axis=1))).all():
             raise InvalidError("No asset has two prices, so the table holds no period to trade in.")
         if source.options.values == "prices":
-            self._first_prices = first_prices(
-                rows.experts, ~np.isnan(rows.predictions[:, 0]), np.cumsum(~is_unmoved) - 1
-            )
+            is_priced, periods = ~np.isnan(rows.predictions[:, 0]), np.cumsum(~is_unmoved) - 1
+            self._start["first_prices"] = first_prices(rows.experts, is_priced, periods)
+            if source.roles.time is not None and source.options.block is None:
+                self._start["priced_from"] = split_periods(rows.times, rows.series, source.options)[1][0]
         # A period is traded at the prices of the row before it. A first row of returns has none, so an asset with a
         # return there is taken to have had a price.
         rows = replace(rows, predictions=rows.predictions[np.arange(len(is_unmoved)) - ~changes(rows.series)])

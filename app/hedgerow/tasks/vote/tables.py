@@ -12,9 +12,8 @@ from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.judge import Benchmark, Hindsight, Judge, Scores
 from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.tables.columns import USUAL_NAMES, find_column, listed, plain_name
-from hedgerow.history.tables.grid import as_label, check_cells, quoted
+from hedgerow.history.tables.grid import as_label, quoted
 from hedgerow.history.tables.reader import Source, TaskReader
-from hedgerow.history.tables.rows import Rows
 from hedgerow.history.tables.strays import no_forecast
 from hedgerow.history.tables.table import Table, number_keys
 from hedgerow.history.tables.values import Values
@@ -85,11 +84,6 @@ class VoteReader(TaskReader):
             indexes[0, values.codes < 0] = np.nan
         values.cells, values.outcomes = indexes[: len(values.columns)], indexes[-1] if source.outcome else None
         values.drop_empty()
-
-    def finish(self, source: Source, rows: Rows) -> Rows:
-        # A small file could otherwise ask for gigabytes, as each row is served with a probability for every label.
-        check_cells(len(rows.lines), len(source.values.labels or ()))
-        return rows
 
 
 def _long_form(source: Source) -> list[str]:
