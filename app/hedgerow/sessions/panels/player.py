@@ -140,9 +140,7 @@ class Player:
         keys, starts = self.keys(rows.series, runs), np.arange(len(rows.series) + 1)
         rounds = self.engine.new_rounds(starts, rows.records["predictions"].copy(), _NO_OUTCOME, keys=keys)
         self.engine.play_fitting(each(kind, starts[:-1]), rounds)
-        memos = self._memos_of(rounds)
-        records = np.empty(len(keys), self.memo_type(memos.shape[1:]))
-        records["member"], records["time"], records["memo"] = rows.series % GROUP, rows.times, memos
+        records = self._memo_records(rows.series % GROUP, rows.times, self._memos_of(rounds))
         experts = self.engine.sizes.experts
         for run, times, span in spans(runs):
             self._caches.add(Kind.MEMOS, records[span].tobytes(), run.group, times, run.cutoff, position, 0, experts)
@@ -258,6 +256,11 @@ class Player:
     def memo_type(shape: tuple[int, ...]) -> np.dtype[np.void]:
         return np.dtype([("member", "u1"), ("time", "<i8"), ("memo", "<f8", shape)])
 
+    def _memo_records(self, members: Ints, times: Ints, memos: Array) -> Records:
+        records = np.empty(len(memos), self.memo_type(memos.shape[1:]))
+        records["member"], records["time"], records["memo"] = members, times, memos
+        return records
+
     def _memos_of(self, rounds: Rounds) -> Array:
         return rounds.memos
 
@@ -265,7 +268,7 @@ class Player:
         """The records, and their memos at the engine's present width."""
         sizes = self.engine.design.sizes(experts)
         records = np.frombuffer(data, self.memo_type((sizes.levels, self.engine.design.layout.memo.length(sizes))))
-        return records, self.engine.fit_memos(records["memo"].copy(), experts)
+        return records, self.engine.fit_memos(records["memo"], experts)
 
     def _take_memos(self, rows: Rows) -> Array:
         """Gives those of the rows, and leaves only those of other outcomes."""
@@ -283,21 +286,20 @@ class Player:
         key = firsts + members, their_times, cutoffs
         if len(memos) == len(rows.times) and all((mine == its).all() for mine, its in zip(key, rows.key, strict=True)):
             self.checkpoints.release(pieces)
-            return memos
+            return memos.copy()
         is_left, stop = look_up(key[:2], rows.key[:2]) < 0, 0
-        left = np.empty(len(memos), self.memo_type(memos.shape[1:]))
-        left["member"], left["time"], left["memo"] = members, their_times, memos
         used = []
         for piece, count in zip(pieces, counts, strict=True):
-            span = slice(stop, stop := stop + count)
-            if (remaining := np.count_nonzero(is_left[span])) < count:
+            left = stop + is_left[stop : (stop := stop + count)].nonzero()[0]
+            if len(left) < count:
                 used.append(piece)
-            if 0 < remaining < count:
-                self._caches.add_like(piece, left[span][is_left[span]].tobytes(), self.engine.sizes.experts)
+            if 0 < len(left) < count:
+                records = self._memo_records(members[left], their_times[left], memos[left])
+                self._caches.add_like(piece, records.tobytes(), self.engine.sizes.experts)
         self.checkpoints.release(used)
         if (places := look_up(rows.key, key)).min() < 0:
             raise LookupError("An open row has no memo.")
-        return memos[places]
+        return memos.take(places, axis=0)
 
     # The series' state
 

@@ -107,7 +107,7 @@ def look_up(wanted: tuple[Ints, ...], among: tuple[Ints, ...]) -> Ints:
 
 def _numbered(column: Ints) -> Ints:
     """Small numbers that tell its values apart. Values that lie close together need no sorting for that."""
-    if int(column.max()) - int(column.min()) < 2 * len(column):
+    if int(column.max()) - int(column.min()) < 8 * len(column):
         return np.asarray(column - column.min())
     return np.unique(column[changes(column)]).searchsorted(column)
 
@@ -152,7 +152,10 @@ class Rows(NamedTuple):
         return runs_of(self.series, self.cutoffs, self.times, self.records["horizon"], self.numbers)
 
     def take(self, which: Ints | Mask | slice) -> "Rows":
-        return Rows._make([column[which] for column in self])
+        if isinstance(which, slice):
+            return Rows._make([column[which] for column in self])
+        places = np.flatnonzero(which) if which.dtype == bool else which
+        return Rows._make([column.take(places) for column in self])  # Indexing would copy records field by field.
 
 
 class Told(NamedTuple):
