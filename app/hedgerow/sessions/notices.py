@@ -231,6 +231,8 @@ def _score_notices(session: Session) -> Notices:
 
 def _wild_expert_notices(session: Session) -> Notices:
     engine, found = session.engine, Notices()
+    if not (session.is_panel or (engine.design.algorithm.benched and engine.benched().any())):
+        return found
     shares = engine.benched() * (engine.prior > 0)
     if benched := _named(session, shares * (shares >= WIDELY)):
         detail = f"{benched[0]} is benched in {shares.max():.0%} of its latest rows, for being far off. Check its feed."

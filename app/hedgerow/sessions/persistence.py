@@ -13,7 +13,7 @@ import orjson
 from hedgerow.errors import ConflictError, NotFoundError
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.results import TOTALS
-from hedgerow.learning.schedule import NEVER, SETTLED
+from hedgerow.learning.schedule import NEVER, OPEN, SETTLED
 from hedgerow.sessions.changes import read_changes, roster_after, write_changes
 from hedgerow.sessions.notices import Summary
 from hedgerow.sessions.panels.pieces import StoredPieces
@@ -28,6 +28,7 @@ from hedgerow.storage.tables import SPAN, CheckpointRow, RoundProgress, RoundRow
 if TYPE_CHECKING:
     from hedgerow.sessions.runtime.lease import Lease
 
+_KEPT_ROUNDS = 64
 _ROUND_COST = 1_000
 """Reading a round costs about as much as this many bytes more of it would."""
 
@@ -56,6 +57,8 @@ class StoredRecord:
         self.allowance = math.inf
         """Bytes of rounds that may still be read."""
         self.kept_bytes = 0
+        self.largest_open = 0
+        """Roughly the bytes of the largest round that it has remembered from one transaction to the next."""
         self.is_uncontested = False
         """Whether no other server had changed the session when this one last locked it."""
         self.stored_summary: bytes | None = None
@@ -104,6 +107,18 @@ class StoredRecord:
     def keep(self, round: Round) -> None:
         self.known[round.id] = self.changed[round.number] = round
         self.kept_bytes += round.predictions.nbytes + round.served.weights.nbytes
+
+    def mark_saved(self, changes: int) -> None:
+        """Forgets all the rounds but the latest open ones, whose outcomes are likely to come next."""
+        self.known = {name: round for name, round in self.known.items() if round and round.status == OPEN}
+        for name in list(self.known)[:-_KEPT_ROUNDS] if len(self.known) > _KEPT_ROUNDS else ():
+            del self.known[name]
+        for round in self.known.values():
+            assert round
+            if not round.is_cached:
+                round.is_stored = round.is_cached = True
+                self.largest_open = max(self.largest_open, _ROUND_COST + round.nbytes)
+        self.changed, self.checkpoints, self.memos, self.saved_changes = {}, {}, {}, changes
 
     def opened(self, first: int, stop: int) -> Iterator[Round]:
         return self._rounds(self.store.rounds(self.key, first, stop))

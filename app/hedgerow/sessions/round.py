@@ -79,6 +79,7 @@ class Round:
     expired: bool = False
     is_stored: bool = False
     amendments: Sequence[Replaced] = ()
+    is_cached: bool = False
 
     def versions(self) -> "list[Replaced | Round]":
         """Each revision of its predictions, with what that was served with."""

@@ -34,6 +34,10 @@ FROM pragma_page_count, pragma_page_size, pragma_freelist_count, pragma_auto_vac
 RESERVE_BYTES = 2**18
 """The reserve for a full disk exceeds the write-ahead log by at least this, and grows in such steps."""
 
+# Without an adapter, sqlite3 searches for one at every such value, which takes a fifth of the time of storing a round.
+sqlite3.register_adapter(bytes, bytes.__bytes__)
+sqlite3.register_adapter(type(None), lambda nothing: nothing)
+
 
 class SQLite(Database):
     exclusive = True

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from hedgerow.learning.engine.compiler import Kernel, kernel_of
@@ -62,6 +62,7 @@ class Design:
     def kernel(self) -> Kernel:
         return kernel_of(self.game, self.algorithm, self.panel is not None)
 
+    @lru_cache(256)  # noqa: B019 - Designs are few, and shared by their sessions.
     def sizes(self, experts: int, width: int | None = None) -> Sizes:
         labels, is_panel = self.labels * self.algorithm.learns_labels, int(self.panel is not None)
         confused = labels if experts * labels**2 <= CONFUSION_CELLS else 0

@@ -15,7 +15,6 @@ import orjson
 from hedgerow.contract.requests import NewSession
 from hedgerow.errors import ConflictError, HedgerowError, UnavailableError
 from hedgerow.learning.engine import Engine, KernelNotReadyError, ready_kernels_only
-from hedgerow.learning.schedule import OPEN
 from hedgerow.sessions import persistence, views
 from hedgerow.sessions.commands import Command, Create, IsLong, Open, Postponed, Settle
 from hedgerow.sessions.events import FEWEST_COMMANDS, Events
@@ -31,7 +30,6 @@ BUDGET_BYTES = 16 * 2**20
 """Of sessions read, of rounds read, and of rounds written, each."""
 _SLOW_COMMAND = 0.005
 _SMALL_SESSION = 2**18
-_KEPT_ROUNDS = 64
 _FEW = 32
 """Up to this many sessions or rounds are read at once, whatever their size."""
 
@@ -166,16 +164,11 @@ class Workspace:
 
     def _remember(self, session: Session) -> None:
         record = record_of(session)
-        for round in record.changed.values():
-            round.is_stored = True
-        record.changed, record.checkpoints, record.memos, record.saved_changes = {}, {}, {}, len(session.changes)
-        rounds = [round for round in record.known.values() if round and round.status == OPEN][-_KEPT_ROUNDS:]
-        record.known = {round.id: round for round in rounds}
+        record.mark_saved(len(session.changes))
         self._evict(session.id)
         if record.is_held or session.is_stale:
             return
-        size = session.engine.footprint + len(session.request) * 8
-        size += sum([1_000 + round.nbytes for round in rounds])
+        size = session.engine.footprint + len(session.request) * 8 + len(record.known) * record.largest_open
         self._cache[session.id], self._sizes[session.id] = session, size
         self._size += size
         while self._size > CACHE_BYTES:
