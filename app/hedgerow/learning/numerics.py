@@ -13,6 +13,7 @@ ROUNDING = 1e-12
 TINY = 1e-300
 FLOOR = 1e-15
 """A probability or price relative below this is scored as this, so that no logarithm is infinite."""
+_FEW = 16
 _MAGNITUDE_BITS = 2**63 - 1
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 
@@ -98,8 +99,8 @@ def median(values: Array, scratch: Array) -> float:
 def middles(values: Array, scratch: Array) -> tuple[float, float]:
     """The two middle ones of the values that are not NaN, which are the same if their number is odd.
 
-    It is quickselect, with no branch in its inner loops, since the processor could not foresee one. `scratch` may be
-    `values` itself.
+    Quickselect leaves a few, which are sorted by insertion. No inner loop has a branch, since the processor could not
+    foresee one. `scratch` may be `values` itself.
     """
     count = np.uint64(0)
     for i in range(len(values)):
@@ -109,14 +110,15 @@ def middles(values: Array, scratch: Array) -> tuple[float, float]:
         return math.nan, math.nan
     size = np.int64(count)
     lower, upper = (size - 1) // 2, size // 2
-    while True:
+    while size > _FEW:
         first, middle, last = scratch[0], scratch[size // 2], scratch[size - 1]
         pivot, below, up_to = max(min(first, middle), min(max(first, middle), last)), 0, 0
         for i in range(size):
             below += scratch[i] < pivot
             up_to += scratch[i] <= pivot
         if below <= upper and lower < up_to:
-            break
+            before, after = _neighbours(scratch[:size], pivot)
+            return pivot if lower >= below else before, pivot if upper < up_to else after
         side, count = 1.0 if upper < below else -1.0, np.uint64(0)
         for i in range(size):
             value = scratch[count] = scratch[i]
@@ -124,11 +126,22 @@ def middles(values: Array, scratch: Array) -> tuple[float, float]:
         size, dropped = np.int64(count), 0 if upper < below else up_to
         lower, upper = lower - dropped, upper - dropped
 
+    for i in range(1, size):
+        value = scratch[i]
+        for place in range(i if i <= upper else upper + 1):  # The order beyond the middle does not matter.
+            scratch[place], value = min(scratch[place], value), max(scratch[place], value)
+        scratch[i] = value
+    return scratch[lower], scratch[upper]
+
+
+@inline
+def _neighbours(values: Array, pivot: float) -> tuple[float, float]:
+    """The nearest values below and above the pivot."""
     before, after = -math.inf, math.inf
-    for i in range(size):
-        before = max(before, scratch[i] if scratch[i] < pivot else -math.inf)
-        after = min(after, scratch[i] if scratch[i] > pivot else math.inf)
-    return pivot if lower >= below else before, pivot if upper < up_to else after
+    for i in range(len(values)):
+        before = max(before, values[i] if values[i] < pivot else -math.inf)
+        after = min(after, values[i] if values[i] > pivot else math.inf)
+    return before, after
 
 
 @inline

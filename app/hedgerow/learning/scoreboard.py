@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from hedgerow.learning import rivals
-from hedgerow.learning.compiled import exact, inline
+from hedgerow.learning.compiled import inline
 from hedgerow.learning.fields import COVERAGES, EXPERTS, LEVELS, PANEL, Array, Fields, Sizes, array, number, part
 from hedgerow.learning.numerics import awake, significant
 from hedgerow.learning.rule import Row
@@ -18,7 +18,7 @@ from hedgerow.learning.rule import Row
 MARGIN = 0.05
 """A notice needs a loss that is this share too high, or a coverage that is this far off."""
 LOSS_MEMORY, COVERAGE_MEMORY = 0.97, 0.99
-OUTLYING, SIZE_MEMORY = 30, 0.7
+OUTLYING = 30
 """A gain is outlying at this many times the usual size."""
 STRAY, SHORTEST_STRAY = 10, 8
 """A panel's expert is noticed once it has lost so many times as much as the median, in so many periods in a row."""
@@ -48,7 +48,7 @@ class Gains(Fields):
 
     current: float = number()
     usual: float = number()
-    """A geometric mean of their latest sizes."""
+    """A geometric mean of their sizes, in which the latest counts for a quarter."""
     rival_loss: float = number()
     """Of late."""
     overall: Moments = part(Moments)
@@ -130,7 +130,7 @@ def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., float]
     """What a kernel calls for each level of a row: one as it is served, and one as it is settled."""
     score, has_leader = own.score, own.has_leader
 
-    @exact
+    @inline
     def note_opening(board: Scoreboard, row: Row, prior: Array, leader: Array) -> None:
         if has_leader:
             leader[0] = rivals.leader(board.record, row)
@@ -148,7 +148,7 @@ def steps(own: rivals.Rivals) -> tuple[Callable[..., None], Callable[..., float]
             silent += is_silent(missed[i], habits[i], lasts[i])
         board.headline.silent = silent
 
-    @exact
+    @inline
     def compare_row(
         board: Scoreboard, row: Row, level: int, loss: float, baseline: float, leader: Array, intervals: Array,
         sizes: Sizes, of_round: Array,
@@ -190,7 +190,7 @@ def is_silent(missed: Any, habit: Any, habit_lasts: Any) -> Any:
     return (missed >= SHORTEST_SILENCE) & ((missed > 2 * habit) | (habit_lasts <= 0))
 
 
-@exact
+@inline
 def _end_period(board: Scoreboard, asked: Array, sizes: Sizes) -> None:
     rows, doubts = board.period_rows, 0
     for place in range(rivals.SCREENED + 1):
@@ -199,7 +199,7 @@ def _end_period(board: Scoreboard, asked: Array, sizes: Sizes) -> None:
         # Rows that were served before any outcome was known show nothing of the usual size.
         limit = OUTLYING * gains.usual if board.periods > board.delay + 1 else 0.0
         if gain:
-            gains.usual = abs(gain) * (gains.usual / abs(gain)) ** SIZE_MEMORY if limit else abs(gain)
+            gains.usual = math.sqrt(gains.usual * math.sqrt(gains.usual * abs(gain))) if limit else abs(gain)
         gains.current, gains.rival_loss = 0.0, LOSS_MEMORY * gains.rival_loss + board.period_loss + gain
         _observe(gains.overall, gain, 1.0)
         _observe(gains.capped, gain if gain < limit else limit, 1.0)
@@ -226,7 +226,7 @@ def _end_period(board: Scoreboard, asked: Array, sizes: Sizes) -> None:
         board.spare[0, i] = 0.0
 
 
-@exact
+@inline
 def _observe(moments: Moments, value: float, memory: float) -> None:
     moments.steps = memory * moments.steps + ((value - moments.latest) ** 2 if moments.weight else 0.0)
     moments.weight = memory * moments.weight + 1
