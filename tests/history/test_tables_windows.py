@@ -12,7 +12,7 @@ import pytest
 import hedgerow
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables import Answers, Calendar, Layout, answer_bytes, read_forecasts, read_history, read_tables
+from hedgerow.history.tables import Calendar, Layout, read_forecasts, read_history, read_tables
 
 STEPS = 40
 BUSINESS_DAYS = pd.bdate_range("2026-12-14", periods=STEPS + 3).difference(["2026-12-25", "2027-01-01", "2027-01-18"])
@@ -108,8 +108,7 @@ def test_a_first_call_says_when_it_takes_skipped_periods_for_holidays(times, ahe
     table = windows(times, [1, 2], max(ahead)).query(f"horizon in {ahead}").drop(columns=["fold", "horizon"])
     first, second = live_readings(table)
     assert first.horizons.tolist() == list(range(1, len(ahead) + 1))
-    answer = json.loads(answer_bytes(first, Answers(actions=first.predictions[:, 0])))
-    assert (["`period`" in text for text in answer.get("warnings", [])]) == [True] * is_in_doubt
+    assert ["`period`" in text for text in first.reading.warnings] == [True] * is_in_doubt
     assert second.reading.warnings == []
 
 

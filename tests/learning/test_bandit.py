@@ -139,11 +139,13 @@ def test_columns_of_costs_are_no_arms_unless_they_are_listed(tmp_path):
 
 
 def test_a_loss_outside_the_range_is_refused_and_not_learned():
-    learner = Learner("bandit", ["a", "b"], seed=5)
+    learner, untold = (Learner("bandit", ["a", "b"], seed=5) for _ in range(2))
     opened = learner.open()
+    untold.open(id=opened.id)
     with pytest.raises(InvalidError, match="loss_range"):
         learner.settle(opened.id, loss=250)
-    assert learner.weights == {"a": 0.5, "b": 0.5}
+    assert learner.weights == untold.weights
+    assert learner.settle(opened.id, loss=1).weights == untold.settle(opened.id, loss=1).weights
 
 
 @pytest.mark.parametrize("delay", [0, 50])
