@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from hedgerow.tasks import TASKS
+from hedgerow.tasks.setup import prebuild
 from tests.servers import Server, fresh_database
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -28,12 +29,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_sessionstart(session):
+    """Workers that needed one kernel at once would wait for each other, and leave a core idle."""
+    if session.config.getoption("numprocesses"):
+        prebuild()
+
+
 def pytest_itemcollected(item):
     """Each pairing of a task and an algorithm takes seconds to compile, so only the defaults are quick."""
     if item.path.parent.name == "dashboard" or item.path.name in EVERY_ALGORITHM:
         item.add_marker(pytest.mark.slow)
     given = getattr(getattr(item, "callspec", None), "params", {})
-    if (task := TASKS.get(str(given.get("task")))) and given.get("algorithm") not in (None, task.default_algorithm):
+    default = task.default_algorithm if (task := TASKS.get(str(given.get("task")))) else "auto"
+    if given.get("algorithm") not in (None, default, "weighted_majority"):
         item.add_marker(pytest.mark.slow)
 
 

@@ -53,6 +53,7 @@ def test_rows_that_share_a_time_are_open_together_where_a_task_takes_no_blocks(h
     assert [(round["id"], round["action"]) for round in rounds] == [("7+1", 0), ("7+2", 0), ("8", 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "status", "words"),
     [
@@ -101,6 +102,7 @@ def test_an_upload_in_many_batches_is_learned_as_live_rounds_are(piecemeal, task
     assert piecemeal.get(path).json()["weights"] == live.weights
 
 
+@pytest.mark.slow
 def test_a_refusal_in_the_last_batch_leaves_none_of_the_earlier_ones(piecemeal):
     spec = {"task": "forecast", "experts": ["a", "b"], "algorithm": "multiplicative_weights", "loss_range": [0, 10]}
     piecemeal.post("/v1/sessions", json={"id": "late", **spec}).raise_for_status()

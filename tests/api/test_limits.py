@@ -54,7 +54,7 @@ TRIALS = {
 }
 
 
-@pytest.mark.parametrize("limit", TRIALS)
+@pytest.mark.parametrize("limit", [pytest.param(one, marks=[pytest.mark.slow] * ("MATRIX" in one)) for one in TRIALS])
 def test_at_a_limit_and_past_it(http, create, limit):
     most = getattr(limits, limit)
     assert TRIALS[limit](http, create, most).is_success

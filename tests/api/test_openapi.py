@@ -52,6 +52,7 @@ def try_examples(http, method, path, operation):
     return answer
 
 
+@pytest.mark.slow
 def test_every_route_has_an_example_that_works(new_server):
     http = new_server().http
     operations = operations_of(http.get("/openapi.json").json())

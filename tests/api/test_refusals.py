@@ -93,7 +93,7 @@ def test_a_session_that_makes_no_sense(http, fields, words):
     ],
 )
 def test_predictions_that_make_no_sense(http, create, task, body, words):
-    path = create(task, "ab", algorithm="mlpol", **{"levels": [0.1, 0.9]} if task == "quantiles" else {})
+    path = create(task, "ab", **{"levels": [0.1, 0.9]} if task == "quantiles" else {})
     for route in ("rounds", "predict"):
         assert_problem(http.post(f"{path}/{route}", json=body), 422, words)
     assert http.get(path).json()["rounds_open"] == 0

@@ -95,6 +95,7 @@ def test_other_content_is_a_conflict_that_names_the_difference(http, create):
     assert [answer.json()["stored"] for answer, _ in conflicts[1:]] == [opened, settled]
 
 
+@pytest.mark.slow
 def test_a_retry_is_compared_after_parsing(http):
     body = {"id": "parsed", "task": "vote", "experts": ["a"], "algorithm": "fixed_share", "labels": [0, 1]}
     tries = [{"params": {"eta": 10**23, "alpha": 1}}, {"params": {"eta": 10**23, "alpha": 1.0}}]
@@ -160,6 +161,7 @@ def test_a_correction_keeps_the_served_action_and_both_outcomes(http, create):
     assert (record["action"], record["outcome"], record["earlier_outcomes"]) == (1, 0, [{"outcome": 0}, {"outcome": 1}])
 
 
+@pytest.mark.slow
 def test_gains_are_losses_with_the_other_sign(http, create):
     gaining = create("choice", "ab", algorithm="multiplicative_weights", gain_range=[-5, 20], seed=1)
     losing = create("choice", "ab", algorithm="multiplicative_weights", loss_range=[-20, 5], seed=1)
@@ -180,7 +182,7 @@ def test_gains_are_losses_with_the_other_sign(http, create):
     ],
 )
 def test_a_probability_is_answered_in_the_shape_that_was_sent(http, create, sent, action, outcome):
-    path = create("probability", "ab", labels=["dry", "wet"], algorithm="mlpol")
+    path = create("probability", "ab", labels=["dry", "wet"])
     assert open_round(http, path, predictions=sent).json()["action"] == action
     assert tell(http, path, outcome=outcome).status_code == 200
     assert http.get(f"{path}/rounds/r").json()["outcome"] == outcome
@@ -268,6 +270,7 @@ def test_a_batch_goes_on_past_what_fails(http):
     assert (answer["failed"], answer["results"][-1]["body"]["weights"]) == (3, {"ann": 0.4, "bob": 0.4, "cy": 0.2})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reason", "script"),
     [

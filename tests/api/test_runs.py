@@ -39,6 +39,7 @@ def copy_of(http, path):
     return f"{path}-copy"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_uploaded_and_live_rounds_survive_with_all_that_interrupts_a_run(http, task):
     stream, live = Stream.random(task, ROUNDS, asleep=0.2), Stream.random(task, 40, seed=1)

@@ -225,6 +225,7 @@ def test_a_limit_is_set_and_lifted(run, server, name):
     assert "Settings: max_gross none" in run("changes", name)
 
 
+@pytest.mark.slow
 def test_a_session_is_amended_steered_and_found(run, server, name):
     with Client(server.url) as client:
         client.create("forecast", ["a", "b"], id=name, algorithm="mlpol")

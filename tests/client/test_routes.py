@@ -221,7 +221,7 @@ def test_rows_that_were_not_answered_are_a_warning_at_the_callers_line(server, c
         "level": [0.1, 0.9, None],
         "prediction": [1, 2, 3],
     }
-    fields = {"task": "quantiles", "experts": ["a"], "levels": [0.1, 0.9], "panel": True, "algorithm": "mlpol"}
+    fields = {"task": "quantiles", "experts": ["a"], "levels": [0.1, 0.9], "panel": True}
     client.create(id=name, **fields)
 
     async def forecast():

@@ -28,6 +28,7 @@ def test_a_retried_delete_spares_a_session_that_was_created_again(http, create):
     assert http.delete(path).status_code == 404
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(bool(POSTGRES), reason="PostgreSQL keeps deleted rows until it vacuums them.")
 @pytest.mark.parametrize("is_being_read", [False, True])
 def test_a_deleted_session_cannot_be_read_in_the_files(new_server, is_being_read):
@@ -72,6 +73,7 @@ def size_of(server):
     return sum(file.stat().st_size for file in server.file.parent.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(bool(POSTGRES), reason="PostgreSQL gives space back only when it is compacted.")
 def test_deleting_gives_the_space_back(new_server):
     server = new_server()

@@ -46,6 +46,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk(tmp_path, small_disk):
     server = Server(tmp_path, data_dir=small_disk / "data")
     server.env["TMPDIR"] = str(small_disk)
@@ -64,6 +65,7 @@ def test_a_full_disk(tmp_path, small_disk):
         probe.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_deleting_works_on_a_full_disk_and_makes_room(tmp_path, small_disk, restarts):
     with Server(tmp_path, data_dir=small_disk / "data") as server:
@@ -102,6 +104,7 @@ main(["serve"])
 """
 
 
+@pytest.mark.slow
 def test_health_answers_while_the_disk_hangs_under_a_single_round(tmp_path):
     with Server(tmp_path, [sys.executable, "-c", HANGING_DISK]) as server, ThreadPoolExecutor(1) as pool:
         probe = Probe(server)
@@ -118,6 +121,7 @@ def test_health_answers_while_the_disk_hangs_under_a_single_round(tmp_path):
         probe.check_recovery()
 
 
+@pytest.mark.slow
 def test_a_locked_database(victim):
     probe = Probe(victim)
     with locked(victim):
@@ -167,6 +171,7 @@ def test_a_deleted_log_is_rescued(victim):
     probe.check()
 
 
+@pytest.mark.slow
 def test_a_backup_copied_over_a_running_database_is_neither_served_nor_damaged(tmp_path):
     backup = tmp_path / "backup.db"
     with Server(tmp_path) as server:
@@ -184,6 +189,7 @@ def test_a_backup_copied_over_a_running_database_is_neither_served_nor_damaged(t
         connect(server.database)
 
 
+@pytest.mark.slow
 def test_a_second_server_on_one_file_is_refused(victim, tmp_path):
     (tmp_path / "link").symlink_to(victim.file.parent)
     assert "Another server is using" in Server(tmp_path, data_dir=tmp_path / "link").refusal()

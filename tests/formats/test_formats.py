@@ -174,6 +174,7 @@ migrate(connect(sys.argv[1]))
 """
 
 
+@pytest.mark.slow
 def test_a_kill_during_the_migration_loses_nothing(tmp_path):
     name, kept = "vote.weighted_majority", json.loads(stored("1", "answers.json"))
     with fresh_database() as url:

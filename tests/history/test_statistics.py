@@ -83,7 +83,7 @@ def test_many_assets_show_what_one_could_not():
 def test_calibration_allows_for_ties(shift):
     levels, outcomes = [0.1, 0.5, 0.9], np.random.default_rng(0).poisson(1, (100, 5))
     quantiles = stats.poisson.ppf(levels, 1) + shift
-    learner = Learner("quantiles", ["a"], levels=levels, algorithm="mlpol")
+    learner = Learner("quantiles", ["a"], levels=levels, params={"offset": False})
     for block in outcomes.tolist():
         learner.settle(learner.open({"a": [quantiles.tolist()] * 5}).id, block)
     found = learner.report().metrics["calibration"]

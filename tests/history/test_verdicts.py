@@ -73,6 +73,7 @@ def test_a_stray_column_cannot_earn_better(keys, stray):
     assert "did not beat the mean of only those experts that beat a constant" in found.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 7])
 def test_the_rivals_know_no_more_than_the_learner(delay):
     """The best expert changes half way, and a third one often sleeps."""
@@ -101,6 +102,7 @@ def test_the_rivals_know_no_more_than_the_learner(delay):
     assert learner.report(last=50).versus_rivals.scores["median"] == pytest.approx(of_median[-50:].mean() ** 0.5)
 
 
+@pytest.mark.slow
 def test_the_plain_majority_among_many_labels():
     rng = np.random.default_rng(3)
     votes, outcomes = (

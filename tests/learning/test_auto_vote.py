@@ -192,6 +192,7 @@ def test_a_muted_voter_is_asleep_and_a_floor_is_obeyed():
     assert floored.probabilities["0"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_retry_gets_the_same_probabilities_whatever_came_between(new_server, tmp_path):
     server, votes = new_server(), [{"a": "cat", "b": "dog", "c": pet} for pet in ("cat", "dog", "eel", "dog")]
     with Client(server.url) as client:
@@ -221,6 +222,7 @@ def test_a_retry_gets_the_same_probabilities_whatever_came_between(new_server, t
         assert "auto" in [result.algorithm for result in client.what_if("pets").results]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("voters", "labels"), [(20_000, 3), (20_000, 1_000), (10, 1_000)])
 def test_many_voters_or_labels_fit_in_memory(voters, labels):
     tracemalloc.start()

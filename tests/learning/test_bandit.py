@@ -32,6 +32,7 @@ def mean_regret(algorithm, stream, delay):
     return np.mean([bandits.regret(chances, drawn) for (chances, _), drawn in zip(draws, arms, strict=True)])
 
 
+@pytest.mark.slow
 def test_exp3_learns_late_feedback_at_the_probability_that_was_served():
     learner = Learner("bandit", ["a", "b", "c"], algorithm="exp3", params={"eta": 0.3}, seed=1, loss_range=[-2, 8])
     estimates, waiting, rng = dict.fromkeys("abc", 0.0), [], np.random.default_rng(0)
@@ -46,6 +47,7 @@ def test_exp3_learns_late_feedback_at_the_probability_that_was_served():
     assert list(learner.weights.values()) == pytest.approx(weights / weights.sum())
 
 
+@pytest.mark.slow
 def test_tsallis_inf_plays_the_papers_weights_on_the_documented_estimates():
     learner, losses = Learner("bandit", list("abcd"), algorithm="tsallis_inf", seed=2), np.array([0.2, 0.4, 0.5, 0.9])
     estimates, recent = np.zeros(4), 0.5
@@ -148,6 +150,7 @@ def test_a_loss_outside_the_range_is_refused_and_not_learned():
     assert learner.settle(opened.id, loss=1).weights == untold.settle(opened.id, loss=1).weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 50])
 def test_tsallis_inf_beats_exp3_on_steady_losses(delay):
     stream = bandits.steady(0.25, *[0.5] * 7)

@@ -62,6 +62,7 @@ def test_weighted_majority_agrees_with_fractions(election, beta):
     assert learner.report().guarantee.holds
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(elections())
 def test_halving_agrees_with_whole_numbers(election):
@@ -77,6 +78,7 @@ def test_halving_agrees_with_whole_numbers(election):
     assert learner.report().guarantee.holds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "params", "factor"),
     [
@@ -145,6 +147,7 @@ def test_sleepers_keep_their_share_and_a_newcomer_gets_the_mean():
     assert list(learner.add_expert("e3").weights.values()) == pytest.approx([1 / 3, 1 / 6, 1 / 4, 1 / 4])
 
 
+@pytest.mark.slow
 def test_halving_lets_the_dropped_vote_equally_when_only_they_are_awake():
     learner = voter(4, "halving", prior=named([1, 9, 1, 1]))
     play(learner, [1, 0, 0, 0], 1)
@@ -169,6 +172,7 @@ def test_bounds_are_the_theorems(algorithm, params, bound):
     assert learner.report().guarantee.bound == pytest.approx(bound)
 
 
+@pytest.mark.slow
 def test_a_bound_scales_with_the_loss_range_and_a_loss_outside_it_is_refused():
     learner = Learner("choice", ["a", "b"], algorithm="multiplicative_weights", loss_range=[-10, 30])
     learner.open(id="1")
@@ -193,6 +197,7 @@ def test_every_stated_guarantee_holds_at_every_round(task, algorithm, experts, s
         assert report.expected_loss <= report.guarantee.bound + 1e-9
 
 
+@pytest.mark.slow
 def test_an_adversary_takes_halving_to_its_bound():
     learner = voter(16, "halving")
     for bit in range(4):
@@ -202,6 +207,7 @@ def test_an_adversary_takes_halving_to_its_bound():
     assert report.loss == report.guarantee.bound == 4
 
 
+@pytest.mark.slow
 def test_halving_with_a_prior_pays_for_the_lightest_expert_at_each_restart():
     """The best expert errs once a spell, and then each of the others outweighs all those lighter than it."""
     learner = voter(5, "halving", prior=named([16, 8, 4, 2, 1]))
@@ -213,6 +219,7 @@ def test_halving_with_a_prior_pays_for_the_lightest_expert_at_each_restart():
     assert report.guarantee.bound == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "params"), [("halving", {}), ("weighted_majority", {"beta": 0.9})])
 def test_no_deterministic_rule_beats_a_factor_of_two_and_drawing_does(algorithm, params):
     stubborn, drawing = voter(2, algorithm, params=params), voter(2, "randomized_weighted_majority")

@@ -115,6 +115,7 @@ def test_delay_costs_a_panel_nothing_where_there_is_none(task, algorithm, learn_
     assert promise["delay_cost"] == pytest.approx(0, abs=1e-12 * promise["loss"])
 
 
+@pytest.mark.slow
 def test_what_sorting_quantiles_gains_is_no_cost_of_delay():
     learner, random, crossings = (
         Learner("quantiles", ["a", "b"], algorithm="mlpol", levels=LEVELS),
@@ -417,6 +418,7 @@ def test_a_leader_wakes_with_the_share_that_it_fell_asleep_with(algorithm):
     assert share > 0.6
 
 
+@pytest.mark.slow
 def test_a_sleeper_s_odds_beyond_a_thousand_shrink_toward_that_as_the_rate_falls():
     learner = Learner("choice", ["a", "b", "c"], algorithm="multiplicative_weights")
     for _ in range(99):

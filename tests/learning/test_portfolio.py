@@ -22,6 +22,7 @@ def market(days, assets, seed):
     return [dict(zip(assets, day, strict=True)) for day in relatives.tolist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["market_nyse_o", "market_djia", "market_msci"])
 def test_wealth_matches_the_published_figures(data, name):
     published = json.loads((data / "peers.json").read_text())["portfolio_wealth"][name]
@@ -35,6 +36,7 @@ def test_wealth_matches_the_published_figures(data, name):
         assert wealth[rule] == pytest.approx(figure, rel=0.01 if rule == "online_newton_step" else 0.001), rule
 
 
+@pytest.mark.slow
 def test_three_days_on_paper():
     """The target is 60/30/10. The cap is 50%, half of each trade is made, and the fee is 1%."""
     learner = Learner(
@@ -75,6 +77,7 @@ def test_three_days_on_paper():
     assert metrics["even_rebalancing"]["wealth"] == pytest.approx(even)
 
 
+@pytest.mark.slow
 def test_rounds_are_booked_in_the_order_that_they_were_opened():
     learner = Learner("portfolio", ["a", "b"], **STILL, fee=0.01)
     first, voided, second, third = (learner.open().id for _ in range(4))
@@ -119,6 +122,7 @@ def test_full_inertia_is_buy_and_hold():
     assert learner.report().metrics["wealth"] == pytest.approx(wealth)
 
 
+@pytest.mark.slow
 def test_exponentiated_gradient_is_the_papers_update():
     learner, shares = Learner("portfolio", list("abc"), algorithm="exponentiated_gradient"), np.full(3, 1 / 3)
     for day in market(30, "abc", seed=4):
@@ -129,6 +133,7 @@ def test_exponentiated_gradient_is_the_papers_update():
     assert list(learner.weights.values()) == pytest.approx(shares)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("delta", "beta"), [(0.125, 1.0), (2.0, 0.5)])
 def test_online_newton_step_is_the_papers_projection(delta, beta):
     learner = Learner("portfolio", list("abcd"), algorithm="online_newton_step", params={"delta": delta, "beta": beta})
@@ -185,6 +190,7 @@ def test_a_total_loss_leaves_the_session_usable(algorithm, crash, wealth):
     json.dumps(learner.report().model_dump(), allow_nan=False)
 
 
+@pytest.mark.slow
 def test_a_retired_asset_is_sold_whatever_the_inertia():
     learner = Learner("portfolio", ["a", "b", "c"], algorithm="exponentiated_gradient", inertia=1, fee=0.01)
     learner.settle(learner.open().id, {"a": 1, "b": 1, "c": 1})
@@ -195,6 +201,7 @@ def test_a_retired_asset_is_sold_whatever_the_inertia():
     assert learner.report().metrics["wealth"] == pytest.approx(1 - 0.01 * 2 / 3)
 
 
+@pytest.mark.slow
 def test_the_oracles_cover_the_same_rounds_as_the_wealth():
     learner = Learner("portfolio", ["a", "b"], algorithm="exponentiated_gradient")
     for name in "123":
@@ -206,6 +213,7 @@ def test_the_oracles_cover_the_same_rounds_as_the_wealth():
     assert metrics["best_rebalanced"]["wealth"] == pytest.approx(1.1)
 
 
+@pytest.mark.slow
 def test_a_suspended_asset_is_not_traded_when_its_round_was_opened_early():
     learner = Learner("portfolio", ["a", "b", "c"], algorithm="exponentiated_gradient", fee=0.01)
     learner.open(id="1")

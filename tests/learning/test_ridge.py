@@ -4,6 +4,8 @@ import pytest
 from benchmarks.feeds import feed_of, play
 from hedgerow import Learner
 
+pytestmark = pytest.mark.slow
+
 
 def panel(experts, rows=120):
     rng = np.random.default_rng(0)

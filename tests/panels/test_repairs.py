@@ -184,6 +184,7 @@ def test_a_backfill_gives_the_weights_of_a_panel_that_always_had_the_expert(fiel
     assert_alike(panel, clean, 6, experts=four)
 
 
+@pytest.mark.slow
 @each_rule
 def test_pruning_keeps_the_totals_and_the_weights_and_what_is_kept_can_be_repaired(fields):
     panel, whole = play(learner(**fields), range(9)), play(learner(**fields), range(9))
@@ -239,6 +240,7 @@ def test_reports_cover_some_cutoffs_and_mixed_units_do_not_swamp_the_summary(tmp
     assert [one.series for one in panel.breakdown("series", search="S1").groups] == ["s1"]
 
 
+@pytest.mark.slow
 def test_a_series_own_weights_are_those_that_its_next_rows_get():
     panel = play(learner(learn_by="both", algorithm="boa"), range(6))
     own = panel.series_weights("s1").groups

@@ -68,6 +68,7 @@ def test_a_correction_gives_the_weights_of_the_truth(task, algorithm, seed, at, 
     assert misled.report().loss == pytest.approx(sum(one.loss for one in records if one.status == "settled"))
 
 
+@pytest.mark.slow
 def test_a_corrected_bandit_learns_from_the_draws_that_it_served():
     learner, eta = Learner("bandit", ["a", "b"], algorithm="exp3", params={"eta": 0.5}, seed=1), 0.5
     draws = []
@@ -107,6 +108,7 @@ def test_a_correction_reads_the_rounds_since_it_and_not_the_whole_history(monkey
     assert 10 <= len(read) <= 10 + 128
 
 
+@pytest.mark.slow
 def test_a_report_on_the_latest_rounds_counts_those_alone():
     stream, learner = Stream.random("portfolio", 700), Learner("portfolio", ["e0", "e1", "e2"], algorithm="mlpol")
     shares = np.array([list(opened.action.values()) for opened in stream.play(learner)])

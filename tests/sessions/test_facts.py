@@ -10,6 +10,7 @@ from hedgerow.sessions import corrections
 from hedgerow.sessions.commands import Correct, Open
 
 
+@pytest.mark.slow
 def test_experts_added_one_by_one_keep_their_weights_in_a_replay():
     learner = Learner("choice", ["a", "b"], algorithm="multiplicative_weights")
     learner.settle(learner.open(id="1").id, losses={"a": 0, "b": 1})

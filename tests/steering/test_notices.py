@@ -111,6 +111,7 @@ def test_time_alone_makes_a_round_overdue(client, new, http):
     assert (kinds(client, name), kinds(client, f"{name}-old")) == ([], ["no_outcome"])
 
 
+@pytest.mark.slow
 def test_the_sessions_of_an_older_database_are_filed_soon_after_the_upgrade(tmp_path):
     old = Path(__file__).parents[1] / "formats" / "1" / "hedgerow.db.gz"
     (tmp_path / "old.db").write_bytes(gzip.decompress(old.read_bytes()))

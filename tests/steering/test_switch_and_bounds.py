@@ -22,8 +22,9 @@ BOUNDS = {"e0": [0, 0.1], "e1": [0.3, 0.3], "e2": [0.2, 0.9]}
 
 
 def swept(cases):
-    """Only forecasts are played by default, since each pairing takes seconds to compile."""
-    return [pytest.param(*case, marks=() if case[0] == "forecast" else pytest.mark.slow) for case in cases]
+    """Only a forecast that ends with `auto` is quick, since each pairing takes seconds to compile."""
+    quick = ("forecast", "auto")
+    return [pytest.param(*case, marks=() if (case[0], case[-1]) == quick else pytest.mark.slow) for case in cases]
 
 
 def play(learner, stream, events):
@@ -57,6 +58,7 @@ def test_a_switch_gives_the_weights_of_the_new_rule_and_keeps_the_record(task, o
     assert report.voided_after_settling == 1
 
 
+@pytest.mark.slow
 def test_a_switch_that_the_log_cannot_satisfy_applies_nothing():
     learner, twin = (Learner("choice", ["a", "b"], algorithm="adahedge", seed=1) for _ in range(2))
     for each in (learner, twin):
@@ -71,11 +73,13 @@ def test_a_switch_that_the_log_cannot_satisfy_applies_nothing():
         Learner("forecast", map(str, range(501)), algorithm="mlpol").steer(algorithm="ridge")
 
 
+@pytest.mark.slow
 def test_new_params_keep_the_others():
     learner = Learner("forecast", ["a", "b"], algorithm="ridge", params={"penalty": 2})
     assert learner.steer(params={"forgetting": 0.9}).params == {"forgetting": 0.9, "penalty": 2}
 
 
+@pytest.mark.slow
 def test_a_late_retry_does_not_undo_a_later_change(http):
     body = {"id": "steered", "task": "forecast", "experts": ["a", "b"], "algorithm": "mlpol", "tags": ["old"]}
     created, path = http.post("/v1/sessions", json=body).json(), "/v1/sessions/steered"
@@ -91,6 +95,7 @@ def test_a_late_retry_does_not_undo_a_later_change(http):
     assert changes == [("tags", None), ("switch", why), ("tags", why), ("switch", None), ("retire", "It is gone.")]
 
 
+@pytest.mark.slow
 def test_an_edited_export_is_a_switch(http, create):
     stream = Stream.random("forecast", 30)
     paths = [create("forecast", stream.names, algorithm=name) for name in ("mlpol", "ridge")]

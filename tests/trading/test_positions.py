@@ -52,6 +52,7 @@ def files(tmp_path):
     return write
 
 
+@pytest.mark.slow
 def test_two_days_on_paper():
     learner = Learner(
         "positions", ["trend", "value"], algorithm="exponentiated_gradient", params={"eta": 1e-300}, fee=0.01
