@@ -57,6 +57,12 @@ def test_beating_only_some_rivals_is_not_better(keys, errors, beaten):
     assert found.rival not in beaten
 
 
+def test_series_whose_times_alternate_are_tested_in_the_order_of_time():
+    table = forecasts((1, 2, 3))
+    first, second = (verdict_on(table.assign(series=[*names] * (ROWS // 2))) for names in ("xy", "yx"))
+    assert 0 < first.tests["leader"].p_value == pytest.approx(second.tests["leader"].p_value, rel=1e-9, abs=0)
+
+
 @pytest.mark.parametrize("keys", KEYS)
 def test_removing_a_bias_that_all_share_is_better(keys):
     found = verdict_on(forecasts((1, 1, 1), keys, bias=3), "auto")

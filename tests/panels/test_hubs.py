@@ -212,3 +212,11 @@ def test_a_mistyped_output_type_is_refused_and_not_skipped():
     rows = "".join(f"a,2027-01-02,1,2027-01-09,{kind},{level},5\n" for level, kind in kinds.items())
     with pytest.raises(InvalidError, match=r"Row 3, column 'output_type': 'Quantile' is spelled 'quantile'"):
         read_forecasts((header + rows).encode(), TableOptions())
+
+
+def test_a_hub_s_table_may_have_its_header_in_title_case():
+    header = "model_id,reference_date,horizon,target_end_date,location,output_type,output_type_id,value\n"
+    rows = "".join(f"a,2027-01-02,1,2027-01-09,US,quantile,{level},{9 * level}\n" for level in (0.1, 0.5, 0.9))
+    usual, titled = (read((names + rows).encode()) for names in (header, header.replace("_", " ").title()))
+    assert (titled.series_names, titled.reading.horizons) == (["US"], [1])
+    np.testing.assert_array_equal(titled.predictions, usual.predictions)

@@ -1,13 +1,16 @@
 """Run algorithms over a table of past rounds, and rank them. `docs/backtests.md` explains the answer."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hedgerow.contract.backtests import BacktestOptions
+from hedgerow.contract.base import time_of
 from hedgerow.contract.tables import Reading
 from hedgerow.errors import InvalidError
 from hedgerow.history.backtest.judge import Hindsight, Judge, Scores
@@ -149,8 +152,10 @@ def _scored_periods(past: TableRounds) -> Indexes:
 
 def _shared_periods(pasts: list[TableRounds]) -> Indexes:
     """Numbers the scored periods of all the series. They share their shocks, so periods with the same id are one."""
-    places: dict[str, int] = {}
-    for past in sorted(pasts, key=lambda past: -len(past.table.ids)):
-        for period in past.table.ids:
-            places.setdefault(period, len(places))
+    longest_first = sorted((past.table.ids for past in pasts), key=len, reverse=True)
+    periods = list(dict.fromkeys(chain(*longest_first)))
+    if len(periods) > len(longest_first[0]):
+        with suppress(TypeError, ValueError):  # Ids that are no times have no other order.
+            periods = sorted(periods, key=time_of)
+    places = {period: place for place, period in enumerate(periods)}
     return np.concatenate([np.array([*map(places.get, past.table.ids)])[_scored_periods(past)] for past in pasts])

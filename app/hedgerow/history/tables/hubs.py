@@ -17,7 +17,7 @@ from hedgerow import limits
 from hedgerow.contract.frames import CONFIG, MODEL_FILE, files_among, files_in
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError, TooLargeError
-from hedgerow.history.tables.columns import column_named, each_name
+from hedgerow.history.tables.columns import column_named, each_name, plain_name
 from hedgerow.history.tables.grid import SIMPLE_TYPES, Grid, check_bytes, gist, literal, quoted, tidy, unnamed
 from hedgerow.history.tables.keyed import Hub
 
@@ -176,16 +176,16 @@ def _configured_types(config: Path) -> dict[str, str]:
 
 
 def is_hub(grid: Grid) -> bool:
-    names = {name.casefold() for name in grid.names}
+    names = set(map(plain_name, grid.names))
     is_older = {*OLDER_NAMES, "value", "forecast_date", "target"} <= names
     return is_older or names >= {*OUTPUT_COLUMNS}
 
 
 def stage_hub(grid: Grid, options: TableOptions, output_types: tuple[str, ...]) -> tuple[Hub, TableOptions]:
     """Leaves in the grid only the rows that can be used, and gives the options that read them as a long table."""
-    if column_named(grid, "output_type") is None:
-        grid.names = [OLDER_NAMES.get(name.casefold(), name) for name in grid.names]
-    names = grid.names
+    older = OLDER_NAMES if column_named(grid, "output_type") is None else {}
+    standard = {name: name for name in OUTPUT_COLUMNS} | older
+    names = grid.names = [standard.get(plain_name(name), name) for name in grid.names]
     model = _require(grid, [options.expert or "model_id", "model"], "Name the column of models as `expert`.")
     rounds = _require(grid, ROUND_NAMES, "Rename the column of the rounds' dates.")
     _require(grid, [*TIME_NAMES, "horizon"], "A panel needs to know which time is forecast.")
