@@ -27,7 +27,7 @@ GATHERED_BYTES = 192 * 2**20
 REMOVED_AT_ONCE = 512
 BRIEF_BYTES = 4 * 2**20
 """What a call may read on the writer."""
-_LONGEST_RANGE = 256
+_RANGE_PIECES = 32
 
 Work = Callable[[Store], None]
 
@@ -115,7 +115,7 @@ class Pieces:
         return [piece for piece in found if piece.first_time < piece.time or piece.time in times]
 
     def ranges(self, kind: Kind, axis: Axis, low: int = FIRST, group: int = 0) -> Iterator[tuple[int, int]]:
-        """Cuts the axis from `low` on into ranges of ever more pieces, for a reader that may stop early."""
+        """Cuts the axis from `low` on into ranges of a few pieces each, for a reader that may stop early."""
         yield low, LAST
 
     def cutoffs(self) -> set[int]:
@@ -205,10 +205,10 @@ class StoredPieces(Pieces):
         return not self._is_written and (self.count != self._published or self._dropped != self._old_trash)
 
     def ranges(self, kind: Kind, axis: Axis, low: int = FIRST, group: int = 0) -> Iterator[tuple[int, int]]:
-        record, count = self._record, 16
+        record, count = self._record, _RANGE_PIECES
         while (high := queries.value_after(record.store, record.key, int(kind), axis, group, low, count)) is not None:
             yield low, high
-            low, count = high + 1, min(2 * count, _LONGEST_RANGE)
+            low = high + 1
         yield low, LAST
 
     def cutoffs(self) -> set[int]:
