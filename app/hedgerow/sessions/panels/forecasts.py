@@ -192,9 +192,7 @@ def _match(
             kind="other-predictions",
         )
     if amends:
-        progress, after = log.head.progress, log.session.spec.expire_after
-        awaited = [time for time in np.unique(sent.table.times).tolist() if progress.is_awaited(time, after)]
-        results[(results == KEPT) & np.isin(sent.table.times, awaited)] = AMENDED
+        results[(results == KEPT) & log.are_awaited(sent.table.times)] = AMENDED
     return versions
 
 

@@ -192,6 +192,10 @@ class Log:
         self._stored_head = [self.pieces.add(Kind.HEAD, orjson.dumps(self.head))]
         self.session.pending = self.head.progress.open_rows(self.session.spec.expire_after)
 
+    def are_awaited(self, times: Ints) -> Mask:
+        progress, after, each = self.head.progress, self.session.spec.expire_after, np.unique(times)
+        return np.array([progress.is_awaited(time, after) for time in each.tolist()])[each.searchsorted(times)]
+
     def refuse_before_cut(self, what: str) -> ConflictError:
         before = self.calendar.spell_one(self.head.pruned_before)
         detail = f"{what}, but the history before {before} has been pruned. Leave out what is earlier."

@@ -12,6 +12,7 @@ from hedgerow.history.tables import Outcomes
 from hedgerow.history.tables.table import Ints, Mask, lasts
 from hedgerow.sessions.changes import Change
 from hedgerow.sessions.panels.log import Log
+from hedgerow.sessions.panels.pieces import LAST
 from hedgerow.sessions.panels.player import OutOfRangeError, Player
 from hedgerow.sessions.panels.replay import Replay
 from hedgerow.sessions.panels.rows import (
@@ -86,15 +87,15 @@ def _observe(log: Log, outcomes: Outcomes, sent: Told) -> dict[str, int]:
     is_newest, is_kept = newest_of(sent, standing), np.ones(len(outcomes), bool)
     is_matched, is_revised = ~is_kept, ~is_kept
     if len(told.series):
-        taught_at = told.take(told.roles == TEACHES).at("positions", sent.key, -1)
-        is_matched, differs = taught_at >= 0, sent.values != standing.at("values", sent.key, np.nan)
+        taught_at = told.taught_at(sent.key)
+        is_matched, differs = taught_at < LAST, sent.values != standing.at("values", sent.key, np.nan)
         is_revised, is_later = is_newest & is_matched & differs, sent.vintages > standing.at("vintages", sent.key, 0)
         is_kept = np.where(is_newest, differs | is_later, look_up(_whole(sent), _whole(told)) < 0)
         sent.roles[is_matched] = REVISES
         if (is_pruned := is_revised & (taught_at < log.head.cut)).any():
             raise log.refuse_before_cut(f"{describe(outcomes, int(is_pruned.argmax()))} revises an outcome")
     # An outcome that is known may still teach, if its rows had expired when it first came and are open again.
-    is_due = is_newest & ~is_matched & _are_awaited(log, sent.times)
+    is_due = is_newest & ~is_matched & log.are_awaited(sent.times)
     if (is_certain := is_kept & ~is_due).any():
         log.add_told(sent.take(is_certain), now)
     revised = int(np.count_nonzero(is_revised))
@@ -118,11 +119,6 @@ def _observe(log: Log, outcomes: Outcomes, sent: Told) -> dict[str, int]:
         "unchanged": len(outcomes) - new - revised - unmatched,
         "unmatched": unmatched,
     }
-
-
-def _are_awaited(log: Log, times: Ints) -> Mask:
-    progress, after, distinct = log.head.progress, log.session.spec.expire_after, np.unique(times)
-    return np.array([progress.is_awaited(time, after) for time in distinct.tolist()])[distinct.searchsorted(times)]
 
 
 def _whole(told: Told) -> tuple[Ints, ...]:

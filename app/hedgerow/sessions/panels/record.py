@@ -16,15 +16,8 @@ from hedgerow.history.panels import answers_of
 from hedgerow.history.tables import Answers, Keys, Layout
 from hedgerow.history.tables.table import Floats, Ints, Mask
 from hedgerow.sessions.panels.log import Log
-from hedgerow.sessions.panels.pieces import FIRST, Kind, batches
-from hedgerow.sessions.panels.rows import (
-    REPLACED,
-    TEACHES,
-    VOID,
-    Rows,
-    groups_of,
-    look_up,
-)
+from hedgerow.sessions.panels.pieces import FIRST, LAST, Kind, batches
+from hedgerow.sessions.panels.rows import REPLACED, VOID, Rows, groups_of, look_up
 from hedgerow.sessions.session import Session
 from hedgerow.sessions.views import NO_WEIGHT, reasons_for_no_weight
 from hedgerow.storage.tables import Piece
@@ -122,8 +115,7 @@ def _fates(log: Log, rows: Rows) -> tuple[Ints, Floats]:
     """Each row's place in `STATUSES`, and its latest outcome."""
     told, key = log.told(rows.series, rows.times), (rows.series, rows.times)
     periods, after = rows.numbers + rows.records["horizon"], log.session.spec.expire_after
-    is_settled = look_up(key, told.take(told.roles == TEACHES).key) >= 0
-    has_expired = periods <= log.head.progress.expired_until(after)
+    is_settled, has_expired = told.taught_at(key) < LAST, periods <= log.head.progress.expired_until(after)
     statuses = np.argmax([rows.marked(VOID), rows.marked(REPLACED), is_settled, has_expired, ~is_settled], axis=0)
     return statuses, np.where(rows.marked(VOID | REPLACED), np.nan, told.in_force().at("values", key, np.nan))
 

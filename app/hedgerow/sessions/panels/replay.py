@@ -322,7 +322,7 @@ def _cut_at(log: Log, cut: int, before: int) -> int:
         for pieces in batches(log.pieces.find(Kind.FORECASTS, high=cut - 1)):
             rows = log.rows_in(pieces)
             told = log.told(rows.series, rows.times)
-            is_settled = told.take(told.roles == TEACHES).at("positions", rows.key[:2], LAST) < cut
+            is_settled = told.taught_at(rows.key[:2]) < cut
             head.whole_from = int((rows.cutoffs[is_settled] + 1).max(initial=head.whole_from))
             head.erased += int(np.count_nonzero(rows.marked(VOID) & ~rows.marked(REPLACED)))
             log.rewrite(pieces, rows, is_gone := is_settled | rows.marked(VOID), ~is_gone)

@@ -17,14 +17,7 @@ from hedgerow.sessions import views
 from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import FIRST, LAST, Kind, batches
 from hedgerow.sessions.panels.player import Player, learns_by_series
-from hedgerow.sessions.panels.rows import (
-    GROUP,
-    REPLACED,
-    TEACHES,
-    VOID,
-    Rows,
-    look_up,
-)
+from hedgerow.sessions.panels.rows import GROUP, REPLACED, VOID, Rows, look_up
 from hedgerow.sessions.session import Session
 from hedgerow.tasks.blocks import Blocks
 from hedgerow.tasks.report import report
@@ -160,7 +153,7 @@ def _count_again(log: Log, cutoffs: list[int], query: ReportQuery, backfilled: C
         for batch in batches(sorted(pieces, key=lambda piece: -piece.cutoff)):
             rows = log.rows_in(batch)
             told, key = log.told(rows.series, rows.times), rows.key[:2]
-            is_settled = (look_up(key, told.take(told.roles == TEACHES).key) >= 0) & ~rows.marked(VOID | REPLACED)
+            is_settled = (told.taught_at(key) < LAST) & ~rows.marked(VOID | REPLACED)
             counted = set(sorted(counted.union(np.unique(rows.cutoffs[is_settled]).tolist()))[-most:])
             rows = rows.take(is_settled & (rows.cutoffs >= min(counted, default=0)))
             _count(log, engine, rows, told.in_force().at("values", rows.key[:2], np.nan), cutoffs, query.by)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hedgerow.history.tables.table import Floats, Ints, Mask, changes, lasts
 from hedgerow.learning.fields import Sizes
 from hedgerow.learning.results import Served
-from hedgerow.sessions.panels.pieces import FIRST
+from hedgerow.sessions.panels.pieces import FIRST, LAST
 
 GROUP = 128
 """Series are numbered as they come, and stored so many together."""
@@ -183,6 +183,10 @@ class Told(NamedTuple):
         order = np.lexsort((self.vintages, self.times, self.series))
         order = order[self.roles[order] != RETRACTED]
         return self.take(order[lasts(self.series[order], self.times[order])])
+
+    def taught_at(self, key: tuple[Ints, Ints]) -> Ints:
+        """The position at which each key's forecasts were settled, or LAST if they are not."""
+        return np.asarray(self.take(self.roles == TEACHES).at("positions", key, LAST))
 
     def at(self, column: str, key: tuple[Ints, Ints], absent: float) -> Any:
         """A column's value for each of some keys."""
