@@ -293,3 +293,24 @@ def test_after_any_repairs_a_panel_is_what_its_log_says(http, seed):
     assert copy.get() | {"id": ""} == panel.get() | {"id": ""}
     assert copy.get("/forecasts", series="s1") == panel.get("/forecasts", series="s1")
     assert copy.play(series, [24, 25]) == panel.play(series, [24, 25])
+
+
+def with_outcomes(cutoffs):
+    """The file of a job that has run so many times."""
+    rows = [row for cutoff in range(cutoffs) for row in forecasts(3, cutoff)]
+    return [row | {"outcome": 10 if row["time"] < cutoffs else None} for row in rows]
+
+
+def test_the_same_table_corrects_and_backfills_again_if_the_panel_has_moved_on():
+    panel = learner(algorithm="auto")
+    panel.upload(with_outcomes(3))
+    for _ in range(2):
+        panel.observe([{"series": "s0", "time": 1, "outcome": 12}])
+        first = panel.upload(with_outcomes(3), correct=True)
+        assert (first.rounds_corrected, panel.forecasts(time=1).rows[0].outcome) == (1, 10)
+        assert panel.upload(with_outcomes(3), correct=True) == first
+    past = [row for cutoff in range(4) for row in forecasts(3, cutoff, experts=THREE)]
+    assert [panel.upload(past, backfill=True).backfilled for _ in range(2)] == [{"best": 27}] * 2
+    panel.forecast(forecasts(3, 3))
+    assert panel.upload(past, backfill=True).backfilled == {"best": 9}
+    assert panel.forecasts(cutoff=3).rows[0].backfilled == {"best": past[27]["best"]}

@@ -52,10 +52,13 @@ class PanelUpload:
 
     def learn(self, session: Session) -> Reply:
         """The answer is in the shape of `Uploaded`, in which each row counts as a round."""
-        if first := session.record.uploads.get(self.digest):
+        first, before = session.record.uploads.get(self.digest), (session.position, len(session.changes))
+        # What a table corrects or backfills depends on the panel, so the same one may have more to do by now.
+        if not first or self._options.correct or self._options.backfill:
+            with all_or_nothing(session) as log:
+                answer = self._teach(log)
+        if first and before == (session.position, len(session.changes)):
             return Reply(orjson.loads(first))
-        with all_or_nothing(session) as log:
-            answer = self._teach(log)
         session.record.uploads[self.digest] = orjson.dumps(answer)
         return Reply(answer)
 
