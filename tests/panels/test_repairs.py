@@ -314,3 +314,15 @@ def test_the_same_table_corrects_and_backfills_again_if_the_panel_has_moved_on()
     panel.forecast(forecasts(3, 3))
     assert panel.upload(past, backfill=True).backfilled == {"best": 9}
     assert panel.forecasts(cutoff=3).rows[0].backfilled == {"best": past[27]["best"]}
+
+
+def test_a_backfill_leaves_out_the_time_in_which_the_expert_was_retired():
+    panel, clean = learner(THREE, algorithm="auto"), learner(THREE, algorithm="auto")
+    for one, experts in ((panel, EXPERTS), (clean, THREE)):
+        play(one, range(2), experts=experts).retire_expert("best")
+        play(one, range(2, 5)).add_expert("best")
+        play(one, range(5, 7), experts=experts)
+    past = [row for cutoff in range(7) for row in forecasts(3, cutoff, experts=THREE)]
+    assert panel.upload(past, backfill=True).backfilled == {"best": 4 * 9}
+    assert panel.forecasts(cutoff=3).rows[0].no_weight["best"] == "retired"
+    assert_alike(panel, clean, 7, experts=THREE)

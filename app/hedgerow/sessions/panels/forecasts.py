@@ -20,7 +20,7 @@ from hedgerow.history.tables.table import Ints, Mask
 from hedgerow.learning.fields import Array
 from hedgerow.learning.results import UPLOADED, Served
 from hedgerow.learning.schedule import SERVE
-from hedgerow.sessions.changes import Change
+from hedgerow.sessions.changes import Change, of_kind
 from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import Kind
 from hedgerow.sessions.panels.player import Player
@@ -196,15 +196,22 @@ def _match(
     return versions
 
 
+def were_retired(session: Session, rows: Rows, names: list[str]) -> Mask:
+    """`[row, level, expert]`: who was retired when the row was served."""
+    retired = np.zeros(rows.records["predictions"].shape, bool)
+    for position in np.unique(rows.positions).tolist() if of_kind(session.changes, "retire") else ():
+        for name in session.roster_at(position).retired:
+            retired[rows.positions == position, :, names.index(name)] = True
+    return retired
+
+
 def _differing_cells(session: Session, sent: Sent, rows: Ints, stored: Rows) -> Mask:
     """Those that a table need not repeat do not count: a retired expert's, and those that were backfilled."""
     predictions = sent.predictions[rows]
     cells = differ(predictions, stored.records["predictions"])
     cells &= ~(np.isnan(stored.records["weights"]) & np.isnan(predictions))
-    for position in np.unique(stored.positions[cells.any(axis=(1, 2))]).tolist():
-        for name in session.roster.retired | session.roster_at(position).retired:
-            cells[stored.positions == position, :, session.roster.places[name]] = False
-    return cells
+    cells[:, :, [session.roster.places[name] for name in session.roster.retired]] = False
+    return cells & ~were_retired(session, stored, sent.names)
 
 
 def _mark_known_outcomes(log: Log, sent: Sent, results: Any, refuses: bool, flags: int) -> None:

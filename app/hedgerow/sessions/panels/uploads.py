@@ -19,20 +19,14 @@ from hedgerow.history.tables.table import Mask
 from hedgerow.learning.results import UPLOADED
 from hedgerow.sessions import views
 from hedgerow.sessions.changes import Change, roster_after
-from hedgerow.sessions.panels.forecasts import Sent, differ, serve
+from hedgerow.sessions.panels.forecasts import Sent, differ, serve, were_retired
 from hedgerow.sessions.panels.log import Log, all_or_nothing
 from hedgerow.sessions.panels.outcomes import as_told, describe, newest_of, observe
 from hedgerow.sessions.panels.pieces import Kind, batches
 from hedgerow.sessions.panels.player import OutOfRangeError
 from hedgerow.sessions.panels.replay import Replay
 from hedgerow.sessions.panels.reports import weigh_all_series
-from hedgerow.sessions.panels.rows import (
-    BACKFILLED,
-    REPLACED,
-    VOID,
-    Rows,
-    look_up,
-)
+from hedgerow.sessions.panels.rows import BACKFILLED, REPLACED, VOID, Rows, look_up
 from hedgerow.sessions.session import Reply, Session
 from hedgerow.tasks.base import RowError
 
@@ -139,7 +133,7 @@ def _backfill(log: Log, table: Forecasts, reason: str | None) -> dict[str, int]:
 
     gains, found = np.zeros(len(names), np.int64), 0
     for some in batches(pieces):
-        is_added, matches = _fill(log.rows_in(some, sizes), sent)
+        is_added, matches = _fill(session, log.rows_in(some, sizes), sent)
         gains, found = gains + is_added.any(axis=1).sum(axis=0), found + matches
     if not found:
         raise InvalidError("backfill: the panel has none of the table's rows. Check their series, cutoffs and times.")
@@ -156,7 +150,9 @@ def _backfill(log: Log, table: Forecasts, reason: str | None) -> dict[str, int]:
     order = [names.index(name) for name in session.roster.names]
     for some in batches(pieces):
         rows = log.rows_in(some, sizes)
-        is_changed = _fill(rows, sent)[0].any(axis=(1, 2)) | (order[: len(old_names)] != list(range(len(old_names))))
+        is_changed = _fill(session, rows, sent)[0].any(axis=(1, 2)) | (
+            order[: len(old_names)] != list(range(len(old_names)))
+        )
         for name in ("predictions", "weights"):
             rows.records[name] = rows.records[name][..., order]
         log.rewrite(some, rows, np.asarray(is_changed))
@@ -171,11 +167,11 @@ def _backfill(log: Log, table: Forecasts, reason: str | None) -> dict[str, int]:
     return counts
 
 
-def _fill(rows: Rows, sent: Sent) -> tuple[Mask, int]:
+def _fill(session: Session, rows: Rows, sent: Sent) -> tuple[Mask, int]:
     """Writes the predictions that stored rows lack. Gives which cells those are, and how many rows were sent."""
     places = np.where(rows.marked(VOID | REPLACED), -1, look_up(rows.key, sent.key))
     given, stored = sent.predictions[places], rows.records["predictions"]
-    given[places < 0] = np.nan
+    given[places < 0] = given[were_retired(session, rows, sent.names)] = np.nan
     is_added = np.isnan(stored) & ~np.isnan(given)
     for row, _, expert in np.argwhere(differ(given, stored) & ~np.isnan(given + stored))[:1].tolist():
         raise ConflictError(
