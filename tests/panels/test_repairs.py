@@ -326,3 +326,15 @@ def test_a_backfill_leaves_out_the_time_in_which_the_expert_was_retired():
     assert panel.upload(past, backfill=True).backfilled == {"best": 4 * 9}
     assert panel.forecasts(cutoff=3).rows[0].no_weight["best"] == "retired"
     assert_alike(panel, clean, 7, experts=THREE)
+
+
+def test_a_file_brings_back_voided_rows_only_once_they_are_mended():
+    panel, clean = learner(algorithm="auto"), learner(algorithm="auto")
+    bad = [row | {"ets": 1e4} if row["cutoff"] == 3 else row for row in with_outcomes(4)]
+    panel.upload(bad), clean.upload(with_outcomes(4))
+    panel.void_forecasts(cutoff=3)
+    assert (panel.upload(bad[9:]).rounds_known, panel.forecasts(cutoff=3).rows) == (27, [])
+    assert panel.upload(with_outcomes(4)).rounds_known == 27
+    assert panel.forecasts().rows == clean.forecasts().rows
+    panel.upload(with_outcomes(5)), clean.upload(with_outcomes(5))
+    assert_alike(panel, clean, 5)

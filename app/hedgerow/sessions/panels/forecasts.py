@@ -93,10 +93,13 @@ def serve(log: Log, table: Forecasts, query: ForecastsQuery, flags: int = 0) -> 
     first_try = log.receipt(query.request_id, digest)
     results, served = np.zeros(len(table), np.int8), _unserved(session, sent, query.weights)
     pieces, predictions = pieces_of(log, sent), sent.predictions
+    is_known = look_up(sent.key[:2], log.told(*sent.key[:2]).key) >= 0
     if pieces:
         stored = log.rows_in(pieces, session.engine.design.sizes(len(sent.names)))
-        versions = _match(log, sent, stored, query, first_try, results, flags)
-    _mark_known_outcomes(log, sent, results, query.on_conflict == "refuse" and not first_try, flags)
+        versions = _match(log, sent, stored, query, first_try, results, flags, is_known)
+    if is_known.any() and query.on_conflict == "refuse" and not first_try:
+        _refuse_late_rows(log, sent, is_known & (results == SERVED), flags)
+    results[is_known] = OUTCOME_KNOWN
     is_new = results <= AMENDED
     if pieces:
         if first_try:
@@ -163,8 +166,9 @@ def _digest(sent: Sent, query: ForecastsQuery) -> str:
 
 
 def _match(
-    log: Log, sent: Sent, stored: Rows, query: ForecastsQuery, first_try: list[int] | None, results: Any, flags: int
-) -> Ints:
+    log: Log, sent: Sent, stored: Rows, query: ForecastsQuery, first_try: list[int] | None, results: Any, flags: int,
+    is_known: Mask,
+) -> Ints:  # fmt: skip
     """For each row, the stored one that answers it or that it amends, or -1. Fills in the results of those it finds."""
     if first_try:  # What it met then may have been voided or replaced since.
         visible = np.flatnonzero(stored.positions < first_try[1])
@@ -173,7 +177,10 @@ def _match(
     versions = np.append(visible, -1)[look_up(sent.key, tuple(column[visible] for column in stored.key))]
     known = np.flatnonzero(versions >= 0)
     cells = _differing_cells(log.session, sent, known, stored.take(versions[known]))
-    results[known] = np.where(cells.any(axis=(1, 2)) & ~stored.marked(VOID)[versions[known]], KEPT, REPEATED)
+    differs, is_void = cells.any(axis=(1, 2)), stored.marked(VOID)[versions[known]]
+    results[known] = np.where(differs & ~is_void, KEPT, REPEATED)
+    if flags & UPLOADED:  # A voided row that the file has mended is new, unless it is too late to serve it.
+        results[known[differs & is_void & ~is_known[known]]] = SERVED
     amends = query.on_conflict == "amend" and not first_try
     # Predictions that have been replaced are taken for a late retry, unless a new id shows that they are meant.
     if (results == KEPT).any() and not (amends and query.request_id):
@@ -214,16 +221,10 @@ def _differing_cells(session: Session, sent: Sent, rows: Ints, stored: Rows) -> 
     return cells & ~were_retired(session, stored, sent.names)
 
 
-def _mark_known_outcomes(log: Log, sent: Sent, results: Any, refuses: bool, flags: int) -> None:
-    key = sent.series, sent.table.times
-    told = log.told(*key)
-    if not len(told.series):
-        return
-    is_known = look_up(key, told.key) >= 0
-    is_late = is_known & (results == SERVED)
+def _refuse_late_rows(log: Log, sent: Sent, is_late: Mask, flags: int) -> None:
     if flags & UPLOADED:  # A file that has grown still has the rows that have been pruned.
         is_late &= sent.table.times >= log.head.pruned_before
-    if refuses and is_late.any():
+    if is_late.any():
         row = int(is_late.argmax())
         raise ConflictError(
             f"{sent.describe(row)} forecasts an outcome that the session has already been told. Leave the row out. In "
@@ -231,7 +232,6 @@ def _mark_known_outcomes(log: Log, sent: Sent, results: Any, refuses: bool, flag
             f"was sent by mistake, retract it with DELETE …/outcomes.{sent.table.advice_on_known(row)}",
             kind="known-outcome",
         )
-    results[is_known] = OUTCOME_KNOWN
 
 
 def _replace_rows(
