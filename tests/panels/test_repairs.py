@@ -338,3 +338,16 @@ def test_a_file_brings_back_voided_rows_only_once_they_are_mended():
     assert panel.forecasts().rows == clean.forecasts().rows
     panel.upload(with_outcomes(5)), clean.upload(with_outcomes(5))
     assert_alike(panel, clean, 5)
+
+
+def test_a_repair_that_selects_any_pruned_row_is_refused_whole():
+    panel = play(play(learner(algorithm="auto"), range(2), series=4), range(2, 9))
+    panel.prune(6)
+    before = panel.describe()
+    for selection in ({"cutoff": 1}, {"cutoff": 4}, {"cutoff": [4, 7]}, {"series": "s1"}, {"after": 4}):
+        for repair in (panel.void_forecasts, panel.retract_outcomes):
+            with pytest.raises(ConflictError, match="before 6 has been pruned"):
+                repair(**selection)
+    assert panel.describe() == before
+    assert panel.void_forecasts(cutoff=4, after=5).voided == 3 * 2
+    assert panel.void_forecasts(series="s3", cutoff=1).voided == 3  # It was discontinued, so they are still open.

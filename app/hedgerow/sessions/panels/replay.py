@@ -229,6 +229,15 @@ class _Filter:
         passes = (times > self.after) & (np.isin(times, self.times) if self.times else True)
         return np.asarray(passes if self.series is None else passes & np.isin(series, self.series))
 
+    def reaches_before_cut(self) -> bool:
+        """Whether it may select a pruned row. The outcomes that settled those are all that is left of them."""
+        head, cutoff = self.log.head, min(self.cutoffs, default=FIRST)
+        for told in map(self.log.told_in, batches(self.pieces(Kind.OUTCOMES) if cutoff < head.whole_from else [])):
+            is_pruned = (told.roles == TEACHES) & (told.positions < head.cut)
+            if (is_pruned & (told.times > cutoff) & self.passes(*told.key)).any():
+                return True
+        return False
+
     def rows(self) -> Iterator[tuple[list[Piece], Rows, Mask]]:
         for pieces in batches(self.pieces(Kind.FORECASTS)):
             rows = self.log.rows_in(pieces)
@@ -249,6 +258,8 @@ def _once(log: Log, kind: ChangeKind, query: Selection, repair: Callable[[Log, _
     session, wanted = log.session, _Filter(log, query)
     if first := log.receipt(query.request_id, digest := repr((kind, wanted.given))):
         return dict(first)
+    if wanted.reaches_before_cut():
+        raise log.refuse_before_cut("This selects old rows")
     counts: dict[str, int] = repair(log, wanted)
     if any(counts.values()):
         session.note(Change(session.position, kind, [], reason=query.reason, after=wanted.given | counts))
@@ -258,9 +269,6 @@ def _once(log: Log, kind: ChangeKind, query: Selection, repair: Callable[[Log, _
 
 
 def _void(log: Log, wanted: _Filter) -> dict[str, int]:
-    is_old = min(wanted.times + wanted.cutoffs, default=LAST) < log.head.pruned_before
-    if is_old and not any(wanted.passes(rows.series, rows.times).any() for _, rows, _ in wanted.rows()):
-        raise log.refuse_before_cut("This asks for old rows")
     count, earliest, settled = 0, LAST, log.session.settled
     for pieces, rows, is_void in wanted.rows():
         count += int(np.count_nonzero(is_void & ~rows.marked(REPLACED)))
@@ -284,8 +292,6 @@ def _retract(log: Log, wanted: _Filter) -> dict[str, int]:
     if forecast is not None:
         is_retracted &= look_up(told.key, forecast) >= 0
     taught_at = told.positions[is_retracted & (told.roles == TEACHES)]
-    if (taught_at < log.head.cut).any():
-        raise log.refuse_before_cut("This retracts an old outcome")
     count = len(told.take(is_retracted).in_force().series)
     log.rewrite(pieces, told._replace(roles=np.where(is_retracted, RETRACTED, told.roles)), is_retracted)
     if len(taught_at):
