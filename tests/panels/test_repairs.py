@@ -351,3 +351,14 @@ def test_a_repair_that_selects_any_pruned_row_is_refused_whole():
     assert panel.describe() == before
     assert panel.void_forecasts(cutoff=4, after=5).voided == 3 * 2
     assert panel.void_forecasts(series="s3", cutoff=1).voided == 3  # It was discontinued, so they are still open.
+
+
+def test_pruning_before_a_far_time_does_not_count_later_rows_as_pruned():
+    panel = play(learner(algorithm="auto"), range(4))
+    panel.prune(2042)
+    play(panel, range(4, 7))
+    assert panel.upload(forecasts(3, 5, experts=THREE), backfill=True).backfilled == {"best": 9}
+    with pytest.raises(ConflictError, match="already been told"):
+        panel.upload([{"series": "s0", "cutoff": 1, "time": 6, "ets": 1, "gbm": 2, "outcome": None}])
+    with pytest.raises(ConflictError, match="pruned"):
+        panel.upload(forecasts(3, 2, experts=THREE), backfill=True)

@@ -19,6 +19,7 @@ from hedgerow.errors import ConflictError, InvalidError, TooLargeError
 from hedgerow.history.tables import Calendar, Layout
 from hedgerow.history.tables.table import Ints, Mask
 from hedgerow.learning.fields import Sizes
+from hedgerow.sessions.changes import latest
 from hedgerow.sessions.panels.pieces import FIRST, Kind
 from hedgerow.sessions.panels.rows import (
     GROUP,
@@ -197,7 +198,7 @@ class Log:
         return np.array([progress.is_awaited(time, after) for time in each.tolist()])[each.searchsorted(times)]
 
     def refuse_before_cut(self, what: str) -> ConflictError:
-        before = self.calendar.spell_one(self.head.pruned_before)
+        before = latest(self.session.changes, "prune").get("before")
         detail = f"{what}, but the history before {before} has been pruned. Leave out what is earlier."
         return ConflictError(detail, kind="pruned")
 

@@ -323,12 +323,13 @@ def _cut_at(log: Log, cut: int, before: int) -> int:
         replay.take_checkpoint(cut)
         replay.checkpoints.keep_only_newest()
         replay.keep_sums()
-        head.cut, head.cut_changes, head.pruned_before = cut, replay.changes_made, max(before, head.pruned_before)
-        head.pruned += count
+        head.cut, head.cut_changes, head.pruned = cut, replay.changes_made, head.pruned + count
         for pieces in batches(log.pieces.find(Kind.FORECASTS, high=cut - 1)):
             rows = log.rows_in(pieces)
             told = log.told(rows.series, rows.times)
             is_settled = told.taught_at(rows.key[:2]) < cut
+            # `before` may lie past the last outcome, and rows that come later for those times are not pruned.
+            head.pruned_before = int(np.minimum(told.times + 1, before).max(initial=head.pruned_before))
             head.whole_from = int((rows.cutoffs[is_settled] + 1).max(initial=head.whole_from))
             head.erased += int(np.count_nonzero(rows.marked(VOID) & ~rows.marked(REPLACED)))
             log.rewrite(pieces, rows, is_gone := is_settled | rows.marked(VOID), ~is_gone)

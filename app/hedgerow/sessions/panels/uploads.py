@@ -123,7 +123,7 @@ def _backfill(log: Log, table: Forecasts, reason: str | None) -> dict[str, int]:
         session.task.check_predictions(table.predictions)
     except RowError as error:
         raise located(error, table) from None
-    if (is_pruned := table.times < head.pruned_before).any() and head.pruned:
+    if (is_pruned := table.times < head.pruned_before).any():
         raise log.refuse_before_cut(f"Row {table.lines[is_pruned.argmax()]} is for an old time")
     names = old_names + [name for name in table.experts if name not in session.roster.places]
     session.spec.setup.check_room(len(names), 1)
