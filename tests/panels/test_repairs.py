@@ -362,3 +362,15 @@ def test_pruning_before_a_far_time_does_not_count_later_rows_as_pruned():
         panel.upload([{"series": "s0", "cutoff": 1, "time": 6, "ets": 1, "gbm": 2, "outcome": None}])
     with pytest.raises(ConflictError, match="pruned"):
         panel.upload(forecasts(3, 2, experts=THREE), backfill=True)
+
+
+def test_voiding_a_wrong_year_teaches_the_outcomes_whose_rows_it_had_expired(http):
+    panel, clean = (Panel(http, algorithm="auto", expire_after=2) for _ in range(2))
+    panel.play(3, range(2020, 2023)), clean.play(3, range(2020, 2025))
+    panel.actions(forecasts(3, 2042))
+    assert panel.tell([row | {"outcome": 0} for row in outcomes(3, 2023)]) == counts(unmatched=3)
+    panel.play(3, [2023, 2024])
+    assert http.delete(f"{panel.path}/forecasts?cutoff=2042").json() == {"voided": 9, "settled": 0}
+    assert {row["status"] for row in panel.get("/forecasts", time=2023)["rows"]} == {"settled"}
+    expected = clean.play(3, [2025])
+    assert panel.copy().play(3, [2025]) == panel.play(3, [2025]) == expected

@@ -15,14 +15,7 @@ from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import LAST
 from hedgerow.sessions.panels.player import OutOfRangeError, Player
 from hedgerow.sessions.panels.replay import Replay
-from hedgerow.sessions.panels.rows import (
-    NO_VINTAGE,
-    REVISES,
-    TEACHES,
-    UNMATCHED,
-    Told,
-    look_up,
-)
+from hedgerow.sessions.panels.rows import NO_VINTAGE, REVISES, TEACHES, UNMATCHED, Told, look_up
 from hedgerow.tasks.base import RowError
 
 

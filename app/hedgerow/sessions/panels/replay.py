@@ -28,6 +28,7 @@ from hedgerow.sessions.panels.rows import (
     REPLACED,
     RETRACTED,
     TEACHES,
+    UNMATCHED,
     VOID,
     Records,
     Rows,
@@ -45,6 +46,8 @@ class Replay(Player):
 
     position = 0
     opens = RECALL
+    mends_expiry = False
+    """Whether outcomes that came too late may teach after all, since the cutoff that expired their rows is void."""
 
     @classmethod
     def before(cls, log: Log, position: int, anew: bool = False) -> "Replay":
@@ -127,9 +130,15 @@ class Replay(Player):
 
     def _learn_again(self, pieces: list[Piece], position: int) -> None:
         told = self.log.told_in(pieces)
-        if len((first := told.take(told.roles == TEACHES)).series):
+        is_due = told.roles == TEACHES
+        if self.mends_expiry and (is_missed := (told.roles == UNMATCHED) & self.log.are_awaited(told.times)).any():
+            is_last = look_up(told.key, told.key) == np.arange(len(is_due))
+            is_due |= is_missed & is_last & (self.log.told(*told.key).taught_at(told.key) == LAST)
+        if len((first := told.take(is_due)).series):
             values = self.log.told(*first.key).in_force().at("values", first.key, np.nan)
-            self.learn(first._replace(values=values), self._ranks[first.series], position)
+            is_due[is_due.copy()] = self.learn(first._replace(values=values), self._ranks[first.series], position)
+            if (is_new := is_due & (told.roles != TEACHES)).any():
+                self.log.rewrite(pieces, told._replace(roles=np.where(is_new, TEACHES, told.roles)), is_new)
 
     @cached_property
     def _ranks(self) -> Ints:
@@ -269,15 +278,18 @@ def _once(log: Log, kind: ChangeKind, query: Selection, repair: Callable[[Log, _
 
 
 def _void(log: Log, wanted: _Filter) -> dict[str, int]:
-    count, earliest, settled = 0, LAST, log.session.settled
+    count, earliest, settled = 0, LAST, 0
     for pieces, rows, is_void in wanted.rows():
-        count += int(np.count_nonzero(is_void & ~rows.marked(REPLACED)))
+        key = rows.take(is_void & ~rows.marked(REPLACED)).key[:2]
+        count, settled = count + len(key[0]), settled + int(np.count_nonzero(log.told(*key).taught_at(key) < LAST))
         earliest = min(earliest, int(rows.positions[is_void].min(initial=LAST)))
         rows.records["marks"][is_void] |= VOID
         log.rewrite(pieces, rows, is_void)
     if count:
-        Replay.before(log, earliest).run_to().finish()
-    return {"voided": count, "settled": settled - log.session.settled}
+        replay = Replay.before(log, earliest)
+        replay.mends_expiry = bool(log.session.spec.expire_after)
+        replay.run_to().finish()
+    return {"voided": count, "settled": settled}
 
 
 def _retract(log: Log, wanted: _Filter) -> dict[str, int]:
