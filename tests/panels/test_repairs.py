@@ -374,3 +374,9 @@ def test_voiding_a_wrong_year_teaches_the_outcomes_whose_rows_it_had_expired(htt
     assert {row["status"] for row in panel.get("/forecasts", time=2023)["rows"]} == {"settled"}
     expected = clean.play(3, [2025])
     assert panel.copy().play(3, [2025]) == panel.play(3, [2025]) == expected
+
+
+def test_a_panel_with_no_rows_yet_takes_dates_in_its_queries():
+    panel, day = learner(algorithm="auto"), "2027-01-01"
+    assert (panel.prune(day).rounds_pruned, panel.void_forecasts(cutoff=day).voided) == (0, 0)
+    assert (panel.retract_outcomes(after=day).retracted, panel.breakdown("cutoff", since=day).groups) == (0, [])

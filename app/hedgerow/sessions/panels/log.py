@@ -176,6 +176,10 @@ class Log:
     def calendar(self) -> Calendar:
         return self.layout.calendar if self.layout else Calendar(kind="number")
 
+    def parse(self, text: str, name: str, any_zone: bool = False) -> int:
+        """A time in a query. A panel that has had no table has no kind of time yet, and nothing that one selects."""
+        return self.calendar.parse(text, name, any_zone=any_zone) if self.layout else 0
+
     def horizon_number(self, horizon: int) -> int:
         """As its users count it. A hub's first may be 0."""
         return self.layout.horizon_number(horizon) if self.layout else horizon

@@ -217,7 +217,7 @@ class _Filter:
         self.given = query.model_dump(include={"series", "cutoff", "time", "after"}, exclude_defaults=True)
         if not self.given:
             raise InvalidError("Say which with `series`, `cutoff`, `time` or `after`. With no filter, nothing is done.")
-        self.log, parse = log, log.calendar.parse
+        self.log, parse = log, log.parse
         self.series = log.numbers_of(query.series, adds=False) if query.series else None
         if self.series is not None and (self.series < 0).any():
             raise InvalidError(f"series: the panel has no series {query.series[self.series.argmin()]!r:.200}.")
@@ -313,7 +313,7 @@ def _retract(log: Log, wanted: _Filter) -> dict[str, int]:
 
 def prune(log: Log, query: PruneQuery) -> dict[str, Any]:
     """Erases the settled rows whose time is before `query.before`. The outcomes stay, as the series' history."""
-    session, head, before = log.session, log.head, log.calendar.parse(query.before, "before", any_zone=True)
+    session, head, before = log.session, log.head, log.parse(query.before, "before", any_zone=True)
     if first := log.receipt(query.request_id, digest := repr(("prune", before))):
         return dict(first)
     # No replay may need a row that is gone, so the cut comes before the first outcome that can still be revised.

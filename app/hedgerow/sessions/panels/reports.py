@@ -130,10 +130,10 @@ def _standing(log: Log) -> dict[str, Any]:
 
 def _cutoffs_within(log: Log, query: ReportQuery) -> list[int]:
     """The latest first. One that has lost some rows to pruning would give scores that look whole, and are not."""
-    first = FIRST if query.since is None else log.calendar.parse(query.since, "since", any_zone=True)
-    last = LAST if query.until is None else log.calendar.parse(query.until, "until", any_zone=True)
+    first = FIRST if query.since is None else log.parse(query.since, "since", any_zone=True)
+    last = LAST if query.until is None else log.parse(query.until, "until", any_zone=True)
     if log.calendar.kind != "number" and len(query.until or "") == len("2027-01-02"):
-        last = log.calendar.parse(f"{query.until}T23:59:59.999999", "until", any_zone=True)
+        last = log.parse(f"{query.until}T23:59:59.999999", "until", any_zone=True)
     if first > last:
         raise InvalidError("since: it is later than until, so no cutoff could lie between them.")
     whole_from = log.head.whole_from
