@@ -380,3 +380,12 @@ def test_a_panel_with_no_rows_yet_takes_dates_in_its_queries():
     panel, day = learner(algorithm="auto"), "2027-01-01"
     assert (panel.prune(day).rounds_pruned, panel.void_forecasts(cutoff=day).voided) == (0, 0)
     assert (panel.retract_outcomes(after=day).retracted, panel.breakdown("cutoff", since=day).groups) == (0, [])
+
+
+def test_a_panel_can_be_imported_after_pruning_between_a_voided_row_and_its_amendment(http):
+    panel = Panel(http, algorithm="auto")
+    panel.play(3, range(5)), panel.tell(outcomes(3, 5))
+    assert panel.send([row | {"ets": 3} for row in forecasts(3, 4)], on_conflict="amend").json()["counts"]["amended"]
+    http.delete(f"{panel.path}/forecasts?cutoff=4").raise_for_status()
+    assert http.delete(f"{panel.path}/history?before=5").json()["rounds_kept"] == 3 * (2 + 1)
+    assert panel.copy().get() | {"id": ""} == panel.get() | {"id": ""}

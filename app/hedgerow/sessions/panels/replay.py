@@ -242,8 +242,8 @@ class _Filter:
         """Whether it may select a pruned row. The outcomes that settled those are all that is left of them."""
         head, cutoff = self.log.head, min(self.cutoffs, default=FIRST)
         for told in map(self.log.told_in, batches(self.pieces(Kind.OUTCOMES) if cutoff < head.whole_from else [])):
-            is_pruned = (told.roles == TEACHES) & (told.positions < head.cut)
-            if (is_pruned & (told.times > cutoff) & self.passes(*told.key)).any():
+            may_be_forecast = (told.times > cutoff) | (self.log.horizon_number(1) < 1)  # Nowcasts look back.
+            if ((told.roles == TEACHES) & (told.positions < head.cut) & may_be_forecast & self.passes(*told.key)).any():
                 return True
         return False
 
@@ -343,7 +343,7 @@ def _cut_at(log: Log, cut: int, before: int) -> int:
             # `before` may lie past the last outcome, and rows that come later for those times are not pruned.
             head.pruned_before = int(np.minimum(told.times + 1, before).max(initial=head.pruned_before))
             head.whole_from = int((rows.cutoffs[is_settled] + 1).max(initial=head.whole_from))
-            head.erased += int(np.count_nonzero(rows.marked(VOID) & ~rows.marked(REPLACED)))
+            head.erased += int(np.count_nonzero(rows.marked(VOID) & ~rows.marked(AMENDS)))
             log.rewrite(pieces, rows, is_gone := is_settled | rows.marked(VOID), ~is_gone)
         log.pieces.drop([piece.key for piece in log.pieces.find(Kind.RECEIPT, high=cut - 1)])
         log.pieces.free_space()

@@ -118,14 +118,14 @@ def _correct(log: Log, outcomes: Outcomes, options: UploadOptions) -> tuple[Outc
 
 def _backfill(log: Log, table: Forecasts, reason: str | None) -> dict[str, int]:
     """Adds predictions to the rows that lack them, and gives how many rows each expert gained."""
-    session, head, old_names = log.session, log.head, log.session.roster.names
+    session, head = log.session, log.head
     try:
         session.task.check_predictions(table.predictions)
     except RowError as error:
         raise located(error, table) from None
     if (is_pruned := table.times < head.pruned_before).any():
         raise log.refuse_before_cut(f"Row {table.lines[is_pruned.argmax()]} is for an old time")
-    names = old_names + [name for name in table.experts if name not in session.roster.places]
+    names = session.roster.names + [name for name in table.experts if name not in session.roster.places]
     session.spec.setup.check_room(len(names), 1)
     series = log.numbers_of(table.series_names, adds=False)[table.series]
     sent = Sent(table, series, names, columns_for(table.predictions, table.experts, names))
@@ -150,9 +150,7 @@ def _backfill(log: Log, table: Forecasts, reason: str | None) -> dict[str, int]:
     order = [names.index(name) for name in session.roster.names]
     for some in batches(pieces):
         rows = log.rows_in(some, sizes)
-        is_changed = _fill(session, rows, sent)[0].any(axis=(1, 2)) | (
-            order[: len(old_names)] != list(range(len(old_names)))
-        )
+        is_changed = _fill(session, rows, sent)[0].any(axis=(1, 2)) | (order != sorted(order))
         for name in ("predictions", "weights"):
             rows.records[name] = rows.records[name][..., order]
         log.rewrite(some, rows, np.asarray(is_changed))
