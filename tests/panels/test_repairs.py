@@ -389,3 +389,18 @@ def test_a_panel_can_be_imported_after_pruning_between_a_voided_row_and_its_amen
     http.delete(f"{panel.path}/forecasts?cutoff=4").raise_for_status()
     assert http.delete(f"{panel.path}/history?before=5").json()["rounds_kept"] == 3 * (2 + 1)
     assert panel.copy().get() | {"id": ""} == panel.get() | {"id": ""}
+
+
+@pytest.mark.slow
+def test_voided_rows_stay_void_when_the_panel_is_pruned_and_its_file_grows(http):
+    panel, whole = Panel(http), Panel(http)
+    for one in (panel, whole):
+        http.post(f"{one.path}/history", json=with_outcomes(7)).raise_for_status()
+        http.delete(f"{one.path}/forecasts?cutoff=5").raise_for_status()
+    for cutoffs in (8, 9, 10):
+        assert http.delete(f"{panel.path}/history?before={cutoffs - 2}").json()["rounds_pruned"]
+        for one in (panel := panel.copy(), whole):
+            http.post(f"{one.path}/history", json=with_outcomes(cutoffs)).raise_for_status()
+        assert panel.get() | {"id": ""} == whole.get() | {"id": ""}
+        switched = http.patch(panel.copy().path, json={"algorithm": "auto"}).raise_for_status().json()
+        assert switched["rounds_open"] == whole.get()["rounds_open"]

@@ -102,7 +102,7 @@ class Replay(Player):
             if position >= head.cut:
                 break
             self.make_changes(position)
-            self._open_again(pieces, position, left_out=0)
+            self._open_again(pieces, position, uncounted=AMENDS)
         self.make_changes(head.cut, head.cut_changes)
         engine = self.load_all(to_change=True)
         engine.take_sums(sums)
@@ -119,12 +119,10 @@ class Replay(Player):
             rows = self.log.rows_in(pieces)
             self.log.head.progress.withdraw(rows.take(rows.marked(VOID) & ~rows.marked(AMENDS)).runs())
 
-    def _open_again(self, pieces: list[Piece], position: int, left_out: int = VOID) -> None:
+    def _open_again(self, pieces: list[Piece], position: int, uncounted: int = AMENDS | VOID) -> None:
         parts = [self.log.rows_in(some, self.engine.sizes) for some in batches(pieces, _BYTES_AT_ONCE)]
-        parts = [rows.take(~out) if (out := rows.marked(left_out)).any() else rows for rows in parts]
-        counted = (rows.take(~amends) if (amends := rows.marked(AMENDS)).any() else rows for rows in parts)
-        self.log.head.progress.open([run for rows in counted for run in rows.runs()])
-        for rows in parts:
+        self.log.head.progress.open([run for rows in parts for run in rows.without(uncounted).runs()])
+        for rows in (rows.without(VOID) for rows in parts):
             if len(rows.series):
                 self.open(self.opens, rows, rows.runs(), position)
 
@@ -344,7 +342,9 @@ def _cut_at(log: Log, cut: int, before: int) -> int:
             head.pruned_before = int(np.minimum(told.times + 1, before).max(initial=head.pruned_before))
             head.whole_from = int((rows.cutoffs[is_settled] + 1).max(initial=head.whole_from))
             head.erased += int(np.count_nonzero(rows.marked(VOID) & ~rows.marked(AMENDS)))
-            log.rewrite(pieces, rows, is_gone := is_settled | rows.marked(VOID), ~is_gone)
+            # Void rows for later times stay, uncounted, or a file that has grown would bring them back.
+            rows.records["marks"][is_void := rows.marked(VOID)] |= AMENDS
+            log.rewrite(pieces, rows, is_settled | is_void, ~is_settled & ~(is_void & (rows.times < before)))
         log.pieces.drop([piece.key for piece in log.pieces.find(Kind.RECEIPT, high=cut - 1)])
         log.pieces.free_space()
     replay.run_to().finish()

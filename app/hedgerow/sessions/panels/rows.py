@@ -19,8 +19,8 @@ _FEW = 64
 """Up to so many rows, plain Python is quicker than numpy's setting up."""
 NO_VINTAGE = FIRST
 VOID, REPLACED, AMENDS, BACKFILLED = 1, 2, 4, 8
-"""A row's marks. An amendment is a new row, which AMENDS one that is REPLACED. In a row that is BACKFILLED, the
-experts whose predictions came later have the weight NaN."""
+"""A row's marks. An amendment is a new row, which AMENDS one that is REPLACED. A row that AMENDS is not counted, so
+pruning marks the void rows that it keeps so too. In a row that is BACKFILLED, the late experts have the weight NaN."""
 TEACHES, REVISES, UNMATCHED, RETRACTED = range(4)
 """An outcome's role. A key's first value teaches its forecasts, if it has any, and later ones revise it."""
 OUTCOME = np.dtype([("member", "u1"), ("role", "u1"), ("value", "<f8")])
@@ -147,6 +147,9 @@ class Rows(NamedTuple):
 
     def marked(self, marks: int) -> Mask:
         return np.asarray(self.records["marks"] & marks != 0)
+
+    def without(self, marks: int) -> "Rows":
+        return self.take(~is_marked) if (is_marked := self.marked(marks)).any() else self
 
     def runs(self) -> list[Run]:
         return runs_of(self.series, self.cutoffs, self.times, self.records["horizon"], self.numbers)
