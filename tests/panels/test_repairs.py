@@ -1,6 +1,7 @@
 """A panel can be explained, repaired and pruned. Each repair is judged by a panel that never needed it."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -404,3 +405,11 @@ def test_voided_rows_stay_void_when_the_panel_is_pruned_and_its_file_grows(http)
         assert panel.get() | {"id": ""} == whole.get() | {"id": ""}
         switched = http.patch(panel.copy().path, json={"algorithm": "auto"}).raise_for_status().json()
         assert switched["rounds_open"] == whole.get()["rounds_open"]
+
+
+def test_cutoffs_are_searched_as_they_are_written():
+    panel, days = learner(algorithm="auto"), ["2027-01-30", "2027-01-31", "2027-02-01", "2027-02-02"]
+    panel.upload(
+        [{"cutoff": cutoff, "time": time, "ets": 1, "gbm": 3, "outcome": 1.5} for cutoff, time in pairwise(days)]
+    )
+    assert [one.cutoff for one in panel.breakdown("cutoff", search="2027-01").groups] == days[:2]

@@ -182,18 +182,18 @@ def _page(log: Log, groups: list[dict[str, Any]], query: ReportQuery, backfilled
     sort, known = query.sort or by, [by, *(name for name in Measures.model_fields if name != "coverage")]
     if (measure := sort.removeprefix("-")) not in known:
         raise InvalidError(f"sort: use one of {', '.join(known)}, with a minus before it for the largest first.")
-    if query.search:
-        groups = [group for group in groups if query.search.casefold() in str(group[by]).casefold()]
     groups.sort(key=lambda group: group[by])
     ranked = [group for group in groups if group[measure] is not None]
     ranked.sort(key=lambda group: group[measure], reverse=sort != measure)
     ranked += [group for group in groups if group[measure] is None]
-    page = ranked[query.cursor : (stop := query.cursor + query.limit)]
     if by == "cutoff":
-        spelled = log.calendar.spell(np.array([group[by] for group in page], np.int64))
-        page = [group | {by: cutoff} for group, cutoff in zip(page, spelled, strict=True)]
+        spelled = log.calendar.spell(np.array([group[by] for group in ranked], np.int64))
+        ranked = [group | {by: cutoff} for group, cutoff in zip(ranked, spelled, strict=True)]
     elif by == "horizon":
-        page = [group | {by: log.horizon_number(group[by])} for group in page]
+        ranked = [group | {by: log.horizon_number(group[by])} for group in ranked]
     elif by == "expert":
-        page = [group | {"backfilled": backfilled[group[by]]} for group in page]
+        ranked = [group | {"backfilled": backfilled[group[by]]} for group in ranked]
+    if query.search:
+        ranked = [group for group in ranked if query.search.casefold() in str(group[by]).casefold()]
+    page = ranked[query.cursor : (stop := query.cursor + query.limit)]
     return {"groups": page, "next_cursor": str(stop) if stop < len(ranked) else None}
