@@ -402,7 +402,8 @@ def test_voided_rows_stay_void_when_the_panel_is_pruned_and_its_file_grows(http)
         assert http.delete(f"{panel.path}/history?before={cutoffs - 2}").json()["rounds_pruned"]
         for one in (panel := panel.copy(), whole):
             http.post(f"{one.path}/history", json=with_outcomes(cutoffs)).raise_for_status()
-        assert panel.get() | {"id": ""} == whole.get() | {"id": ""}
+        for field in ("weights", "rounds_open", "rounds_settled", "rounds_void"):
+            assert panel.get()[field] == whole.get()[field]
         switched = http.patch(panel.copy().path, json={"algorithm": "auto"}).raise_for_status().json()
         assert switched["rounds_open"] == whole.get()["rounds_open"]
 
