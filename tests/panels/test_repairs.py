@@ -414,3 +414,12 @@ def test_cutoffs_are_searched_as_they_are_written():
         [{"cutoff": cutoff, "time": time, "ets": 1, "gbm": 3, "outcome": 1.5} for cutoff, time in pairwise(days)]
     )
     assert [one.cutoff for one in panel.breakdown("cutoff", search="2027-01").groups] == days[:2]
+
+
+@pytest.mark.slow
+def test_an_import_answers_with_the_weights_of_all_series(http):
+    panel = Panel(http, learn_by="both")
+    panel.play(131, range(3)), panel.tell(outcomes(2, 3))
+    export, copy = http.get(f"{panel.path}/export").content, f"{panel.path.split('/')[-1]}-copy"
+    imported = http.post("/v1/sessions/import", params={"id": copy}, content=export).json()
+    assert imported["weights"] == pytest.approx(panel.get()["weights"])

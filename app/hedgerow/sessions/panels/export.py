@@ -22,6 +22,7 @@ from hedgerow.sessions.panels.log import Head, Log
 from hedgerow.sessions.panels.pieces import FIRST, Kind
 from hedgerow.sessions.panels.player import OutOfRangeError
 from hedgerow.sessions.panels.replay import Replay
+from hedgerow.sessions.panels.reports import weigh_all_series
 from hedgerow.sessions.panels.rows import (
     AMENDS,
     BACKFILLED,
@@ -157,6 +158,7 @@ def restore(session: Session, header: ExportedSession, entries: Iterable[Any]) -
         Replay.before(log, 0).run_to().finish()
         if session.engine.sizes.experts != len(session.roster.names):
             raise DamageError("its state is for other experts")
+        weigh_all_series(session)
     except (RowError, OutOfRangeError):
         raise DamageError("it holds numbers that the session would have refused") from None
     except (ValueError, LookupError, TypeError, OverflowError, BadZipFile):
