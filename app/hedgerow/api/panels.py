@@ -60,7 +60,7 @@ async def void_forecasts(service: Service, session: str, query: Selection) -> An
     """Voids the rows that pass the filters. The weights become those of a panel that was never sent them."""
     from hedgerow.sessions.panels import log, replay
 
-    return await service.rework(session, log.long_call(replay.void, query))
+    return await service.rework(session, log.long_call(replay.repair, "void", query))
 
 
 @route("DELETE", "/v1/sessions/{session}/outcomes", panels.Retracted)
@@ -68,7 +68,7 @@ async def retract_outcomes(service: Service, session: str, query: Selection) -> 
     """Takes back the outcomes that pass the filters. Their rows are open again, and their keys can be forecast."""
     from hedgerow.sessions.panels import log, replay
 
-    return await service.rework(session, log.long_call(replay.retract, query))
+    return await service.rework(session, log.long_call(replay.repair, "retract", query))
 
 
 @route("GET", "/v1/sessions/{session}/weights", panels.SeriesWeights)

@@ -22,6 +22,7 @@ from hedgerow.learning.results import UPLOADED, Served
 from hedgerow.learning.schedule import SERVE
 from hedgerow.sessions.changes import Change, of_kind
 from hedgerow.sessions.panels.log import Log
+from hedgerow.sessions.panels.outcomes import describe
 from hedgerow.sessions.panels.pieces import Kind
 from hedgerow.sessions.panels.player import Player
 from hedgerow.sessions.panels.rows import (
@@ -61,9 +62,6 @@ class Sent(NamedTuple):
     @property
     def key(self) -> tuple[Ints, Ints, Ints]:
         return self.series, self.table.times, self.table.cutoffs
-
-    def describe(self, row: int) -> str:
-        return f"Row {self.table.lines[row]} ({self.table.describe(row)})"
 
 
 def forecast(log: Log, table: bytes | Path, query: ForecastsQuery, new_file: Callable[[], Path]) -> tuple[Path, Any]:
@@ -193,7 +191,7 @@ def _match(
     if len(differing) and query.on_conflict == "refuse" and not first_try:
         expert = sent.names[cells[np.searchsorted(known, differing[0])].any(axis=0).argmax()]
         raise ConflictError(
-            f"{sent.describe(differing[0])} was already sent with other predictions: what was sent for expert "
+            f"{describe(sent.table, differing[0])} was already sent with other predictions: what was sent for expert "
             f"{expert!r} differs. Send the same ones to retry. In a live call, on_conflict=keep gives such rows their "
             "first answer, and on_conflict=amend replaces their predictions.",
             kind="other-predictions",
@@ -227,7 +225,7 @@ def _refuse_late_rows(log: Log, sent: Sent, is_late: Mask, flags: int) -> None:
     if is_late.any():
         row = int(is_late.argmax())
         raise ConflictError(
-            f"{sent.describe(row)} forecasts an outcome that the session has already been told. Leave the row out. In "
+            f"{describe(sent.table, row)} forecasts an outcome that the session has already been told. Leave the row out. In "
             "a live call, on_conflict=keep or on_conflict=amend marks such rows and serves the rest. If the outcome "
             f"was sent by mistake, retract it with DELETE …/outcomes.{sent.table.advice_on_known(row)}",
             kind="known-outcome",

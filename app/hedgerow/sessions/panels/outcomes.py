@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgerow.contract.panels import OutcomesQuery
 from hedgerow.history import tables
-from hedgerow.history.tables import Outcomes
+from hedgerow.history.tables import Forecasts, Outcomes
 from hedgerow.history.tables.table import Ints, Mask, lasts
 from hedgerow.sessions.changes import Change
 from hedgerow.sessions.panels.log import Log
@@ -52,8 +52,8 @@ def observe(log: Log, outcomes: Outcomes, query: OutcomesQuery) -> dict[str, int
     return counts
 
 
-def describe(outcomes: Outcomes, row: int) -> str:
-    return f"Row {outcomes.lines[row]} ({outcomes.describe(row)})"
+def describe(table: Forecasts | Outcomes, row: int) -> str:
+    return f"Row {table.lines[row]} ({table.describe(row)})"
 
 
 def as_told(log: Log, outcomes: Outcomes, as_of: int = NO_VINTAGE) -> Told:

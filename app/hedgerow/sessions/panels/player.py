@@ -41,7 +41,7 @@ _FEWEST_BETWEEN_CHECKPOINTS = 64
 _ROWS_A_CHECKPOINT_BYTE = 16
 """Checkpoints may take one part in so many of the bytes of the rows that they save replaying."""
 _CACHES = Kind.MEMOS, Kind.SERIES, Kind.CHECKPOINT
-_NO_OUTCOME = np.full((1, 1), np.nan)
+NO_OUTCOME = np.full((1, 1), np.nan)
 
 
 class OutOfRangeError(Exception):
@@ -138,7 +138,7 @@ class Player:
     def open(self, kind: int, rows: Rows, runs: list[Run], position: int) -> Served:
         """Serves or recalls rows that the progress has counted. No row depends on another, or changes its series."""
         keys, starts = self.keys(rows.series, runs), np.arange(len(rows.series) + 1)
-        rounds = self.engine.new_rounds(starts, rows.records["predictions"].copy(), _NO_OUTCOME, keys=keys)
+        rounds = self.engine.new_rounds(starts, rows.records["predictions"].copy(), NO_OUTCOME, keys=keys)
         self.engine.play_fitting(each(kind, starts[:-1]), rounds)
         records = self._memo_records(rows.series % GROUP, rows.times, self._memos_of(rounds))
         experts = self.engine.sizes.experts

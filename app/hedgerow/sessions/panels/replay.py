@@ -251,23 +251,14 @@ class _Filter:
             yield pieces, rows, self.passes(rows.series, rows.times) & ~rows.marked(VOID)
 
 
-def void(log: Log, query: Selection) -> dict[str, Any]:
-    """The weights become those of a session that was never sent the rows."""
-    return _once(log, "void", query, _void)
-
-
-def retract(log: Log, query: Selection) -> dict[str, Any]:
-    """The weights become those of a session that was never told the outcomes."""
-    return _once(log, "retract", query, _retract)
-
-
-def _once(log: Log, kind: ChangeKind, query: Selection, repair: Callable[[Log, _Filter], Any]) -> dict[str, Any]:
+def repair(log: Log, kind: ChangeKind, query: Selection) -> dict[str, Any]:
+    """The weights become those of a session that was never sent the rows, or never told the outcomes."""
     session, wanted = log.session, _Filter(log, query)
     if first := log.receipt(query.request_id, digest := repr((kind, wanted.given))):
         return dict(first)
     if wanted.reaches_before_cut():
         raise log.refuse_before_cut("This selects old rows")
-    counts: dict[str, int] = repair(log, wanted)
+    counts = _void(log, wanted) if kind == "void" else _retract(log, wanted)
     if any(counts.values()):
         session.note(Change(session.position, kind, [], reason=query.reason, after=wanted.given | counts))
         session.updated_at = time.time()

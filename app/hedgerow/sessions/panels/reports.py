@@ -16,7 +16,7 @@ from hedgerow.learning.schedule import COUNT, SERVE, each
 from hedgerow.sessions import views
 from hedgerow.sessions.panels.log import Log
 from hedgerow.sessions.panels.pieces import FIRST, LAST, Kind, batches
-from hedgerow.sessions.panels.player import Player, learns_by_series
+from hedgerow.sessions.panels.player import NO_OUTCOME, Player, learns_by_series
 from hedgerow.sessions.panels.rows import GROUP, REPLACED, VOID, Rows, look_up
 from hedgerow.sessions.session import Session
 from hedgerow.tasks.blocks import Blocks
@@ -26,7 +26,6 @@ _PIECES_AT_ONCE = 256
 _PATIENCE, _FIRST_WAIT, _EXPIRY_CUTOFFS = 3, 10, 20
 """Rows are overdue after so many times the usual wait, or at first after so many cutoffs. The notice that rows have
 expired stands for so many cutoffs."""
-_NO_OUTCOME = np.full((1, 1), np.nan)
 
 
 def panel_report(session: Session, query: ReportQuery) -> dict[str, Any]:
@@ -83,7 +82,7 @@ def series_weights(session: Session, query: WeightsQuery) -> dict[str, Any]:
     engine, slot = player.engine, progress.horizons.index
     keys = np.array([(number % GROUP, slot(steps), present, present + steps, 1) for steps in horizons.values()], KEYS)
     agreed = np.tile(np.where(engine.prior > 0, 1.0, np.nan), (len(keys), engine.sizes.levels, 1))
-    rounds = engine.new_rounds(np.arange(len(keys) + 1), agreed, _NO_OUTCOME, keys=keys)
+    rounds = engine.new_rounds(np.arange(len(keys) + 1), agreed, NO_OUTCOME, keys=keys)
     engine.play(each(SERVE, np.arange(len(keys))), rounds)
     by_row = np.where(engine.prior > 0, rounds.served.weights, np.nan).tolist()
     groups = [
