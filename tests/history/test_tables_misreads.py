@@ -335,6 +335,9 @@ def test_quotes_with_one_row_an_asset(read):
         "Price,Adj Close,Adj Close,Close,Volume | Ticker,OAK,ELM,OAK,OAK | Date,,,,",
         "Ticker,OAK,ELM,OAK,ELM | Price,Close,Close,High,Volume | Date,,,,",
         "Date,Close:OAK,Close:ELM,Open:OAK,Low:OAK",
+        "Date,Close_OAK,Close_ELM,Volume_OAK,Volume_ELM",
+        "Date,OAK Adj Close,ELM Close,OAK Close,OAK Volume",
+        "Index,OAK.Adjusted,ELM.Adjusted,OAK.Close,OAK.Volume",
     ],
 )
 def test_yfinance_gives_closing_prices(read, header):
@@ -351,3 +354,15 @@ def test_a_few_rows_of_relatives_are_rarely_taken_for_prices():
         except InvalidError:
             refused += 1
     assert refused <= 3
+
+
+def test_a_ticker_may_be_named_like_a_quote(read):
+    text = "Date,LOW:Close,LOW:Open,OAK:Close,OAK:Open | 2027-02-01,10,1,20,1 | 2027-02-02,12,1,15,1"
+    table, _ = read(text, "portfolio")
+    assert (table.experts, table.outcomes.tolist()) == (["LOW", "OAK"], [[1.2, 0.75]])
+
+
+def test_a_session_keeps_the_names_that_it_has_for_closes(tmp_path):
+    (path := tmp_path / "prices.csv").write_text("Date,ELM_close,OAK_close\n2027-02-01,10,20\n2027-02-02,12,15\n")
+    [table], _ = read_tables(path, TableOptions(values="prices"), "portfolio", experts=["ELM_close", "OAK_close"])
+    assert table.experts == ["ELM_close", "OAK_close"]

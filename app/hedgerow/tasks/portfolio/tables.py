@@ -35,8 +35,9 @@ from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, CALM, EVEN, LEARNER
 from hedgerow.tasks.setup import Setup
 from hedgerow.tasks.wealth import DELIST_AFTER, Wealth, summary
 
-CLOSES = "adj_close", "close"  # The first counts dividends, so it is preferred.
-OTHER_QUOTES = "open", "high", "low", "volume", "dividends", "stock_splits", "capital_gains"
+CLOSES = "close", "adjusted", "adj_close"  # The later ones count dividends, so they are preferred.
+QUOTE = "(?P<kind>close|adjusted|adj[ _.-]close|open|high|low|volume|dividends|stock[ _.-]splits|capital[ _.-]gains)"
+QUOTE_NAMES = re.compile(f"(?i){QUOTE}([:_. ](?P<asset>.+))?"), re.compile(f"(?i)(?P<asset>.+?)[:_. ]{QUOTE}")
 USUAL_RELATIVES = 1 / 3, 3.0
 FEWEST_ROWS = 5
 MANY_ROWS = 30
@@ -65,7 +66,7 @@ class PortfolioReader(TaskReader):
         super().read_cells(source, values)
         if closes := _closes(values.names):
             values.keep([name in closes for name in values.names])
-            values.names = [closes[name] for name in values.names]
+            values.names = [name if name in source.known else closes[name] for name in values.names]
             source.options = source.options.model_copy(update={"values": source.options.values or "prices"})
 
     def finish(self, source: Source, rows: Rows) -> Rows:
@@ -156,19 +157,18 @@ def _with_cash(table: Table, cash: str | None) -> Table:
 def _closes(names: list[str]) -> dict[str, str]:
     """In a table of quotes such as yfinance's, the columns of closing prices, each with its asset's name.
 
-    Its columns are named like `Close:OAK`, `OAK:Close` or `('Close', 'OAK')`, or just `Close` for a single asset.
+    A name is a quote and an asset in either order, as in `Close:OAK` or `OAK.Close`, or just `Close` for one asset.
     """
-    quotes: dict[str, dict[str, str]] = {}
-    for name in names:
-        pair = re.fullmatch(r"\('(.*)', '(.*)'\)", name)
-        parts = list(pair.groups() if pair else name.split(":", 1))
-        kind = next((part for part in parts if plain_name(part) in CLOSES + OTHER_QUOTES), None)
-        if kind is not None:
-            quotes.setdefault(plain_name(kind), {})[name] = next((part for part in parts if part != kind), name)
+    # pandas writes two levels of names to Parquet as `('Close', 'OAK')`.
+    joined = {name: re.sub(r"^\('(.*)', '(.*)'\)$", r"\1:\2", name) for name in names}
+    # `LOW:Close` fits either order, so all names are read in the one that fits the most.
+    readings = ({name: quote for name in names if (quote := order.fullmatch(joined[name]))} for order in QUOTE_NAMES)
+    kinds = {(plain_name(quote["kind"]), quote["asset"]): name for name, quote in max(readings, key=len).items()}
     # Among other assets, OPEN or LOW is a ticker.
-    if sum(map(len, quotes.values())) < len(names) and len(quotes) < 4:
+    if len(kinds) < len(names) and len({kind for kind, _ in kinds}) < 4:
         return {}
-    return next((quotes[kind] for kind in CLOSES if kind in quotes), {})
+    closes = {asset: name for close in CLOSES for (kind, asset), name in kinds.items() if kind == close}
+    return {name: asset or name for asset, name in closes.items()}
 
 
 def _as_relatives(cells: Floats, firsts: Mask, form: PriceForm) -> Floats:
