@@ -366,3 +366,17 @@ def test_a_session_keeps_the_names_that_it_has_for_closes(tmp_path):
     (path := tmp_path / "prices.csv").write_text("Date,ELM_close,OAK_close\n2027-02-01,10,20\n2027-02-02,12,15\n")
     [table], _ = read_tables(path, TableOptions(values="prices"), "portfolio", experts=["ELM_close", "OAK_close"])
     assert table.experts == ["ELM_close", "OAK_close"]
+
+
+@pytest.mark.parametrize(
+    "bounds", [("a-q-10", "a-q-90"), (".conf_lo", ".conf_hi"), ("conf.low", "conf.high"), ("0.1", "0.9")]
+)
+def test_other_tools_bounds_and_levels_are_no_experts(read, bounds):
+    table, reading = read({**LOAD, bounds[0]: LOAD["a"] - 900, bounds[1]: LOAD["a"] + 900})
+    assert (table.experts, reading.ignored) == (["a", "b"], list(bounds))
+
+
+def test_timegpts_percentiles_are_levels(read):
+    table, _ = read("time,TimeGPT,TimeGPT-q-5,TimeGPT-q-50,TimeGPT-q-90,outcome | 1,5,3,5.5,7,6", "quantiles")
+    assert (table.experts, table.levels) == (["TimeGPT"], [0.05, 0.5, 0.9])
+    assert table.predictions[0, :, 0].tolist() == [3, 5.5, 7]

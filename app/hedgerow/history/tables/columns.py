@@ -27,9 +27,12 @@ USUAL_NAMES = {
 HORIZON_NAMES = "horizon", "forecast_horizon"
 LEVEL_NAMES = "level", "quantile", "quantile_level", "output_type_id"
 INDEX_NAME = re.compile(r"|#|id|index|row|unnamed: [\d.]+|__index_level_\d+__|level_0|\.\.\.\d+", re.IGNORECASE)
-# As statsforecast, darts and neuralforecast name their quantiles: `ets-lo-90`, `ets_q0.05`, `ets-ql0.05`, `ets-median`.
-QUANTILE = re.compile(r"(.+)(?:-(lo|hi)-(\d\d?(?:\.\d+)?)|[_-]ql?(0\.\d*[1-9]\d*)|-median)")
-BOUND = re.compile(r"(.*[ _.-])?((lower|upper|lwr|upr)([ _.-]?(bound|ci|\d+))?|(lo|hi)[ _.-]?\d\d)", re.IGNORECASE)
+LEVEL = re.compile(r"0\.\d*[1-9]\d*")
+# As Nixtla's libraries and darts name their quantiles: `ets-lo-90`, `ets-q-5`, `ets_q0.05`, `ets-ql0.05`, `ets-median`.
+QUANTILE = re.compile(rf"(.+)(?:-(lo|hi|q)-(\d\d?(?:\.\d+)?)|[_-]ql?({LEVEL.pattern})|-median)")
+BOUND = re.compile(
+    r"(?i)(.*[ _.-])?((lower|upper|lwr|upr)([ _.-]?(bound|ci|\d+))?|(lo|hi)[ _.-]?\d\d|conf[_.](low?|hi|high))"
+)
 HORIZON = re.compile(
     r"(forecast[ _.]?)?(horizon|lead[ _.]?time)([ _.(].*|s)?|lead[ _.](hours|days|weeks|months)"
     r"|((steps?|periods|hours|days|weeks|months)[ _.])?ahead",
@@ -78,6 +81,8 @@ def level_of(name: str) -> float | None:
     """0.1, for `gam:0.1`, for `gam_q0.1` and for `gam-lo-80`, the lower bound of an 80% interval."""
     if quantile := QUANTILE.fullmatch(name):
         _, side, percent, level = quantile.groups()
+        if side == "q":
+            return round_level(float(percent) / 100)
         return round_level((100 + float(percent) * (1 if side == "hi" else -1)) / 200 if side else float(level or 0.5))
     suffix = suffix_of(name)
     return round_level(suffix) if isinstance(suffix, float) and 0 < suffix < 1 else None
@@ -171,7 +176,7 @@ def assign_roles(grid: Grid, options: TableOptions, known: Collection[str] = ())
         found["time"] = [match]
         free.remove(match)
 
-    across = [column for column in free if re.fullmatch(r"0\.\d*[1-9]\d*", grid.names[column])]
+    across = [column for column in free if LEVEL.fullmatch(grid.names[column])]
     if "expert" in found and "prediction" not in found and across:
         grid.stack_columns(across, "level", "prediction")
         return assign_roles(grid, options, known)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hedgerow.errors import InvalidError
-from hedgerow.history.tables.columns import BOUND, LEVEL_NAMES, QUANTILE, each_name, expert_of, level_of
+from hedgerow.history.tables.columns import BOUND, LEVEL, LEVEL_NAMES, QUANTILE, each_name, expert_of, level_of
 from hedgerow.history.tables.grid import quoted
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.strays import refuse_strays
@@ -34,7 +34,7 @@ class ForecastReader(TaskReader):
 
 def _leave_out_bounds(values: Values, listed: set[str]) -> None:
     """Bounds and quantiles are no point forecasts, unless they are listed. A median stands in for a missing one."""
-    marked = {name for name in values.names if QUANTILE.fullmatch(name) or BOUND.fullmatch(name)} - listed
+    marked = {name for name in values.names if any(mark.fullmatch(name) for mark in (QUANTILE, BOUND, LEVEL))} - listed
     models = [expert_of(name) for name in marked]
     medians = {
         name: expert_of(name) for name in marked if level_of(name) == 0.5 and expert_of(name) not in values.names
