@@ -380,3 +380,10 @@ def test_timegpts_percentiles_are_levels(read):
     table, _ = read("time,TimeGPT,TimeGPT-q-5,TimeGPT-q-50,TimeGPT-q-90,outcome | 1,5,3,5.5,7,6", "quantiles")
     assert (table.experts, table.levels) == (["TimeGPT"], [0.05, 0.5, 0.9])
     assert table.predictions[0, :, 0].tolist() == [3, 5.5, 7]
+
+
+@pytest.mark.parametrize("name", ["Index", "ID", "ROW"])
+def test_an_asset_may_be_named_like_an_index(read, name):
+    table, _ = read(f"date,{name},Tree | 2027-02-01,2.5,20 | 2027-02-02,3,15", values="prices")
+    assert (table.experts, table.outcomes.tolist()) == ([name, "Tree"], [[1.2, 0.75]])
+    assert read(f"date,{name},Tree | 2027-02-01,1,20 | 2027-02-02,2,15", values="prices")[0].experts == ["Tree"]

@@ -171,7 +171,7 @@ def assign_roles(grid: Grid, options: TableOptions, known: Collection[str] = ())
         if grid.names[column] not in experts and is_whole(grid.numbers([column], options.decimal)):
             found["horizon"] = [column]
             free.remove(column)
-    indexes = {column for column in free if _is_index(grid, column)}
+    indexes = {column for column in free if _is_index(grid, column, options.decimal)}
     if "time" not in found and (match := _find_unnamed_time(grid, free, indexes)) is not None:
         found["time"] = [match]
         free.remove(match)
@@ -245,12 +245,14 @@ def _columns_for_role(grid: Grid, role: str, options: TableOptions, free: list[i
     return columns
 
 
-def _is_index(grid: Grid, column: int) -> bool:
+def _is_index(grid: Grid, column: int, mark: str | None) -> bool:
     name = grid.names[column]
     if re.fullmatch(r"X(\.\d+)?", name):  # R gives these names to the row numbers of a file that it wrote earlier.
         numbers = grid.numbers([column], "point")[0]
         steps = np.diff(np.sort(numbers))  # They all differ, with few gaps, such as a filter leaves.
         return bool(len(steps) > 1 and is_whole(numbers) and steps.min() == np.median(steps) == 1)
+    if column and INDEX_NAME.fullmatch(name):  # With fractions, `Index` is a fund and `ID` a ticker.
+        return not (np.modf(grid.numbers([column], mark))[0] > 0).any()
     return name == unnamed(column) or bool(INDEX_NAME.fullmatch(name))
 
 
