@@ -229,3 +229,11 @@ def test_the_books_of_real_strategies_match_a_computation_by_hand(data):
 def test_positions_without_prices_are_refused_with_the_option_that_gives_them(files):
     with pytest.raises(InvalidError, match="Give it as `prices`"):
         backtest(files()[0], BacktestOptions())
+
+
+def test_prices_may_have_a_row_for_each_time_and_asset(files):
+    closes = pd.read_csv(files()[1]).melt("date", var_name="symbol", value_name="adjusted").dropna()
+    positions, prices = files(prices=closes.assign(close=1.5, volume=900).to_csv(index=False))
+    found = backtest(positions, BacktestOptions(algorithm=["auto"]), prices=prices).answer
+    even = next(benchmark for benchmark in found["benchmarks"] if benchmark["name"] == "even_rebalancing")
+    assert even["score"] == pytest.approx((1 + 0.25 * 0.1 - 0.25 * 0.05) * (1 - 0.2))

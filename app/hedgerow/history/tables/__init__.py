@@ -13,7 +13,7 @@ from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.calendar import Calendar
 from hedgerow.history.tables.columns import column_named, each_name
-from hedgerow.history.tables.files import open_grid, unpacked_size
+from hedgerow.history.tables.files import open_grid, open_second, unpacked_size
 from hedgerow.history.tables.forecasts import forecasts_of
 from hedgerow.history.tables.grid import Grid
 from hedgerow.history.tables.keyed import Forecasts, Keyed, Keys, Layout, Outcomes
@@ -38,8 +38,6 @@ __all__ = [
     "read_panel", "read_tables", "short_forecasts", "short_outcomes", "unpacked_size", "with_series_of", "write_answer",
     "write_stacked",
 ]  # fmt: skip
-
-_OF_BOTH_FILES = {"time_format", "timezone", "decimal", "encoding", "missing"}
 
 
 def read_tables(
@@ -141,21 +139,12 @@ def _own_options(grid: Grid, options: TableOptions, outcomes: Path | None) -> Ta
     return options.model_copy(update={"time": options.time if has_time else [], "outcome": outcome})
 
 
-@contextmanager
-def _open_outcomes(path: Path, options: TableOptions) -> Iterator[Grid]:
-    try:
-        with open_grid(path, TableOptions(**options.model_dump(include=_OF_BOTH_FILES))) as grid:
-            yield grid
-    except InvalidError as error:
-        raise InvalidError(f"In the outcomes: {error.detail}", **error.extra) from None
-
-
 def _rounds(source: Source, reader: TaskReader, outcomes: Path | None) -> tuple[list[Table], Reading]:
     if outcomes is None:
         return reader.read(source)
     if source.options.time_format != "text" or source.roles.time is None or source.roles.outcome is not None:
         raise InvalidError("`outcomes`: only a panel takes its outcomes apart. Name its column of cutoffs as `cutoff`.")
-    with _open_outcomes(outcomes, source.options) as truth:
+    with open_second(outcomes, source.options, "outcomes") as (truth, _):
         unmatched = join_outcomes(source.grid, source.grid.names[source.roles.time], truth, source.given)
     tables, reading = reader.read(replace(source, options=source.options.model_copy(update={"outcome": "outcome"})))
     return tables, reading.model_copy(update={"unmatched_outcomes": unmatched, "outcomes_file": outcomes.name})
@@ -168,12 +157,12 @@ def _with_outcomes(
     if path is None:
         outcomes = outcomes_in(forecasts, forecasts.outcomes, forecasts.lines)
     else:
-        with _open_outcomes(path, options) as grid:
-            own, shared = _own_options(grid, options, path), options.model_dump(include=_OF_BOTH_FILES)
+        with open_second(path, options, "outcomes") as (grid, shared):
+            own = _own_options(grid, options, path)
             # A name that the forecasts lack is meant for this file, which must then have it.
             time = own.time if source.given.time else options.time
             outcome = own.outcome if source.given.outcome else options.outcome
-            outcomes = outcomes_of(grid, TableOptions(**shared, time=time, outcome=outcome), forecasts.layout)
+            outcomes = outcomes_of(grid, shared.model_copy(update={"time": time, "outcome": outcome}), forecasts.layout)
     signs_of_nowcasts = path, options.delay or None, options.first_horizon, source.roles.horizon
     outcomes = after_nowcasts(forecasts, outcomes, is_meant=any(sign is not None for sign in signs_of_nowcasts))
     history, truth = match(forecasts, outcomes, path, options.delay or 0)

@@ -92,6 +92,17 @@ def open_grid(table: Path | bytes, options: TableOptions) -> Iterator[Grid]:
 
 
 @contextmanager
+def open_second(path: Path, options: TableOptions, noun: str) -> Iterator[tuple[Grid, TableOptions]]:
+    """The table of outcomes or of prices that goes with another, and the options that hold for both."""
+    shared = TableOptions(**options.model_dump(include={"time_format", "timezone", "decimal", "encoding", "missing"}))
+    try:
+        with open_grid(path, shared) as grid:
+            yield grid, shared
+    except InvalidError as error:
+        raise InvalidError(f"In the {noun}: {error.detail}", **error.extra) from None
+
+
+@contextmanager
 def connect(parent: Path | None = None) -> Iterator[tuple["DuckDBPyConnection", Path]]:
     """A database to oneself, and a scratch folder within `parent` or the temporary folder.
 

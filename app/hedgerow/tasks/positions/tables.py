@@ -10,8 +10,8 @@ import numpy as np
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.table_rounds import columns_for
-from hedgerow.history.tables.columns import find_column
-from hedgerow.history.tables.files import open_grid
+from hedgerow.history.tables.columns import column_named
+from hedgerow.history.tables.files import open_second
 from hedgerow.history.tables.grid import check_cells, quoted
 from hedgerow.history.tables.periods import split_periods
 from hedgerow.history.tables.reader import Source, TaskReader, describe
@@ -20,7 +20,7 @@ from hedgerow.history.tables.table import Floats, Mask, Table, changes
 from hedgerow.learning.results import pad
 from hedgerow.learning.tasks.positions import CASH
 from hedgerow.tasks.base import RowError
-from hedgerow.tasks.portfolio.tables import PortfolioJudge, closing_prices, delistings, first_prices
+from hedgerow.tasks.portfolio.tables import CLOSES, PortfolioJudge, closing_prices, delistings, first_prices
 from hedgerow.tasks.positions import as_sent, check_gross, halted_in, mark_halted
 
 USUAL_NAMES = {
@@ -28,8 +28,6 @@ USUAL_NAMES = {
     "series": ("asset", "ticker", "symbol"),
     "prediction": ("position", "share", "weight", "prediction"),
 }
-PRICE_OPTIONS = {"confirm", "time_format", "decimal", "timezone", "encoding", "missing"}
-"""The options that hold for the table of prices too."""
 
 
 class Prices(NamedTuple):
@@ -57,8 +55,7 @@ class PositionsReader(TaskReader):
     precedence = 50
 
     def claims_columns(self, source: Source) -> bool:
-        columns = range(len(source.grid.names))
-        is_book = all(find_column(source.grid, (name,), columns) for name in ("asset", "position"))
+        is_book = all(column_named(source.grid, name) is not None for name in ("asset", "position"))
         return source.prices is not None or (is_book and source.roles.outcome is None)
 
     def read(self, source: Source) -> tuple[list[Table], Reading]:
@@ -116,22 +113,22 @@ def _long_form(source: Source) -> TableOptions:
     for role, usual in USUAL_NAMES.items():
         if getattr(options, role):
             continue
-        if not (columns := find_column(grid, usual, range(len(grid.names)))):
+        if (column := column_named(grid, *usual)) is None:
             raise InvalidError(
                 "A table of positions has the columns 'time', 'expert', 'asset' and 'position', and none of "
                 f"{quoted(grid.names)} is called {usual[0]!r}. Rename one, or name it as `{role}`."
             )
-        found[role] = grid.names[columns[0]]
+        found[role] = grid.names[column]
     return TableOptions(**options.model_dump(include=set(TableOptions.model_fields) - {"values"}) | found)
 
 
 def _read_prices(path: Path, given: TableOptions, ids: list[str]) -> Prices:
-    options = TableOptions(**given.model_dump(include=PRICE_OPTIONS), values=given.values or "prices")
-    try:
-        with open_grid(path, options) as grid:
-            table, *others = closing_prices(Source(grid, options))
-    except InvalidError as error:
-        raise InvalidError(f"In the prices: {error.detail}") from None
+    with open_second(path, given, "prices") as (grid, options):
+        options = options.model_copy(update={"confirm": given.confirm, "values": given.values or "prices"})
+        asset, price = column_named(grid, *USUAL_NAMES["series"]), column_named(grid, *CLOSES[::-1], "price")
+        if asset is not None and price is not None:  # It has a row for each time and asset, as the positions do.
+            options = options.model_copy(update={"expert": grid.names[asset], "prediction": grid.names[price]})
+        table, *others = closing_prices(Source(grid, options))
     if others or not table.timed or len(table.ids) < len(table.outcomes):
         raise InvalidError("The prices need a column of times, one row for each time, and a column for each asset.")
     # A row with no price at all is a halt where the positions have its time, and otherwise a holiday or yet to come.
