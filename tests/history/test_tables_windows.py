@@ -264,3 +264,14 @@ def test_that_check_notices_windows_that_are_read_as_rounds(tmp_path, monkeypatc
     monkeypatch.setattr("hedgerow.history.tables.rows._stacked_windows", lambda *_: None)
     with pytest.raises(AssertionError, match="not equal"):
         [check_no_look_ahead(tmp_path, seed, "folds by another name", long=False) for seed in range(3)]
+
+
+def test_fables_distributions_give_way_to_the_outcomes_of_the_same_name(tmp_path):
+    rows = windows(CALENDARS["days"], range(4, 24, 4), 4)
+    frame = rows.melt(["fold", "time"], ["a", "b"], ".model", ".mean").rename(columns={"fold": ".id"})
+    frame.assign(Trips="N(102, 12)").to_csv(table := tmp_path / "fable.csv", index=False)
+    rows[["time"]].assign(Trips=rows.outcome).to_csv(truth := tmp_path / "truth.csv", index=False)
+    options = {"expert": ".model", "prediction": ".mean", "outcome": "Trips", "ignore": "Trips"}
+    found = hedgerow.backtest(table, outcomes=truth, algorithm="auto", **options)
+    mean = next(benchmark.score for benchmark in found.benchmarks if benchmark.name == "mean")
+    assert mean == pytest.approx(np.sqrt(np.mean(((rows.a + rows.b) / 2 - rows.outcome) ** 2)))

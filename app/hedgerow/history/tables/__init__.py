@@ -12,7 +12,7 @@ from hedgerow.contract.base import Label, TaskName
 from hedgerow.contract.tables import Reading, TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.calendar import Calendar
-from hedgerow.history.tables.columns import column_named, each_name
+from hedgerow.history.tables.columns import column_named, each_name, plain_name
 from hedgerow.history.tables.files import open_grid, open_second, unpacked_size
 from hedgerow.history.tables.forecasts import forecasts_of
 from hedgerow.history.tables.grid import Grid
@@ -131,11 +131,12 @@ def _panel_source(
 
 
 def _own_options(grid: Grid, options: TableOptions, outcomes: Path | None) -> TableOptions:
-    """With a file of outcomes, `time` and `outcome` name a column in whichever file has it."""
+    """With a file of outcomes, `time` and `outcome` name a column in whichever file has it and does not ignore it."""
     if outcomes is None:
         return options
     has_time = any(column_named(grid, name) is not None for name in each_name(options.time))
-    outcome = options.outcome if column_named(grid, options.outcome or "") is not None else None
+    is_ignored = plain_name(options.outcome or "") in map(plain_name, each_name(options.ignore))
+    outcome = None if is_ignored or column_named(grid, options.outcome or "") is None else options.outcome
     return options.model_copy(update={"time": options.time if has_time else [], "outcome": outcome})
 
 
