@@ -18,6 +18,7 @@ from hedgerow.history.tables.times import holds_dates, read_times
 from hedgerow.history.tables.values import MOST_INSPECTED, NOT_A_NUMBER
 
 OUTCOME_NAMES = "y", "observation", "oracle_value", "value"
+TRUTH_NAMES = "outcome", "truth", "gold", "true_label", "ground_truth", "label", "answer"  # Those of labels.
 VINTAGE_NAMES = "as_of", "vintage", "vintage_date", "release_date", "realtime_start"
 HUB_SERIES = "age_group", "location", "target"
 MOST_NAMED = 100
@@ -184,7 +185,7 @@ def join_outcomes(grid: Grid, key: str, truth: Grid, options: TableOptions) -> i
     """Gives rounds that are named by text a column 'outcome', from a table of both. Counts those that find no round."""
     [item] = _require(truth, key, find_column(truth, [key], range(len(truth.names))))
     others = [column for column in range(len(truth.names)) if column != item]
-    named = find_column(truth, [options.outcome or "outcome"], others)
+    named = find_column(truth, [options.outcome] if options.outcome else TRUTH_NAMES, others)
     [outcome] = _require(truth, "outcome", named or others * (len(others) == 1))
     items, labels = (truth.fetch(f"SELECT cell FROM ({truth.stack([column])})") for column in (item, outcome))
     known = dict(zip(items, labels, strict=True))
@@ -193,7 +194,9 @@ def join_outcomes(grid: Grid, key: str, truth: Grid, options: TableOptions) -> i
     column = column_named(grid, key) or 0
     joined = f"LEFT JOIN truth ON trim(c{column}::VARCHAR) = item::VARCHAR ORDER BY line"
     grid.redefine([*grid.columns(), ("outcome", "label::VARCHAR")], joined)
-    return len(known.keys() - grid.words([column])[1])
+    if known.keys().isdisjoint(names := grid.words([column])[1]):
+        raise InvalidError(f"None is of an item. They are of {quoted([*known], 3)}, not of {quoted(names, 3)}.")
+    return len(known.keys() - names)
 
 
 def _join(rows: Keyed, outcomes: Outcomes) -> tuple[Floats, Mask]:

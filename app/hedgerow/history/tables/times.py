@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow import limits
+from hedgerow.contract.base import ID_PATTERN
 from hedgerow.contract.tables import TableOptions
 from hedgerow.errors import InvalidError
 from hedgerow.history.tables.grid import ZONED_TYPES, Grid, quoted
@@ -301,11 +303,16 @@ class _Column:
 
     def names(self) -> Times:
         codes, texts = self.texts()
-        # No name holds `+` or `@`, so spaces and repeats can be spelled with them and ids stay unique.
-        usable = np.array([bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ._:-]{0,99}", text)) for text in texts])
-        self.refuse(~usable[codes], "cannot name a round. Use up to 100 letters, digits, spaces and ._:-")
+        self.refuse((codes == 0) & (texts[0] == ""), "names no round.")
         _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-        return Times("text", first[inverse], codes, words=[text.replace(" ", "+") for text in texts])
+        return Times("text", first[inverse], codes, words=[_as_id(text, bool(self.grid.recorded)) for text in texts])
+
+
+def _as_id(name: str, is_recorded: bool) -> str:
+    """No plain name holds `+` or `@`, so spaces and repeats are spelled with them. A digest keeps others unique."""
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ._:-]{0,99}", name) or (is_recorded and re.fullmatch(ID_PATTERN, name)):
+        return name.replace(" ", "+")
+    return f"{sha256(name.encode()).hexdigest()[:16]}+{re.sub(r'[^A-Za-z0-9._:-]', '+', name[-80:])}"
 
 
 def _in_zone(utc: Ints, zone: str | None, written: Ints) -> Times:

@@ -13,6 +13,7 @@ from hedgerow.history.backtest.judge import Benchmark, Hindsight, Judge, Scores
 from hedgerow.history.backtest.trial import Trial
 from hedgerow.history.tables.columns import USUAL_NAMES, find_column, listed, plain_name
 from hedgerow.history.tables.grid import as_label, quoted
+from hedgerow.history.tables.outcomes import TRUTH_NAMES
 from hedgerow.history.tables.reader import Source, TaskReader
 from hedgerow.history.tables.strays import no_forecast
 from hedgerow.history.tables.table import Table, number_keys
@@ -31,8 +32,7 @@ from hedgerow.tasks.probability.tables import (
 
 _VOTERS = "voter", "expert", "worker", "annotator", "rater", "reviewer", "judge", "model"
 _VOTES = "vote", "prediction", "answer", "label"
-_ITEMS = "item", "item_id", "question", "question_id", "task", "task_id"
-_TRUTHS = "outcome", "truth", "gold", "true_label", "ground_truth", "label", "answer"
+_ITEMS = "item_id", "item", "question_id", "question", "task_id", "task"  # An id is unique, where a text may not be.
 
 
 class VoteReader(TaskReader):
@@ -42,7 +42,7 @@ class VoteReader(TaskReader):
     def claims_columns(self, source: Source) -> bool:
         """Long tables of other tasks have models and predictions too, so a name must speak of votes."""
         voter, vote = map(plain_name, _long_form(source) or ("", ""))
-        return voter == "voter" or vote in ("vote", "answer", "label")
+        return voter in ("voter", "voter_id") or vote in ("vote", "answer", "label")
 
     def claims(self, source: Source) -> bool:
         if has_named_labels(source):
@@ -58,7 +58,7 @@ class VoteReader(TaskReader):
         if long_form := _long_form(source):
             voter, vote = long_form
             found = {"expert": voter, "prediction": vote}
-            found["outcome"] = options.outcome or _column(source, _TRUTHS, but=long_form)
+            found["outcome"] = options.outcome or _column(source, TRUTH_NAMES, but=long_form)
         item = _column(source, (*_ITEMS, "id") if long_form else _ITEMS)
         if item and options.time in ([], [item]) and not options.time_format:
             has_times = not options.time and _column(source, USUAL_NAMES["time"])
@@ -88,7 +88,7 @@ class VoteReader(TaskReader):
 
 def _long_form(source: Source) -> list[str]:
     """The columns of voters and of votes, or neither, since one alone may be an expert's name in a wide table."""
-    voter = source.options.expert or _column(source, _VOTERS)
+    voter = source.options.expert or _column(source, [*_VOTERS, *(f"{name}_id" for name in _VOTERS)])
     vote = source.options.prediction or _column(source, _VOTES)
     return [voter, vote] if voter and vote else []
 
