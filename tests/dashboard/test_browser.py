@@ -287,7 +287,7 @@ def test_a_panel_goes_live_with_its_file_of_outcomes_and_shows_any_series(server
     expect(page.locator("[data-name=open]")).to_contain_text("The latest cutoff is 8. 6 rows open, the oldest for 9.")
     expect(page.locator("[data-name=latest] tbody tr").last).to_contain_text("20.50")  # Expert a, for the time 10.
     own = http.get("/v1/sessions/two-shops/weights", params={"series": "<i>oslo", "horizon": 1}).json()["groups"][0]
-    shown = page.locator("[data-name=own-weights] tbody tr").first.locator("td").nth(1).get_attribute("data-value")
+    shown = page.locator("[data-name=own-weights] td:text-is('a') + td").get_attribute("data-value")
     assert float(shown) == pytest.approx(own["weights"]["a"])
 
     http.post("/v1/sessions/two-shops/experts", json={"name": "new"}).raise_for_status()

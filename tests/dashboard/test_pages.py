@@ -217,3 +217,31 @@ def test_serving_the_dashboard_loads_neither_plotly_nor_duckdb():
         "print({'plotly', 'duckdb'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def column_of(response, card):
+    """The names in the first column of a card's table."""
+    section = response.text.partition(f'data-name="{card}"')[2].partition("</section>")[0]
+    return re.findall(r'class="name"[^>]*>([^<]*)<', section)
+
+
+def test_a_series_is_found_before_its_first_outcome(http, create):
+    path, names = create("forecast", ["a", "b"], panel=True), [f"shop-{number:02}" for number in range(12)]
+    url, table = path.replace("/v1", "/dashboard"), "".join(f"{name},1,2,10,12\n" for name in names)
+    http.post(f"{path}/forecasts", content="series,cutoff,time,a,b\n" + table).raise_for_status()
+    http.put(f"{path}/outcomes", content="series,time,outcome\nshop-05,2,11\n").raise_for_status()
+    first, second = http.get(url), http.get(url, params={"cursor": 10})
+    listed = column_of(first, "losing") + column_of(second, "losing")
+    assert (listed[0], sorted(listed)) == ("shop-05", names)
+    assert ["Next page" in page.text for page in (first, second)] == [True, False]
+    found = http.get(url, params={"search": "P-11"})
+    assert column_of(found, "losing") == ["shop-11"]
+    assert "Forecasts and outcomes of shop-11" in text_of(found)
+
+
+def test_a_panel_lists_its_heaviest_experts_first(http, create):
+    path = create("forecast", ["a", "b", "c"], panel=True)
+    http.patch(path, json={"bounds": {"a": [0.1, 0.1], "b": [0.6, 0.6]}}).raise_for_status()
+    http.post(f"{path}/forecasts", content="cutoff,time,a,b,c\n1,2,10,11,12\n").raise_for_status()
+    page = http.get(path.replace("/v1", "/dashboard"))
+    assert column_of(page, "experts") == column_of(page, "own-weights") == ["b", "c", "a"]

@@ -2,12 +2,12 @@
 
 import csv
 import io
+import sys
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from hedgerow import limits
 from hedgerow.contract.panels import Grouping, RecordQuery, WeightsQuery
 from hedgerow.contract.requests import ReportQuery, RoundQuery
 from hedgerow.contract.steering import NoticeQuery
@@ -28,8 +28,6 @@ LISTED_ROUNDS = 8
 LISTED_SERIES = 10
 LISTED_CHANGES = 20
 LISTED_EXPERTS = 500
-FORECASTING_EXPERTS = 8
-"""How many experts, the heaviest first, have their forecasts listed beside a series' own."""
 _READ_ROWS = 20_000
 
 
@@ -79,33 +77,37 @@ def report_of(session: Session) -> Json:
 
 
 def _panel(session: Session, view: PanelView) -> Json:
-    spec = session.spec.setup.filled
-
-    def breakdown(by: Grouping, limit: int = limits.PAGE, **more: Any) -> Json:
-        page = answer_report(session, ReportQuery(by=by, limit=limit, **more))
-        return page | {"groups": in_unit(page["groups"], spec)}
-
-    listed = breakdown("series", LISTED_SERIES, sort="-relative_to_mean", search=view.search, cursor=view.cursor)
-    series = view.series
-    if series is None:
-        # Until an outcome has come no series loses, and the record's first is shown.
-        series = next(
-            (entry.get("series", "") for entry in listed["groups"] or _record(session, None, 1)["rows"]), None
-        )
+    spec, stop = session.spec.setup.filled, view.cursor + LISTED_SERIES
+    found = _series_found(session, view.search)
+    listed = in_unit(found[view.cursor : stop], spec)
+    series = listed[0]["series"] if view.series is None and listed else view.series
     rows = [] if series is None else _latest_rows(session, series)
     own = _own_weights(session, series) if rows else {}
-    heaviest = sorted(own, key=lambda name: -sum(own[name].values()))[:FORECASTING_EXPERTS]
     return {
         "view": view,
-        "figures": horizon_figures(breakdown("horizon")["groups"]),
-        "by_expert": breakdown("expert")["groups"],
+        "figures": horizon_figures(in_unit(_groups(session, "horizon"), spec)),
+        "by_expert": in_unit(_groups(session, "expert"), spec),
         "listed": listed,
+        "next_cursor": stop < len(found) and stop,
         "series": series,
         "rows": rows,
         "record": record_figure(panel_display_of(spec), series, rows) if rows else None,
-        "own_weights": own,
-        "heaviest": heaviest,
+        "own_weights": dict(sorted(own.items(), key=lambda expert: -sum(expert[1].values()))),
     }
+
+
+def _groups(session: Session, by: Grouping, **query: Any) -> list[Json]:
+    """All that have an outcome, which may be more than a caller can ask for at once."""
+    return list(answer_report(session, ReportQuery.model_construct(by=by, limit=sys.maxsize, **query))["groups"])
+
+
+def _series_found(session: Session, search: str) -> list[Json]:
+    """The worst first, and last those that have no outcome yet."""
+    from hedgerow.sessions.panels.log import Log
+
+    scored = {group["series"]: group for group in _groups(session, "series", sort="-relative_to_mean")}
+    names = dict.fromkeys([*scored, *Log(session).names()])
+    return [scored.get(name, {"series": name}) for name in names if search.casefold() in name.casefold()]
 
 
 def _own_weights(session: Session, series: str | None) -> dict[str, dict[int, float]]:
@@ -120,19 +122,15 @@ def _own_weights(session: Session, series: str | None) -> dict[str, dict[int, fl
 
 
 def _latest_rows(session: Session, series: str) -> list[Json]:
-    page = _record(session, series, _READ_ROWS)
-    rows: list[Json] = page["rows"]
-    while page["next_cursor"]:
-        page = _record(session, series, _READ_ROWS, page["next_cursor"])
-        rows = rows[-DRAWN_ROWS:] + page["rows"]
-    return rows[-DRAWN_ROWS:]
-
-
-def _record(session: Session, series: str | None, limit: int, cursor: str | None = None) -> Json:
     """The record is read from its start, so its pages may be larger here than a caller can ask for."""
     from hedgerow.sessions.panels.record import record_page  # It brings in the readers of tables.
 
-    return record_page(session, RecordQuery.model_construct(series=series, limit=limit, cursor=cursor))
+    rows, query = list[Json](), RecordQuery.model_construct(series=series, limit=_READ_ROWS)
+    while True:
+        page = record_page(session, query)
+        rows, query.cursor = (rows + page["rows"])[-DRAWN_ROWS:], page["next_cursor"]
+        if not query.cursor:
+            return rows
 
 
 class ExpertTable(NamedTuple):

@@ -32,7 +32,7 @@ def in_unit(groups: Sequence[Json], spec: Json) -> list[Json]:
     """Turns their ratios of losses into ratios of scores, such as RMSE, so that a comparison has one percentage."""
     quote = LOSSES[spec["loss"]].quote if spec.get("loss") else float
     names = "relative_to_mean", "relative_to_median"
-    return [group | {name: group[name] and quote(group[name]) / quote(1) for name in names} for group in groups]
+    return [group | {name: group.get(name) and quote(group[name]) / quote(1) for name in names} for group in groups]
 
 
 def horizon_figures(groups: Sequence[Json]) -> list[Figure]:
