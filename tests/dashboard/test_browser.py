@@ -517,3 +517,32 @@ def test_hundreds_of_experts_are_mapped(server, http, create, visit, data):
     expect(page.locator("[data-name=weights] .ytick text")).to_have_count(16)
     expect(page.locator("[data-name=regret] .key label", has_not_text="Theorem's bound")).to_have_count(7)
     expect(column(page, "experts")).to_have_count(318)
+
+
+def lines_of(cells):
+    """Over how many lines the text of each is spread."""
+    script = """cells => cells.map(cell => {
+        const text = document.createRange();
+        text.selectNodeContents(cell.lastChild);
+        return new Set([...text.getClientRects()].map(box => box.top)).size;
+    })"""
+    return cells.evaluate_all(script)
+
+
+def test_a_ranking_of_money_shows_every_column_and_whole_names(server, visit):
+    page = visit(server.url, "/#/backtest", viewport={"width": 1280, "height": 800})
+    page.get_by_text("Options", exact=True).click()
+    page.select_option("#backtest [name=task]", "portfolio")
+    choose(page, b"a,b\n" + b"1.01,0.98\n0.99,1.03\n" * 20)
+    expect(page.get_by_role("columnheader", name="Evidence")).to_be_visible()
+    assert page.locator("[data-name=ranking] .scroll").evaluate("table => table.scrollWidth == table.clientWidth")
+    assert set(lines_of(page.locator("[data-name=ranking] :is(.choice, .rival)"))) == {1}
+
+
+def test_a_phone_breaks_no_interval_and_no_short_name(server, visit):
+    with Client(server.url) as client:
+        for name, cells in (("demo-shop-sales", "latest] .detail"), ("demo-headline-test", "experts] .name")):
+            fill(client, name)
+            page = visit(server.url, f"/#/sessions/{name}", **PHONE)
+            wait_until_drawn(page)
+            assert set(lines_of(page.locator(f"[data-name={cells}"))) == {1}
