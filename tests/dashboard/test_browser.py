@@ -546,3 +546,14 @@ def test_a_phone_breaks_no_interval_and_no_short_name(server, visit):
             page = visit(server.url, f"/#/sessions/{name}", **PHONE)
             wait_until_drawn(page)
             assert set(lines_of(page.locator(f"[data-name={cells}"))) == {1}
+
+
+def test_a_retired_expert_makes_no_room_for_a_cap(server, http, create, visit):
+    path = create("forecast", ["near", "gone", "asleep"])
+    play(http, path, "1", {"near": 1, "gone": 2}, 1)
+    http.delete(f"{path}/experts", params={"name": "gone"}).raise_for_status()
+    page = visit(server.url, "/#" + path.removeprefix("/v1"))
+    page.get_by_label("Expert", exact=True).fill("near")
+    page.get_by_label("High, in percent").fill("80")
+    page.keyboard.press("Enter")
+    expect(page.locator("[data-steer=bounds] [role=alert]")).to_contain_text("only 80% of the weight")

@@ -233,3 +233,15 @@ def test_a_panel_s_figures_give_a_comparison_in_the_session_s_unit(tmp_path):
     )
     run = backtest(table, BacktestOptions(algorithm=["mlpol"], experts=["a", "b"]))
     assert backtest_figures(run)["skill"].data[0].y[0] == pytest.approx(1 - ((4 + 29) / 30) ** 0.5 / 2)
+
+
+def test_the_expert_that_the_bound_is_about_has_a_line():
+    """The bound is shown for one who was always awake. Here that is only the worst, which has next to no weight."""
+    names = [f"e{number}" for number in range(10)]
+    learner = Learner("forecast", [*names, "steady"])
+    for day in range(30):
+        awake = {name: (-1) ** day * (1 + place / 100) for place, name in enumerate(names) if place != day}
+        learner.settle(learner.open(awake | {"steady": (-1) ** day * 3}).id, 0)
+    regret = learner_figures(learner)["regret"]
+    assert "bound is on the regret to steady" in regret.layout.title.subtitle.text
+    assert "steady" in traces(regret)

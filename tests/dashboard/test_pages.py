@@ -245,3 +245,16 @@ def test_a_panel_lists_its_heaviest_experts_first(http, create):
     http.post(f"{path}/forecasts", content="cutoff,time,a,b,c\n1,2,10,11,12\n").raise_for_status()
     page = http.get(path.replace("/v1", "/dashboard"))
     assert column_of(page, "experts") == column_of(page, "own-weights") == ["b", "c", "a"]
+
+
+def test_blocks_are_explained_though_the_newest_round_is_one_row(page_after):
+    page = page_after("forecast", "time,a,b,outcome\n1,1,2,3\n1,1,2,4\n2,1,2,5\n")
+    assert "A block shows its first row, and the loss of all its rows." in page
+
+
+def test_a_page_says_what_was_pruned(http, create):
+    path = create("forecast", ["a", "b"])
+    table = "time,a,b,outcome\n2020-01-01,1,2,3\n2020-01-02,1,2,4\n2020-01-03,1,2,5\n"
+    http.post(f"{path}/history", content=table).raise_for_status()
+    http.delete(f"{path}/history?before=2020-01-03").raise_for_status()
+    assert "The scores include 2 pruned rounds" in text_of(http.get(path.replace("/v1", "/dashboard")))

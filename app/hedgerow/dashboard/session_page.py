@@ -59,6 +59,7 @@ def page_of(session: Session, view: PanelView, may_write: bool) -> str:
         figures=display.figures(history),
         experts=expert_table(display, history.report),
         latest=latest,
+        has_blocks=any(display.round_text(round).rows > 1 for round in latest),
         awake=list((latest[0] if latest else described)["weights"]),
         waiting=list_rounds(session, RoundQuery(limit=LISTED_ROUNDS, status="open"))["rounds"],
         overdue={notice["round"] for notice in notices if notice["kind"] == "overdue_round"},

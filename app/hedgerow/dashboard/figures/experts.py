@@ -36,10 +36,10 @@ class Named(NamedTuple):
 
 
 def named_experts(history: History) -> list[Named]:
-    """Those that charts name: the best and those with the most weight, in the roster's order."""
+    """Those that charts name, in the roster's order: the best, the one that the bound is about, and the heaviest."""
     weight = np.abs(_weights(history)).mean(axis=0)
-    if best := best_expert(history.report):
-        weight[history.names.index(best["name"])] = np.inf
+    for name in filter(None, [best_expert(history.report).get("name"), history.report["guarantee"].get("against")]):
+        weight[history.names.index(name)] = np.inf
     most = len(PALETTE) if len(weight) <= len(PALETTE) else len(PALETTE) - 2
     places = sorted(np.argsort(-weight, kind="stable")[:most].tolist())
     texts = labels(history.names)
