@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, GetPydanticSchema, ValidationError
-from pydantic_core import core_schema
+from pydantic_core.core_schema import custom_error_schema
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -90,10 +90,9 @@ def error_for(status: int, problem: dict[str, Any]) -> HedgerowError:
     return found(**{"detail": "", "status": status, **problem, "kind": kind})
 
 
-def matching(pattern: str, advice: str) -> GetPydanticSchema:
-    """Annotates text that must match a pattern. Other text is refused with the advice, and not with the pattern."""
-    text = core_schema.str_schema(pattern=pattern)
-    return GetPydanticSchema(lambda *_: core_schema.custom_error_schema(text, "format", custom_error_message=advice))
+def advised(advice: str) -> GetPydanticSchema:
+    """Annotates a type to refuse with the advice, and not with a pattern or with a fault for each part of a union."""
+    return GetPydanticSchema(lambda kind, make: custom_error_schema(make(kind), "format", custom_error_message=advice))
 
 
 def parse(model: type[Model], fields: Any) -> Model:

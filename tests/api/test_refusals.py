@@ -51,6 +51,8 @@ def test_what_is_not_a_number_is_refused_wherever_one_is_wanted(http, create, va
         ({"id": "a\n"}, "id"),
         ({"labels": [1, "1"]}, "labels"),
         ({"labels": [1, 1.0]}, "labels"),
+        ({"labels": [1, None]}, "labels.1: a label is a short text, a number, true or false."),
+        ({"task": "forecast", "coverage": 90}, "coverage: write a number between 0 and 1, such as 0.9, or a list"),
         ({"fee": 0.1}, "a vote session has no such field"),
         ({"loss_range": [0, 5]}, "loss_range"),
         ({"colour": "red"}, "colour: there is no such field"),
@@ -204,3 +206,16 @@ def test_a_server_without_a_key_refuses_what_a_proxy_forwarded(http, header):
 @pytest.mark.slow
 def test_a_server_with_a_key_works_behind_a_proxy(new_server):
     assert new_server(api_key="a-key").http.get("/v1/sessions", headers={"X-Forwarded-For": "example"}).is_success
+
+
+@pytest.mark.parametrize("coverage", ["90", "90%", "0.5,90"])
+def test_a_coverage_in_percent_is_one_fault_in_plain_words(http, coverage):
+    answer = http.post("/v1/backtests", params={"coverage": coverage}, content="a,b,outcome\n1.5,2,3\n")
+    assert_problem(answer, 422, "coverage: write a number between 0 and 1")
+    assert answer.json()["detail"].count("coverage") == 1
+
+
+def test_a_what_if_of_no_name_is_one_fault_in_plain_words(http, create):
+    assert (
+        http.post(f"{create()}/backtests", json={"algorithm": 3}).json()["detail"] == "algorithm: give 1 to 100 names."
+    )

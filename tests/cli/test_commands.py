@@ -245,3 +245,10 @@ def test_the_command_starts_without_the_heavy_libraries():
     code = "import sys, hedgerow.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "numba", "duckdb", "httpx", "rich", "fastapi", "sqlalchemy"} & {*loaded}
+
+
+def test_the_help_lists_every_loss(run):
+    text = run("backtest", "--help").partition("--loss TEXT")[2].partition("--level")[0]
+    assert [
+        loss for loss in ("square", "absolute", "percentage", "pinball", "qlike", "brier", "log") if loss not in text
+    ] == []

@@ -8,6 +8,7 @@ from hedgerow import limits
 from hedgerow.contract.answers import Opened, Significance, Verdict
 from hedgerow.contract.base import Answer, Id, Label, TaskName
 from hedgerow.contract.panels import ForecastRow, Group, Overall
+from hedgerow.contract.requests import Coverage
 from hedgerow.contract.tables import HistoryOptions, Reading
 
 
@@ -20,9 +21,11 @@ class SetupOptions(HistoryOptions):
         None, description="What a panel's weights are kept by. Default: they are pooled. `auto` decides for itself."
     )
     seed: int = Field(0, description="Fixes every random draw.")
-    loss: str | None = Field(None, description="`square`, `absolute`, `percentage`, `pinball`, `brier` or `log`.")
+    loss: str | None = Field(
+        None, description="`square`, `absolute`, `percentage`, `pinball`, `qlike`, `brier` or `log`."
+    )
     level: float | None = Field(None, description="The level of a forecast's pinball loss.")
-    coverage: list[float] | float | None = Field(None, description="Asks for intervals: `0.9`, or `0.5,0.9`.")
+    coverage: Coverage | None = Field(None, description="Asks for intervals: `0.9`, or `0.5,0.9`.")
     loss_range: list[float] | None = Field(None, description="`low,high`, for algorithms that need one.")
     gain_range: list[float] | None = Field(None, description="loss_range, for a table of gains.")
     fee: float | None = Field(None, description="A portfolio's cost, a fraction of the value traded.")

@@ -8,13 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hedgerow import limits
 from hedgerow.contract.tasks import TASK_NAMES
-from hedgerow.errors import matching
+from hedgerow.errors import advised
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._:+@-]{0,127}$"
 ID_ADVICE = "an id has 1 to 128 letters, digits and signs among . _ : + @ -, and starts with a letter or a digit"
 is_id = re.compile(ID_PATTERN).fullmatch
 
-Id = Annotated[str, matching(ID_PATTERN, ID_ADVICE)]
+Id = Annotated[str, Field(pattern=ID_PATTERN), advised(ID_ADVICE)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 Label = bool | Annotated[int, Field(ge=-(2**53), le=2**53)] | Number | Name

@@ -14,14 +14,19 @@ from hedgerow.contract.answers import NoticeKind, Status
 from hedgerow.contract.arrays import plain
 from hedgerow.contract.base import ByName, Id, Label, ListOf, Name, Number, Query, Reason, Request, RequestId, TaskName
 from hedgerow.contract.panels import Grouping
-from hedgerow.errors import Model, matching, parse
+from hedgerow.errors import Model, advised, parse
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Range = Annotated[ListOf[Number], Field(min_length=2, max_length=2)]
-Coverages = Annotated[ListOf[Fraction], Field(min_length=1, max_length=limits.COVERAGES)]
+Coverage = Annotated[
+    Fraction | Annotated[ListOf[Fraction], Field(min_length=1, max_length=limits.COVERAGES)],
+    advised(f"write a number between 0 and 1, such as 0.9, or a list of 1 to {limits.COVERAGES} such numbers"),
+]
 Weight = Annotated[float, Field(ge=1 / limits.MAGNITUDE, le=limits.MAGNITUDE)]
 Experts = Annotated[ListOf[Name], Field(min_length=1, max_length=limits.EXPERTS)]
-Tag = Annotated[str, matching(r"^[^\x00-\x20,]{1,64}$", "a tag has 1 to 64 characters, and no space or comma")]
+Tag = Annotated[
+    str, Field(pattern=r"^[^\x00-\x20,]{1,64}$"), advised("a tag has 1 to 64 characters, and no space or comma")
+]
 Tags = Annotated[ListOf[Tag], Field(max_length=32)]
 Cursor = Annotated[str | None, Field(pattern=r"^[!-~]{1,200}$", description="The previous page's next_cursor.")]
 When = str | int | date | None
@@ -41,16 +46,13 @@ class LearnerOptions(Request):
     params: dict[str, Any] | None = Field(None, max_length=20, description="The algorithm's parameters.")
     seed: int | None = Field(None, ge=0, lt=2**63, description="Fixes every random draw. Generated if absent.")
     prior: ByName[Weight] | None = Field(None, description="Each expert's starting weight, above 0.")
-    labels: ListOf[Label] | None = Field(
-        None,
-        min_length=2,
-        max_length=limits.LABELS,
-        description="For vote and probability; [0, 1] if absent.",
+    labels: ListOf[Annotated[Label, advised("a label is a short text, a number, true or false")]] | None = Field(
+        None, min_length=2, max_length=limits.LABELS, description="For vote and probability; [0, 1] if absent."
     )
     levels: ListOf[Fraction] | None = Field(None, max_length=limits.LEVELS, description="For quantiles, rising.")
     loss: Name | None = Field(None, description="Such as square, absolute, percentage, pinball, qlike, brier or log.")
     level: Fraction | None = Field(None, description="The level of a forecast's pinball loss.")
-    coverage: Fraction | Coverages | None = Field(None, description="Asks a forecast for intervals: 0.9, or a list.")
+    coverage: Coverage | None = Field(None, description="Asks a forecast for intervals: 0.9, or a list.")
     loss_range: Range | None = Field(None, description="For algorithms that need one; [0, 1] if absent.")
     gain_range: Range | None = Field(None, description="loss_range, for rounds settled with gains or a reward.")
     fee: float | None = Field(None, ge=0, lt=0.5, description="A portfolio's cost, a fraction of value traded.")

@@ -11,6 +11,7 @@ from hedgerow.contract.backtests import LeftOut
 from hedgerow.contract.base import Answer, ByName, Id, ListOf, Name, Number, Reason, Request, TaskName
 from hedgerow.contract.requests import Cursor, NewSession, PageQuery, Range, Tags, example
 from hedgerow.contract.tables import HistoryOptions
+from hedgerow.errors import advised
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Bound = Annotated[ListOf[Share], Field(min_length=2, max_length=2)]
@@ -101,7 +102,7 @@ class NoticePage(Answer):
 class WhatIfOptions(Request):
     model_config = example(algorithm=["halving", "adahedge"])
 
-    algorithm: Annotated[ListOf[Name], Field(max_length=100)] | Name = Field(
+    algorithm: Annotated[Annotated[ListOf[Name], Field(max_length=100)] | Name, advised("give 1 to 100 names")] = Field(
         [], description="One or several. Default: every one that fits."
     )
     params: dict[str, Any] | None = Field(None, max_length=20, description="The parameters of a single algorithm.")

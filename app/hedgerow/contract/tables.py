@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hedgerow.contract.base import Answer, Label, TaskName
-from hedgerow.errors import matching
+from hedgerow.errors import advised
 
 BLOCK_PATTERN = r"^(row|([1-9][0-9]{0,3})(s|min|h|d|w|mo|q|y))$"
 PERIOD_PATTERN = r"^[1-9][0-9]{0,8}(s|min|h|d|b|w|mo|q|y)?$"
@@ -13,9 +13,13 @@ PROBABILITY_SLACK = 0.0201
 """How far from 1 a rounded distribution may sum. It is then scaled to sum to 1."""
 
 Block = Annotated[
-    str, matching(BLOCK_PATTERN, "write a count and one of s, min, h, d, w, mo, q or y, such as 1d; or write row")
+    str,
+    Field(pattern=BLOCK_PATTERN),
+    advised("write a count and one of s, min, h, d, w, mo, q or y, such as 1d; or write row"),
 ]
-Period = Annotated[str, matching(PERIOD_PATTERN, "write a count and one of s, min, h, d, b, w, mo, q or y, such as 1d")]
+Period = Annotated[
+    str, Field(pattern=PERIOD_PATTERN), advised("write a count and one of s, min, h, d, b, w, mo, q or y, such as 1d")
+]
 TableFormat = Literal["csv", "tsv", "xlsx", "parquet", "json"]
 TimeFormat = Literal["day-first", "month-first", "year-first", "serial", "number", "text"]
 PriceForm = Literal["prices", "returns", "percent", "relatives", "log"]
