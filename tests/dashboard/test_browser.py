@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import signal
 
 import pytest
@@ -557,3 +558,22 @@ def test_a_retired_expert_makes_no_room_for_a_cap(server, http, create, visit):
     page.get_by_label("High, in percent").fill("80")
     page.keyboard.press("Enter")
     expect(page.locator("[data-steer=bounds] [role=alert]")).to_contain_text("only 80% of the weight")
+
+
+def test_every_form_s_refusals_are_in_its_own_words(server, create, visit):
+    page = visit(server.url, "/#" + create().removeprefix("/v1"))
+    page.get_by_label("Tags").fill("two words")
+    page.keyboard.press("Enter")
+    expect(page.locator("[data-steer=tags] [role=alert]")).to_have_text(re.compile("^A tag has 1 to 64"))
+    page.get_by_role("link", name="Backtest").click()
+    choose(page, b"time,expert,asset,position\n1,trend,OAK,0.5\n2,trend,OAK,-0.5\n")
+    expect(page.locator("#problem")).to_contain_text("“A file of prices”")
+    choose(page, forecasts())
+    page.get_by_label("Session id").fill("two words")
+    page.keyboard.press("Enter")
+    expect(page.locator(".live [role=alert]")).to_have_text(re.compile("^An id has 1 to 128"))
+    page.get_by_text("Options", exact=True).click()
+    page.fill("[name=coverage]", "90")
+    page.keyboard.press("Enter")
+    expect(page.locator("#problem")).to_contain_text("Coverage: write a number between 0 and 1")
+    assert refusals(page) == ["422"] * 4

@@ -46,5 +46,11 @@ async function accepted(response) {
     dispatchEvent(new Event("refused"));
   }
   const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
-  throw new Error(problem.detail);
+  throw new Error(inWords(problem.detail), { cause: problem.detail });
+}
+
+/** The server names a field as a program sends it. One that has no label here is plain from where the message stands. */
+export function inWords(detail, label = () => undefined) {
+  const named = detail.replace(/^(\w+)(?:\.\d+)?: (.)/, (_, name, first) => (label(name) ? `${label(name)}: ${first}` : first.toUpperCase()));
+  return named.replace(/`([^`]*)`/g, (_, name) => `“${label(name) ?? name}”`);
 }

@@ -1,6 +1,6 @@
 // Sends a file to be backtested, and makes a live session of the result. The result stays while other pages are shown.
 
-import { post } from "./api.js";
+import { inWords, post } from "./api.js";
 import { drawCharts } from "./charts.js";
 import { byId, clear, complain, show, tell, whileBusy } from "./page.js";
 import "./ranking.js";
@@ -12,6 +12,7 @@ const fields = [...form.querySelectorAll("[name]:not([type=file])")];
 const files = new Map();
 /** The last run's files, the value of each field in it, and the options that a session takes too. */
 let last, running;
+const labelOf = (name) => form.elements.namedItem(name)?.dataset.label;
 
 export function showBacktest(isShown) {
   view.hidden = !isShown;
@@ -65,13 +66,6 @@ function clearLeftovers({ file, others, values }, next) {
   tell("cleared", [...said, ...left.map(([part, other]) => `The file of ${part}, ${other.name}, is removed.`)].join(" ").trim());
 }
 
-/** The server names an option as a program sends it. Here each has a label. */
-function inFormsWords(error) {
-  const label = (name) => fields.find((field) => field.name === name)?.labels[0].firstElementChild.textContent;
-  const named = error.message.replace(/^(\w+): /, (whole, name) => (label(name) ? `${label(name)}: ` : whole));
-  return new Error(named.replace(/`([^`]*)`/g, (_, name) => `“${label(name) ?? name}”`));
-}
-
 /** Posts the files. Meanwhile `status` shows how much is sent, and then for how long the server has worked. */
 async function send(path, { file, others }, status, work, signal) {
   const form = new FormData();
@@ -119,7 +113,7 @@ async function run() {
   } catch (error) {
     if (error.name === "AbortError") return;
     form.querySelector("details").open = true; // Most refusals name an option to set.
-    return complain(inFormsWords(error));
+    return complain(error.cause ? new Error(inWords(error.cause, labelOf)) : error);
   }
   form.querySelector("details").open = false;
   const name = result.querySelector("[name=session]");
