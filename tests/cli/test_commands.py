@@ -252,3 +252,26 @@ def test_the_help_lists_every_loss(run):
     assert [
         loss for loss in ("square", "absolute", "percentage", "pinball", "qlike", "brier", "log") if loss not in text
     ] == []
+
+
+def test_show_gives_the_percentage_that_the_dashboard_does(run, server, http, name):
+    """The prior draws the expert that loses 3, where the average one loses 2."""
+    with Client(server.url) as client:
+        client.create("choice", ["a", "b"], id=name, prior={"a": 1, "b": 1e9})
+        client.settle(name, client.open(name).id, losses={"a": 1, "b": 3})
+    assert "50.0% more mean loss than the strongest" in run("show", name)
+    assert "50.0% more loss than" in http.get(f"/dashboard/sessions/{name}").text
+
+
+def test_show_compares_money_by_its_wealth(run, server, name):
+    """All is held in the asset that doubles, and halves of the two grow to 1.6."""
+    with Client(server.url) as client:
+        client.create("portfolio", ["a", "b"], id=name)
+        client.steer(name, bounds={"a": [1, 1]})
+        client.settle(name, client.open(name).id, {"a": 2, "b": 1.2})
+    assert "25.0% more wealth than the strongest" in run("show", name)
+
+
+def test_a_panel_s_upload_is_counted_in_rows(run, name):
+    Path("panel.csv").write_text("cutoff,time,a,b,outcome\n1,2,1.5,2,3\n1,3,1.5,2,4\n")
+    assert "the table's 2 settled rows" in run("create", name, "panel.csv")

@@ -14,7 +14,8 @@ from hedgerow.contract.backtests import NewFromTable
 from hedgerow.contract.export import PruneQuery
 from hedgerow.contract.requests import ReportQuery, SessionQuery
 from hedgerow.contract.steering import UploadOptions
-from hedgerow.dashboard.wording import count, some_of
+from hedgerow.dashboard.verdict import margin
+from hedgerow.dashboard.wording import capital, count, some_of
 
 if TYPE_CHECKING:
     from hedgerow.client import Client
@@ -128,10 +129,9 @@ def _show_upload(uploaded: Uploaded) -> None:
     if uploaded.left_out:
         say(f"Left out, as retired: {some_of(uploaded.left_out)}.")
     leader = max(uploaded.weights, key=uploaded.weights.__getitem__)
-    say(
-        f"{uploaded.id} has learned the table's {count(uploaded.rounds_settled, 'settled round')}, and keeps "
-        f"{uploaded.rounds_open:,} open. {leader} leads, with weight {uploaded.weights[leader]:.3f}."
-    )
+    settled = count(uploaded.rounds_settled, "settled row" if uploaded.table.period else "settled round")
+    say(f"{uploaded.id} has learned the table's {settled}, and keeps {uploaded.rounds_open:,} open.")
+    say(f"{leader} has the most weight, {uploaded.weights[leader]:.3f}.")
 
 
 def _show(session: Session, report: Report) -> None:
@@ -140,9 +140,12 @@ def _show(session: Session, report: Report) -> None:
     for kind, totals in (("uploaded ", report.uploaded), ("live ", report.live)):
         if totals.rounds:
             say(f"Over {count(totals.rounds, kind + 'round')}: {report.unit} {number(totals.score)}")
+    wealth = report.metrics.get("wealth")
     if found := report.versus_rivals:
         scores = ", ".join(f"{name} {number(score)}" for name, score in found.scores.items())
-        say(f"Simple rivals: {scores}. The lead over the strongest, {found.rival}, is {found.lead:+.1%}.")
+        own, unit = (report.score or 0.0, report.unit) if wealth is None else (wealth, "wealth")
+        ahead = margin(own, found.rival_score).than(f"the strongest, {found.rival}", unit)
+        say(f"Simple rivals: {scores}. {capital(ahead)}.")
         say(f"Verdict: {found.reason}")
     if any(spell.algorithm != session.algorithm for spell in report.served_by):
         spells = (
@@ -166,7 +169,7 @@ def _show(session: Session, report: Report) -> None:
         say("No expert is clearly the best yet.")
     if report.best_expert is not None:
         say(f"Regret: {number(report.regret)}, to {report.best_expert}" + " (estimated)" * report.estimated)
-    _show_guarantee(report.guarantee, report.metrics.get("wealth"))
+    _show_guarantee(report.guarantee, wealth)
     say()
     _show_experts(session, report)
 

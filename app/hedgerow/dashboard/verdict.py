@@ -1,11 +1,9 @@
 """How the learner compares with a rival, in a few words."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from hedgerow.dashboard.history import Json
 from hedgerow.dashboard.wording import capital, number, percent
-from hedgerow.tasks.report import in_words
 
 Tone = Literal["good", "bad", "even"]
 _NAMES = {"mean": "the plain mean", "majority": "the plain majority"}
@@ -44,16 +42,18 @@ def margin(own: float, other: float, higher_is_better: bool = False) -> Margin:
     )
 
 
-def baseline_name(answer: Json) -> str:
+def baseline_name(answer: dict[str, Any]) -> str:
     """The name of the baseline of a report, a backtest or a session's summary."""
     return rival_name(answer["baseline"].replace(" ", "_"))
 
 
 def rival_name(name: str) -> str:
+    from hedgerow.tasks.report import in_words  # The command line takes its margins from here, without numba.
+
     return _NAMES.get(name) or in_words(name)
 
 
-def strongest_rival(scores: Json) -> tuple[str, float | None]:
+def strongest_rival(scores: dict[str, Any]) -> tuple[str, float | None]:
     """Its name and its score, for a report or a session's summary."""
     found = scores.get("versus_rivals") or scores
     if not found.get("rival"):
@@ -62,7 +62,7 @@ def strongest_rival(scores: Json) -> tuple[str, float | None]:
 
 
 def compare(
-    noun: str, rival: tuple[Margin, str], best: tuple[Margin, str], tested: Json | None, by: str = ""
+    noun: str, rival: tuple[Margin, str], best: tuple[Margin, str], tested: dict[str, Any] | None, by: str = ""
 ) -> Verdict:
     """Sets the learner against its strongest rival and against the best expert, each given as a margin and a name.
 
