@@ -572,7 +572,7 @@ def test_every_form_s_refusals_are_in_its_own_words(server, create, visit):
     page.get_by_label("Session id").fill("two words")
     page.keyboard.press("Enter")
     expect(page.locator(".live [role=alert]")).to_have_text(re.compile("^An id has 1 to 128"))
-    page.get_by_text("Options", exact=True).click()
+    page.locator("#backtest summary").first.click()
     page.fill("[name=coverage]", "90")
     page.keyboard.press("Enter")
     expect(page.locator("#problem")).to_contain_text("Coverage: write a number between 0 and 1")

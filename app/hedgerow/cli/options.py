@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator
 from functools import wraps
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import click
 from pydantic import BaseModel
 
-from hedgerow.cli.terminal import progress, say_json
+from hedgerow.cli.terminal import progress
 from hedgerow.limits import PAGE
 
 Command = Callable[..., None]
@@ -99,7 +100,7 @@ def answered(answer: T) -> T:
     """With --json, this prints the answer and ends the command."""
     context = click.get_current_context()
     if context.meta.get("json"):
-        say_json(answer)
+        click.echo(dumps(answer, indent=2, default=lambda model: model.model_dump(mode="json")))
         context.exit()
     return answer
 

@@ -1,11 +1,9 @@
 """Text, tables and progress for people. Whatever came from a user or a server is shown as text alone."""
 
-import json
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
@@ -22,10 +20,6 @@ def printable(text: str) -> str:
 
 def say(line: str = "") -> None:
     click.echo(printable(line))
-
-
-def say_json(answer: Any) -> None:
-    click.echo(json.dumps(answer, indent=2, default=lambda model: model.model_dump(mode="json")))
 
 
 def number(value: float | None) -> str:

@@ -21,9 +21,7 @@ class SetupOptions(HistoryOptions):
         None, description="What a panel's weights are kept by. Default: they are pooled. `auto` decides for itself."
     )
     seed: int = Field(0, description="Fixes every random draw.")
-    loss: str | None = Field(
-        None, description="`square`, `absolute`, `percentage`, `pinball`, `qlike`, `brier` or `log`."
-    )
+    loss: str | None = Field(None, description="square, absolute, percentage, pinball, qlike, brier or log.")
     level: float | None = Field(None, description="The level of a forecast's pinball loss.")
     coverage: Coverage | None = Field(None, description="Asks for intervals: `0.9`, or `0.5,0.9`.")
     loss_range: list[float] | None = Field(None, description="`low,high`, for algorithms that need one.")
