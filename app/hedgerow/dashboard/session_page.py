@@ -126,10 +126,13 @@ def _latest_rows(session: Session, series: str) -> list[Json]:
     """The record is read from its start, so its pages may be larger here than a caller can ask for."""
     from hedgerow.sessions.panels.record import record_page  # It brings in the readers of tables.
 
-    rows, query = list[Json](), RecordQuery.model_construct(series=series, limit=_READ_ROWS)
+    rows: list[Json] = []
+    query = RecordQuery.model_construct(series=series, limit=_READ_ROWS)
     while True:
         page = record_page(session, query)
-        rows, query.cursor = (rows + page["rows"])[-DRAWN_ROWS:], page["next_cursor"]
+        rows += page["rows"]
+        del rows[:-DRAWN_ROWS]
+        query.cursor = page["next_cursor"]
         if not query.cursor:
             return rows
 

@@ -3,8 +3,7 @@
 `docs/tables.md` gives the rules.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 

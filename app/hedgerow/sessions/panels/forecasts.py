@@ -225,9 +225,9 @@ def _refuse_late_rows(log: Log, sent: Sent, is_late: Mask, flags: int) -> None:
     if is_late.any():
         row = int(is_late.argmax())
         raise ConflictError(
-            f"{describe(sent.table, row)} forecasts an outcome that the session has already been told. Leave the row out. In "
-            "a live call, on_conflict=keep or on_conflict=amend marks such rows and serves the rest. If the outcome "
-            f"was sent by mistake, retract it with DELETE …/outcomes.{sent.table.advice_on_known(row)}",
+            f"{describe(sent.table, row)} forecasts an outcome that the session has already been told. Leave the "
+            "row out. In a live call, on_conflict=keep or on_conflict=amend marks such rows and serves the rest. If "
+            f"the outcome was sent by mistake, retract it with DELETE …/outcomes.{sent.table.advice_on_known(row)}",
             kind="known-outcome",
         )
 

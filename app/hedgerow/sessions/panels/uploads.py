@@ -173,8 +173,8 @@ def _fill(session: Session, rows: Rows, sent: Sent) -> tuple[Mask, int]:
     is_added = np.isnan(stored) & ~np.isnan(given)
     for row, _, expert in np.argwhere(differ(given, stored) & ~np.isnan(given + stored))[:1].tolist():
         raise ConflictError(
-            f"{describe(sent.table, places[row])} already has another prediction of expert {sent.names[expert]!r}. A backfill "
-            "only adds predictions. Leave that expert out with `ignore`, or give a new model a new name.",
+            f"{describe(sent.table, places[row])} already has another prediction of expert {sent.names[expert]!r}. "
+            "A backfill only adds predictions. Leave that expert out with `ignore`, or give a new model a new name.",
             kind="other-predictions",
         )
     stored[is_added], rows.records["weights"][is_added] = given[is_added], np.nan
