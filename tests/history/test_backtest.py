@@ -13,7 +13,7 @@ import pytest
 
 from hedgerow import Learner
 from hedgerow.contract.backtests import Backtest, BacktestOptions
-from hedgerow.errors import InvalidError, TooLargeError
+from hedgerow.errors import InvalidError, TooLargeError, parse
 from hedgerow.history.backtest import backtest
 from hedgerow.history.backtest.plan import start_compiling
 from hedgerow.history.backtest.ranking import Contest
@@ -37,7 +37,7 @@ def run(tmp_path):
         if isinstance(table, str | pd.DataFrame):
             path.write_text(table if isinstance(table, str) else table.to_csv(index=False))
             table = path
-        done = backtest(table, BacktestOptions(**options))
+        done = backtest(table, parse(BacktestOptions, options))
         Backtest.model_validate_json(json.dumps(done.answer, allow_nan=False))
         return done
 
