@@ -260,6 +260,42 @@ def test_a_sliding_file_is_refused_just_when_it_lacks_the_last_price_of_a_halted
 
 
 @TASKS
+@pytest.mark.parametrize("overlap", [0, 1])
+def test_a_short_file_of_returns_does_not_trade_an_asset_before_it_reopens(task, overlap, client, tmp_path):
+    rng, halts = np.random.default_rng(0), {"ASH": range(3, 4), "ELM": range(5, 8)}
+    prices = [{asset: rng.uniform(90, 110) for asset in ASSETS if day not in halts.get(asset, ())} for day in range(10)]
+    books = [{name: {asset: round(rng.random(), 3) for asset in ASSETS} for name in STRATEGIES} for _ in prices[1:]]
+    closes = pd.DataFrame(prices, pd.Index(days_of(prices), name="time"), ASSETS)
+    returns = closes / closes.ffill().shift() - 1
+    name = client.create(task, ASSETS if task == "portfolio" else STRATEGIES).id
+    broker = new_broker(task, prices, None)
+    # Each later file starts on a day when an asset reopens, or repeats the day before.
+    for first, last in [(1, 3), (4 - overlap, 7), (8 - overlap, 9)]:
+        table, apart = write_tables(tmp_path, task, prices[: last + 1], books, first - 1)
+        returns[first : last + 1].to_csv(tmp_path / "prices.csv")
+        client.upload(name, table, values="returns", **apart)
+    for day, round_id in enumerate(days_of(prices)[1:], 1):
+        assert_could_be_traded(task, served := client.round(name, round_id), broker, {"max_turnover": None})
+        broker.run(broker.feasible(served.action, task == "portfolio"), 0, prices[day])
+    assert_same_books(client.report(name).metrics, client.rounds(name).rounds, broker)
+
+
+def test_returns_that_start_with_only_a_reopening_asset_need_the_row_before(tmp_path):
+    learner, path = Learner("portfolio", ["a", "b"]), tmp_path / "returns.csv"
+    rows = ["2027-01-04,0.1,0.1", "2027-01-05,0,", "2027-01-06,,0.2"]
+
+    def upload(first, stop):
+        path.write_text("\n".join(["time,a,b", *rows[first:stop]]))
+        learner.upload(path, values="returns")
+
+    upload(0, 2)
+    with pytest.raises(InvalidError, match="one period earlier"):
+        upload(2, 3)
+    upload(1, 3)
+    assert learner.report().metrics["wealth"] == pytest.approx(1.1 * (1 + 0.2 / 2))
+
+
+@TASKS
 def test_a_price_that_comes_late_in_a_files_first_row_is_not_lost(task, client, tmp_path):
     prices = [dict.fromkeys(ASSETS, close) for close in (10, 11, 12)]
     books = [{name: dict.fromkeys(ASSETS, 0.25) for name in STRATEGIES}] * 2

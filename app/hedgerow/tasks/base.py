@@ -249,6 +249,9 @@ class Task(ABC):
     def check_first_prices(self, engine: Engine, names: Sequence[str], rows: Mapping[str, int]) -> None:  # noqa: B027
         """Refuses a table whose prices start too late. Its `rows` count from the first that is still to be settled."""
 
+    def carry_halts(self, before: Played, names: Sequence[str], row: Array, experts: Sequence[str]) -> None:  # noqa: B027
+        """Halts, in the first `row` of a table of these `experts`, what the settled round `before` left unpriced."""
+
     def at_stake(self, round: Played) -> Array:
         """`[row, :]`: 1 for each of those numbers that matters even if the round was settled without it."""
         return np.zeros((len(round.predictions), 1))

@@ -17,7 +17,7 @@ from hedgerow.learning.algorithms import auto_portfolio
 from hedgerow.learning.engine import Engine
 from hedgerow.learning.fields import Array
 from hedgerow.learning.oracles import Best, best_traded
-from hedgerow.learning.results import Rounds, Served, pad
+from hedgerow.learning.results import UPLOADED, Played, Rounds, Served, pad
 from hedgerow.learning.tasks import ledger
 from hedgerow.learning.tasks.ledger import ACCOUNTS, BOUGHT, EVEN, LEARNER, SOLD, SPECK
 from hedgerow.tasks.base import Columns, Recorded, RowError, Task, by_name
@@ -125,6 +125,14 @@ class Wealth(Task):
                     "at reopening would be lost. Start the table at or before its last price before the halt, or "
                     "settle the round in which it reopens yourself, with the whole move."
                 )
+
+    def unpriced_in(self, round: Played) -> Any:
+        """For each of its assets, whether a settled round ended without a price."""
+        assert round.learned_outcomes is not None
+        was_halted = self.halted_in(round.predictions)[0]
+        is_untold = np.isnan(pad(split(round.learned_outcomes)[0][0], len(was_halted)))
+        # A live outcome may leave out what nobody holds, whereas a table tells every price that it has.
+        return is_untold if round.flags & UPLOADED else is_untold & was_halted
 
     def outcome_columns(self, outcomes: Array, names: Sequence[str]) -> Columns:
         assets = self.asset_names(names)

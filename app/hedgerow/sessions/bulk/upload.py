@@ -73,7 +73,7 @@ class Upload:
         session.check_task(self.task)
         task = session.task
         (table,), self.reading = reader_of(task.name).fit([self.past.table], self.reading, task.fields, task.assets)
-        self.past = replace(self.past, table=table)
+        self.past = _with_carried_halts(session, replace(self.past, table=table))
         growth, retired = self._growth(session), session.roster.retired
         if (closed := min(growth.waiting, default=growth.known) if growth else 0) < len(self.past):
             rows = {asset: row - closed for asset, row in table.first_prices.items()}
@@ -149,6 +149,21 @@ def learn_in_memory(session: Session, *given: Any) -> Reply:
     reply = upload.learn(trial)
     session.become(trial)
     return reply
+
+
+def _with_carried_halts(session: Session, past: TableRounds) -> TableRounds:
+    """Returns do not show which assets had a price when they start. The session's round before them does."""
+    table = past.table
+    if table.first_prices or not (session.opened and session.engine.keeps_books):
+        return past
+    known = known_rounds(session, past.ids()[:1] if table.timed else [])
+    first = next((round.number for _, round in known), session.opened)
+    before = next(session.record.opened(max(first - 1, 0), first), None)
+    if before is None or before.status != SETTLED:
+        return past
+    predictions = table.predictions.copy()
+    session.task.carry_halts(before, session.roster.names, predictions[:1], table.experts)
+    return replace(past, table=replace(table, predictions=predictions))
 
 
 def _timeline(session: Session, past: TableRounds) -> Timeline:

@@ -134,6 +134,13 @@ class Portfolio(Wealth, Picking):
     def differ_in_halts(self, stored: Array, given: Array) -> bool:
         return True
 
+    def carry_halts(self, before: Played, names: Sequence[str], row: Array, experts: Sequence[str]) -> None:
+        unpriced = zip(names, self.unpriced_in(before), strict=False)
+        halted = [name for name, is_unpriced in unpriced if is_unpriced and name != self.cash]
+        row[:, :, np.isin(experts, halted)] = np.nan
+        if np.isnan(row).all():
+            raise InvalidError("The table's first row has only assets that were halted. Start it one period earlier.")
+
     def at_stake(self, round: Played) -> Array:
         return np.array((round.served.actions[:, 0] > SPECK) | ~np.isnan(round.predictions[:, 0]), np.float64)
 

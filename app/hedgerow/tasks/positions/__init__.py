@@ -155,6 +155,11 @@ class Positions(Wealth):
         are_awake_alike = np.array_equal(old[:, CASH], new[:, CASH], equal_nan=True)
         return are_awake_alike and np.allclose(np.nan_to_num(old), np.nan_to_num(new), rtol=0, atol=10.0**-_DECIMALS)
 
+    def carry_halts(self, before: Played, names: Sequence[str], row: Array, experts: Sequence[str]) -> None:
+        is_halted = np.isin(np.arange(row.shape[1]), np.flatnonzero(self.unpriced_in(before)))
+        is_halted[CASH] = False
+        mark_halted(row, is_halted & ~halted_in(row))
+
     def at_stake(self, round: Played) -> Array:
         is_wanted = (np.abs(round.predictions) > 0).any(axis=2) & ~halted_in(round.predictions)
         return np.array(is_wanted | (np.abs(self.shares_in(round.served.actions)) > SPECK), np.float64)
